@@ -1,0 +1,87 @@
+"""Multi-agent orchestration for notebooks: see what happened, break it on purpose, measure the team."""
+
+from agentlab.agents.agent import Agent
+from agentlab.agents.decision import decide
+from agentlab.agents.human import Human
+from agentlab.core.budget import Budget
+from agentlab.core.errors import (
+    AgentLabError,
+    BudgetError,
+    CacheMissError,
+    DecisionError,
+    FormatError,
+    LimitError,
+    ModelError,
+    QuorumError,
+    RoutingError,
+    RunCancelledError,
+)
+from agentlab.core.frame import Event, note
+from agentlab.core.launch import last_result
+from agentlab.core.loop import allow_nested_loops
+from agentlab.core.quorum import QuorumResult, format_references
+from agentlab.core.result import Result, derive, load
+from agentlab.core.settings import configure
+from agentlab.core.step import Chain, Step, step
+from agentlab.core.structure import Structure
+from agentlab.models.base import ToolCall
+from agentlab.models.endpoint import Endpoint
+from agentlab.models.scripted import Scripted
+from agentlab.patterns.combinators import at_least, branch, loop, parallel, race
+from agentlab.patterns.consensus import Consensus
+from agentlab.patterns.debate import Debate
+from agentlab.patterns.mapreduce import MapReduce
+from agentlab.patterns.moa import Layer, LayerOutput, MoA
+from agentlab.patterns.router import Router
+from agentlab.patterns.session import IgnoreMessage, OrchestrationAgent, Session
+from agentlab.patterns.supervisor import Supervisor
+
+__all__ = [
+    "Agent",
+    "AgentLabError",
+    "Budget",
+    "BudgetError",
+    "CacheMissError",
+    "Chain",
+    "Consensus",
+    "Debate",
+    "DecisionError",
+    "Endpoint",
+    "Event",
+    "FormatError",
+    "Human",
+    "IgnoreMessage",
+    "Layer",
+    "LayerOutput",
+    "LimitError",
+    "MapReduce",
+    "MoA",
+    "ModelError",
+    "OrchestrationAgent",
+    "QuorumError",
+    "QuorumResult",
+    "Result",
+    "Router",
+    "RoutingError",
+    "RunCancelledError",
+    "Scripted",
+    "Session",
+    "Step",
+    "Structure",
+    "Supervisor",
+    "ToolCall",
+    "allow_nested_loops",
+    "at_least",
+    "branch",
+    "configure",
+    "decide",
+    "derive",
+    "format_references",
+    "last_result",
+    "load",
+    "loop",
+    "note",
+    "parallel",
+    "race",
+    "step",
+]

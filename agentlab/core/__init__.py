@@ -1,0 +1,1 @@
+"""Steps, the record and the loop that runs them. Standard library only."""

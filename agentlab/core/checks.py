@@ -1,0 +1,30 @@
+"""Argument checks shared by settings and patterns."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_amount(name: str, value: object, *, zero: bool = False) -> None:
+    """A number above zero (or zero, if allowed), or None."""
+    if value is None:
+        return
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (number > 0 or (zero and number == 0)):
+        least = "of zero or more" if zero else "above zero"
+        raise ValueError(f"{name} must be a number {least}, or None for no limit, not {value!r}.")
+
+
+def check_unique(what: str, names: Iterable[str]) -> None:
+    repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(
+            f"{what} are addressed by name, and these are duplicates: {', '.join(repeated)}. "
+            "Give each its own name."
+        )

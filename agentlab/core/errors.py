@@ -1,0 +1,75 @@
+"""The exceptions that agentlab raises."""
+
+from typing import TYPE_CHECKING
+
+from agentlab.core.seam import views
+
+if TYPE_CHECKING:
+    from agentlab.core.result import Result
+
+
+class AgentLabError(Exception):
+    """The base of agentlab's exceptions. `.result` is the record of the run that it ended, if any."""
+
+    result: "Result | None" = None
+
+    def _render_traceback_(self) -> list[str]:
+        lines: list[str] = views().render_error(self)
+        return lines
+
+
+class RunEndingError(AgentLabError):
+    """Ends the whole run: no quorum, `recover` or `except` inside the run can swallow it."""
+
+
+class QuorumError(AgentLabError, RuntimeError):
+    """Too few members succeeded. The message names each failure and its cause."""
+
+
+class DecisionError(AgentLabError):
+    """A model's choice or verdict could not be read, even after asking again."""
+
+
+class RoutingError(DecisionError):
+    """A router without a `default` found no route: none fits, or the choice could not be read."""
+
+
+class ModelError(AgentLabError):
+    """A model request failed or gave no usable reply. `.http_status` is the server's status, if any."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        http_status: int | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.http_status = http_status
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class LimitError(AgentLabError):
+    """A cap was reached: an agent's tool turns or handoffs, or the nesting depth."""
+
+
+class NestingError(LimitError, RunEndingError):
+    """Steps are nested too deeply."""
+
+
+class BudgetError(RunEndingError):
+    """The `Budget` is used up, or cannot be enforced. `.result` keeps the work that was done."""
+
+
+class CacheMissError(RunEndingError):
+    """In replay mode a request had no recording. The message says how it differs from the nearest."""
+
+
+class FormatError(RunEndingError, ValueError):
+    """A saved run or a cache is damaged, too large, or from a newer version of agentlab."""
+
+
+class RunCancelledError(AgentLabError):
+    """The run was stopped before it finished. `.result` keeps the work that was done."""

@@ -1,0 +1,41 @@
+"""Several runs as one record, which is how a session shows all its turns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentlab.core.record import Call
+from agentlab.core.result import Result
+
+
+def join_runs(name: str, results: Sequence[Result]) -> Call:
+    """A copy of the runs under a group marked `session`: turn n has the id "n", and all share one clock."""
+    root = Call("0", name, "group", 0, status="ok", marks={"session": True})
+    began = results[0].started_at
+    outlets: list[Call] = []
+    for number, result in enumerate(results, 1):
+        top = result._call
+        shift = (result.started_at - began).total_seconds() - top.start
+        copies: dict[Call | None, Call] = {top.parent: root}
+        for call in top.walk():
+            parent = copies[call.parent]
+            copies[call] = copy = replace(
+                call,
+                id=f"{number}{call.id[len(top.id) :]}",
+                parent=parent,
+                children=[],
+                start=call.start + shift,
+                attempts=[replace(attempt, start=attempt.start + shift) for attempt in call.attempts],
+            )
+            if call.tally and call.tally.decided_at is not None:
+                copy.tally = replace(call.tally, decided_at=call.tally.decided_at + shift)
+            parent.children.append(copy)
+        del copies[top.parent]
+        for copy in copies.values():
+            copy.sources = [copies[source] for source in copy.sources if source in copies]
+            if copy.outlets is not None:
+                copy.outlets = [copies[outlet] for outlet in copy.outlets if outlet in copies]
+        turn = copies[top]
+        outlets += turn.producers
+        root.output, root.data, root.seconds = turn.output, turn.data, turn.start + turn.seconds
+    root.outlets = outlets
+    return root

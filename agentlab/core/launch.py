@@ -1,0 +1,319 @@
+"""Starting a run from any thread or loop, and waiting for it."""
+
+import asyncio
+import contextlib
+import queue
+import re
+import sys
+import threading
+import warnings
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from agentlab.core.budget import Budget
+from agentlab.core.errors import AgentLabError, RunCancelledError
+from agentlab.core.frame import Event, Frame, Run, Trial, refuse_if_over
+from agentlab.core.loop import FRAME, background_loop, in_thread
+from agentlab.core.member import Member
+from agentlab.core.result import Result, checked
+from agentlab.core.seam import views
+from agentlab.core.secrets import remember_environment
+from agentlab.core.settings import Settings, check_budget, snapshot
+
+if TYPE_CHECKING:
+    from agentlab.core.step import Step
+
+_TICK = 0.1  # between paints of a live view; also the time that cancelled work gets to wind up
+_DONE = object()
+_latest = threading.local()
+
+
+def last_result() -> Result | None:
+    """The record of the latest run that this thread started, however it ended; None before any."""
+    return getattr(_latest, "result", None)
+
+
+async def run_trial(step: "Step", input: Any, settings: Settings, trial: Trial) -> Result:
+    """One simulated run, on the current loop. Its failure is in the result."""
+    run, done = Run(asyncio.get_running_loop(), settings, trial), asyncio.Event()
+    run.root = Member(Frame(run), step, input, lambda _: done.set())
+    run.root.start()
+    await done.wait()
+    return run.root.frame.result
+
+
+class Launch:
+    """A step on its way: a new run, or a call that joins the caller's run from outside its task.
+
+    `post` receives, on the run's loop, the events if wanted, errands for the caller, and `_DONE`.
+    """
+
+    def __init__(
+        self,
+        step: "Step",
+        input: Any,
+        budget: Budget | None,
+        post: Callable[[Any], None],
+        *,
+        outer: Frame | None,
+        events: bool = False,
+        attended: bool = True,
+    ) -> None:
+        check_budget(budget)
+        self._post, self._events, self._outer = post, events, outer
+        self._budgets = [budget] if budget else []
+        self._timers: list[asyncio.TimerHandle] = []
+        self.member: Member | None = None
+        self.view: Any = None
+        if outer is not None:
+            self.run = outer.run
+            self.run.loop.call_soon_threadsafe(self._join, outer, step, input)
+            return
+        remember_environment()
+        self.run = Run(background_loop(), snapshot())
+        if self.run.settings.budget:
+            self._budgets.append(self.run.settings.budget)
+        self.member = self.run.root = Member(Frame(self.run), step, input, self._ended)
+        _latest.result = self.member.frame.result
+        if attended:
+            self.run.ask_caller = post
+            if not events and _wants_progress(self.run.settings.progress):
+                self.view = views().live_view(self.member.frame.call, self.run.now)
+        self.run.watched = self.view is not None or not attended
+        self.run.loop.call_soon_threadsafe(self._begin, self.member)
+
+    def _join(self, outer: Frame, step: "Step", input: Any) -> None:
+        if not outer.over:
+            try:
+                self.member = Member(outer, step, input, self._ended)
+            except AgentLabError as error:
+                self.run.abort(error)
+            else:
+                self._begin(self.member)
+                return
+        self._post(_DONE)
+
+    def _begin(self, member: Member) -> None:
+        frame = member.frame
+        if self._events:
+            frame.listeners += (self._post,)
+        self._budgets = [budget for budget in dict.fromkeys(self._budgets) if budget not in frame.budgets]
+        frame.budgets += tuple(self._budgets)
+        for budget in self._budgets:
+            if budget.seconds is not None:
+                left, error = budget.seconds - budget.spent.seconds, budget._used_up("seconds")
+                if left <= 0:
+                    self.run.abort(error)
+                    return
+                self._timers.append(self.run.loop.call_later(left, self.run.abort, error))
+        member.start()
+
+    def _ended(self, member: Member) -> None:
+        result = member.frame.result
+        for timer in self._timers:
+            timer.cancel()
+        for budget in self._budgets:
+            budget.spent.seconds += self.run.now() - result._call.start
+        if isinstance(result.error, AgentLabError):
+            result.error.result = result
+        if self._outer is None:
+            self._winding_up = asyncio.Task(self._wind_up(result), loop=self.run.loop)
+        else:
+            self._post(_DONE)
+
+    async def _wind_up(self, result: Result) -> None:
+        run = self.run
+        run.stopped = True
+        try:
+            if run.dying:
+                await asyncio.wait(run.dying, timeout=_TICK)
+            if run.settings.runs:
+                stem = f"{result.started_at:%Y-%m-%dT%H-%M-%S.%f}-{re.sub(r'[^A-Za-z0-9]+', '-', result.name)[:40]}"
+                path = run.settings.runs / f"{stem}-{id(result):x}-{result._call.status}.json"
+                await in_thread(result.save, path)
+        except (OSError, AgentLabError) as error:
+            warnings.warn(f"The run could not be saved in {run.settings.runs}: {error}", stacklevel=1)
+        finally:
+            self._post(_DONE)
+
+    def cancel(self, error: BaseException) -> None:
+        """From any thread. No new call starts from this moment, even if the loop is busy."""
+        if self._outer is None:
+            self.run.stopped = True
+            self.run.loop.call_soon_threadsafe(self.run.abort, error)
+        else:
+            self.run.loop.call_soon_threadsafe(self._leave)
+
+    def _leave(self) -> None:
+        if self.member:
+            self.member.cut("cancelled", None)
+
+    def outcome(self, *, raises: bool) -> Result:
+        if self.member is None or (self._outer is not None and self._outer.over):
+            raise asyncio.CancelledError
+        result = self.member.frame.result
+        if self._outer is None:
+            _latest.result = result
+        fatal = isinstance(result.error, MemoryError) or not isinstance(result.error, Exception | None)
+        return checked(result) if raises or fatal else result
+
+    def show(self, stage: str) -> None:
+        if self.view is not None:
+            getattr(self.view, stage)()
+
+
+def _wants_progress(setting: bool | None) -> bool:
+    if setting is not None:
+        return setting
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+def _stopped_by(error: BaseException) -> BaseException:
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        return error
+    return RunCancelledError("The run was cancelled. The finished work is in agentlab.last_result().")
+
+
+def refuse_on_loop(blocking: str, instead: str) -> None:
+    loop = asyncio._get_running_loop()
+    if loop is not None and (threading.current_thread().name == "agentlab-loop" or _is_runs_loop(loop)):
+        raise AgentLabError(f"{blocking} would block inside an async step. Use `await {instead}` there.")
+
+
+def _is_runs_loop(loop: asyncio.AbstractEventLoop) -> bool:
+    frame = FRAME.get()
+    return frame is not None and frame.run.loop is loop
+
+
+def run_blocking(step: "Step", input: Any, raises: bool, budget: Budget | None) -> Result:
+    refuse_on_loop(".run()", "step.arun(...)")
+    mailbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    launch = Launch(step, input, budget, mailbox.put, outer=FRAME.get())
+    try:
+        while True:
+            try:
+                message = mailbox.get(timeout=_TICK)
+            except queue.Empty:
+                launch.show("paint")
+                continue
+            if message is _DONE:
+                break
+            message()
+    except BaseException as error:
+        launch.cancel(_stopped_by(error))
+        with contextlib.suppress(queue.Empty):
+            while mailbox.get(timeout=1.0) is not _DONE:
+                pass
+        raise
+    finally:
+        launch.show("close")
+    return launch.outcome(raises=raises)
+
+
+async def _follow(
+    step: "Step", input: Any, raises: bool, budget: Budget | None, *, events: bool
+) -> AsyncGenerator[Any, None]:
+    """From a loop of the caller's: the events if wanted, then the result."""
+    loop = asyncio.get_running_loop()
+    mailbox: asyncio.Queue[Any] = asyncio.Queue()
+
+    def post(message: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # the caller's loop is closed
+            loop.call_soon_threadsafe(mailbox.put_nowait, message)
+
+    painter: asyncio.TimerHandle | None
+
+    def paint() -> None:
+        nonlocal painter
+        launch.show("paint")
+        painter = loop.call_later(_TICK, paint)
+
+    launch = Launch(step, input, budget, post, outer=FRAME.get(), events=events)
+    painter = loop.call_later(_TICK, paint) if launch.view else None
+    try:
+        while (message := await mailbox.get()) is not _DONE:
+            if isinstance(message, Event):
+                yield message
+            else:
+                message()
+    except BaseException as error:
+        launch.cancel(_stopped_by(error))
+        patience = loop.call_later(1.0, mailbox.put_nowait, _DONE)
+        while await mailbox.get() is not _DONE:
+            pass
+        patience.cancel()
+        raise
+    finally:
+        if painter:
+            painter.cancel()
+        launch.show("close")
+    yield launch.outcome(raises=raises)
+
+
+async def run_async(step: "Step", input: Any, raises: bool, budget: Budget | None) -> Result:
+    outer: Frame | None = FRAME.get()
+    if outer is None or budget is not None or outer.run.loop is not asyncio.get_running_loop():
+        results: list[Result] = [last async for last in _follow(step, input, raises, budget, events=False)]
+        return results[0]
+    if outer.over:
+        await refuse_if_over(outer)
+    try:
+        frame, value = outer.open(step, input)
+    except AgentLabError as error:
+        outer.run.abort(error)
+        raise asyncio.CancelledError from None
+    frame.emit("started", value)
+    result = await frame.perform(step, value)
+    return checked(result) if raises else result
+
+
+async def run_streaming(
+    step: "Step", input: Any, raises: bool, budget: Budget | None
+) -> AsyncGenerator[Event, None]:
+    async with contextlib.aclosing(_follow(step, input, raises, budget, events=True)) as messages:
+        async for message in messages:
+            if isinstance(message, Event):
+                yield message
+
+
+class Handle:
+    """A run in the background, from `step.start(x)`. As a cell's value it is a live view with Stop."""
+
+    def __init__(self, step: "Step", input: Any, budget: Budget | None) -> None:
+        self._finished: Future[None] = Future()
+        self._launch = Launch(step, input, budget, self._finished.set_result, outer=None, attended=False)
+
+    @property
+    def _result(self) -> Result:
+        return self._launch.run.root.frame.result
+
+    def done(self) -> bool:
+        """Whether the run has ended."""
+        return self._finished.done()
+
+    def cancel(self) -> None:
+        """Stop the run. `result(raises=False)` then gives the work that was finished."""
+        if not self.done():
+            self._launch.cancel(RunCancelledError("The run was stopped. `.result` keeps the finished work."))
+
+    def result(self, timeout: float | None = None, *, raises: bool = True) -> Result:
+        """Wait for the run, at most `timeout` seconds, and give its `Result` as `run` does."""
+        if not self.done():
+            refuse_on_loop(".result()", "step.arun(...)")
+        try:
+            self._finished.result(timeout)
+        except TimeoutError:
+            raise TimeoutError(
+                f"The run is still going after {timeout:g} s. Wait again, or cancel()."
+            ) from None
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
+        return self._launch.outcome(raises=raises)
+
+    def __repr__(self) -> str:
+        return f"<Handle {self._result.name}: {self._result._call.status}>"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return views().handle_widget(self)._repr_mimebundle_(**options)

@@ -1,0 +1,246 @@
+"""A call in a task of its own, which can be timed out or cut off without waiting for it."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any
+
+from agentlab.core.errors import RunCancelledError
+from agentlab.core.frame import Frame, current_frame, refuse_if_over
+from agentlab.core.result import Result
+
+if TYPE_CHECKING:
+    from agentlab.core.step import Step
+
+
+class Member:
+    __slots__ = (
+        "_busy", "_deadline", "_paused_at", "_timer", "_waiting", "contest", "ended", "frame", "on_end", "outer",
+        "requests", "step", "timeout", "value",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        outer: Frame,
+        step: "Step",
+        input: Any,
+        on_end: "Callable[[Member], None]",
+        timeout: float | None = None,
+        contest: "Contest | None" = None,
+    ) -> None:
+        self.frame, self.value = outer.open(step, input)
+        self.frame.place = outer.next_place()
+        self.frame.member = self
+        self.outer = outer.member
+        self.step = step
+        self.on_end = on_end
+        self.timeout = timeout
+        self.contest = contest
+        self.ended = False
+        self.requests: list[Any] = []  # the cache's notes on requests made inside it
+        self._waiting = self._busy = 0
+        self._paused_at: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self, context: Context | None = None) -> None:
+        if self.ended:
+            return
+        frame, loop = self.frame, self.frame.run.loop
+        frame.emit("started", self.value)
+        frame.task = asyncio.Task(self._main(), loop=loop, context=context)
+        if self.timeout is not None:
+            self._deadline = loop.time() + self.timeout
+            self._timer = loop.call_at(self._deadline, self.time_out)
+
+    async def _main(self) -> None:
+        frame = self.frame
+        try:
+            await frame.perform(self.step, self.value)
+        except asyncio.CancelledError:
+            if not self.ended and frame.result.error is None:
+                frame.result.error = RunCancelledError(f"{frame.call.name} was cancelled from inside.")
+        self._end()
+
+    def time_out(self) -> None:
+        name = self.frame.call.name
+        self.cut("timeout", TimeoutError(f"{name} gave no answer within its timeout of {self.timeout:g} s."))
+
+    def cut(self, status: str, error: BaseException | None) -> None:
+        """End it now. Its task is cancelled, and abandoned if it will not stop."""
+        if self.ended:
+            return
+        frame = self.frame
+        frame.close(status, error)
+        if frame.result.error is None and not frame.result.ok:
+            frame.result.error = RunCancelledError(f"{frame.call.name} was cancelled.")
+        if frame.task:
+            frame.run.cancel_task(frame.task)
+        self._end()
+
+    def _end(self) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        if self._timer:
+            self._timer.cancel()
+        if self._paused_at is not None:
+            self.frame.call.queued += self.frame.run.loop.time() - self._paused_at
+        self.frame.task = self.value = self._timer = None
+        self.on_end(self)
+
+    def lineage(self) -> "Iterator[Member]":
+        """This member and those that enclose it."""
+        member: Member | None = self
+        while member is not None:
+            yield member
+            member = member.outer
+
+    def _count(self, waiting: int, busy: int) -> None:
+        """The timeout stands still while all of the member's requests wait in our own queues."""
+        self._waiting += waiting
+        self._busy += busy
+        if self.ended or self.contest is None:
+            return
+        loop, paused = self.frame.run.loop, self._waiting > 0 and self._busy == 0
+        if paused and self._paused_at is None:
+            self._paused_at = loop.time()
+            if self._timer:
+                self._timer.cancel()
+        elif not paused and self._paused_at is not None:
+            pause, self._paused_at = loop.time() - self._paused_at, None
+            self.frame.call.queued += pause
+            if self._timer:
+                self._deadline += pause
+                self._timer = loop.call_at(self._deadline, self.time_out)
+
+
+class Activity:
+    """Tells the enclosing timeouts that a request waits in our queues, or is being worked on."""
+
+    __slots__ = ("_busy", "_members", "_waiting")
+
+    def __init__(self, frame: Frame, *, waiting: bool) -> None:
+        self._members = frame.member
+        self._waiting, self._busy = int(waiting), int(not waiting)
+
+    def _count(self, sign: int) -> None:
+        for member in self._members.lineage() if self._members else ():
+            member._count(sign * self._waiting, sign * self._busy)
+
+    def __enter__(self) -> None:
+        self._count(1)
+
+    def __exit__(self, *exception: object) -> None:
+        self._count(-1)
+
+
+class Contest:
+    """Members whose fate depends on timing. The cache records who was cut, to cut them again."""
+
+    __slots__ = ("members", "needed", "parked", "rule")
+
+    def __init__(self, rule: object, needed: int = 1) -> None:
+        self.rule = rule
+        self.needed = needed
+        self.members: list[Member] = []
+        self.parked: dict[Member, tuple[str, asyncio.Event]] = {}
+
+    async def sit_out(self, member: Member, fate: str) -> None:
+        """Hold back a member that lost before. Returns only if the others cannot do without it."""
+        _, turn = self.parked.setdefault(member, (fate, asyncio.Event()))
+        self.settle()
+        await turn.wait()
+
+    def settle(self) -> None:
+        if all(member.ended or member in self.parked for member in self.members):
+            held = sum(member.frame.result.ok for member in self.members) >= self.needed
+            for member, (_, turn) in list(self.parked.items()):
+                if held:
+                    self.dismiss(member)
+                else:
+                    del self.parked[member]
+                    turn.set()
+
+    def dismiss(self, member: Member) -> None:
+        if member in self.parked and self.parked[member][0] == "timeout":
+            member.time_out()
+        else:
+            member.cut("cancelled", None)
+
+    def conclude(self) -> None:
+        for member in self.members:
+            if member.requests and member.frame.call.status in ("timeout", "cancelled"):
+                for request in [each for each in member.requests if each.open] or member.requests[-1:]:
+                    request.record_cut(member)
+        self.members = []
+
+
+async def fan_out(
+    jobs: "Iterable[tuple[Step, Any]]",
+    *,
+    window: int | None = None,
+    timeout: float | None = None,
+    contest: Contest | None = None,
+    on_start: Callable[[Result], None] | None = None,
+    enough: Callable[[Result], bool] | None = None,
+) -> list[Result]:
+    """Run the jobs at once, at most `window` at a time, and give their results in order.
+
+    `enough` sees each result as it comes; when it says so, the rest are cancelled.
+    """
+    frame = current_frame()
+    await refuse_if_over(frame)
+    pending = iter(jobs)
+    context = copy_context()  # later jobs start from an earlier one's task, and must not inherit from it
+    results: list[Result] = []
+    running: dict[Member, None] = {}
+    done = frame.run.loop.create_future()
+
+    def launch() -> None:
+        for step, input in pending:
+            member = Member(frame, step, input, ended, timeout, contest)
+            results.append(member.frame.result)
+            running[member] = None
+            if contest:
+                contest.members.append(member)
+            if on_start:
+                on_start(member.frame.result)
+            member.start(context.copy())
+            if len(running) == window:
+                return
+
+    def ended(member: Member) -> None:
+        del running[member]
+        if done.done():
+            return
+        if frame.over:
+            done.cancel()
+        elif enough and enough(member.frame.result):
+            done.set_result(None)
+            cancel_rest()
+        else:
+            if window:
+                launch()
+            if not running:
+                done.set_result(None)
+            elif contest and contest.parked:
+                contest.settle()
+
+    def cancel_rest() -> None:
+        for member in list(running):
+            if contest:
+                contest.dismiss(member)
+            else:
+                member.cut("cancelled", None)
+
+    launch()
+    try:
+        if running:
+            await done
+    except asyncio.CancelledError:
+        done.cancel()
+        cancel_rest()
+        raise
+    if contest:
+        contest.conclude()
+    return results

@@ -1,0 +1,170 @@
+"""Process-wide defaults. A run takes a snapshot of them when it starts."""
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from agentlab.core.budget import Budget
+from agentlab.core.checks import check_amount, check_count
+from agentlab.core.secrets import remember_secrets
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_CACHE_MODES = ("auto", "replay", "refresh", "reuse")
+# Without `model=` any other keyword is more likely a mistyped setting than a model option.
+_COMMON_OPTIONS = frozenset(
+    {"temperature", "top_p", "max_tokens", "seed", "stop", "api_base", "api_key"}
+    | {"input_cost_per_token", "output_cost_per_token"}
+)
+_KEEP: Any = type("Unchanged", (), {"__repr__": lambda self: "unchanged"})()
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Any = None
+    model_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    cache: tuple[Path, ...] = ()
+    cache_mode: str = "auto"
+    runs: Path | None = None
+    budget: Budget | None = None
+    timeout: float | None = 30.0
+    max_concurrency: int = 32
+    requests_per_minute: float | None = None
+    retries: int = 2
+    progress: bool | None = None
+    # From AGENTLAB_MODEL, AGENTLAB_BASE_URL and AGENTLAB_API_KEY; filled in by `snapshot`.
+    environment: tuple[str, str, str] = field(default=("", "", ""), repr=False)
+
+    def __post_init__(self) -> None:
+        if self.cache_mode not in _CACHE_MODES:
+            raise ValueError(
+                f"cache_mode (or AGENTLAB_CACHE_MODE) must be one of {', '.join(_CACHE_MODES)}, "
+                f"not {self.cache_mode!r}."
+            )
+        check_budget(self.budget)
+        check_amount("timeout", self.timeout)
+        check_amount("requests_per_minute", self.requests_per_minute)
+        check_count("max_concurrency", self.max_concurrency)
+        check_count("retries", self.retries, least=0)
+
+
+def check_budget(budget: object) -> None:
+    if budget is not None and not isinstance(budget, Budget):
+        raise TypeError(f"budget must be a Budget, such as Budget(cost=0.50), not {budget!r}.")
+
+
+_current = Settings()
+
+
+def snapshot() -> Settings:
+    """The settings in force, with what the environment says."""
+    mode, model, url, key = (
+        os.environ.get(f"AGENTLAB_{name}", "").strip()
+        for name in ("CACHE_MODE", "MODEL", "BASE_URL", "API_KEY")
+    )
+    if not (mode or model or url):
+        return _current
+    remember_secrets({"api_key": key, "base_url": url})
+    return replace(_current, cache_mode=mode or _current.cache_mode, environment=(model, url, key))
+
+
+def install(settings: Settings) -> "_Restore":
+    """Put a whole set of settings in force, as a worker process must."""
+    global _current
+    remember_secrets(settings.model_options)
+    previous, _current = _current, settings
+    return _Restore(previous)
+
+
+class _Restore:
+    def __init__(self, previous: Settings) -> None:
+        self._previous = previous
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        install(self._previous)
+
+    def _ipython_display_(self) -> None:
+        """Show nothing when `configure(...)` is a cell's last line."""
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().absolute()
+
+
+def _check_options(options: Mapping[str, Any], *, with_model: bool) -> None:
+    settings = [setting.name for setting in fields(Settings) if setting.repr]
+    for name in sorted(options.keys() - _COMMON_OPTIONS):
+        close = difflib.get_close_matches(name, settings, n=1, cutoff=0.8)
+        if close or not with_model:
+            remedy = (
+                f"Did you mean {close[0]!r}?" if close else "If it is a model option, give model= with it."
+            )
+            raise TypeError(f"configure() has no setting {name!r}. {remedy}")
+
+
+def configure(
+    *,
+    model: Any = _KEEP,
+    cache: PathLike | Sequence[PathLike] | None = _KEEP,
+    cache_mode: str = _KEEP,
+    runs: PathLike | None = _KEEP,
+    budget: Budget | None = _KEEP,
+    timeout: float | None = _KEEP,
+    max_concurrency: int = _KEEP,
+    requests_per_minute: float | None = _KEEP,
+    retries: int = _KEEP,
+    progress: bool | None = _KEEP,
+    **model_options: Any,
+) -> _Restore:
+    """Set process-wide defaults at once. As a `with` block, it restores them on exit.
+
+    model: for agents and decisions that name none. Further keywords are its options.
+    cache: a file of recorded replies, or several, of which only the last is written. Off by default.
+    cache_mode: "auto" (replay hits, record misses), "replay" (a miss is an error), "refresh"
+        (call anew) or "reuse" (as auto, but the local default's recordings count as hits too).
+    runs: a folder in which every run is saved, failed ones too.
+    budget: a `Budget` shared by all runs.
+    timeout: seconds for MoA layers that set none (30).
+    max_concurrency, requests_per_minute: limits on model requests over all runs (32, none).
+    retries: further attempts after a passing fault such as a 429 (2).
+    progress: True or False forces the live view; None shows it in notebooks and terminals.
+    """
+    _check_options(model_options, with_model=model is not _KEEP)
+    given: dict[str, Any] = {
+        "model": model,
+        "cache": cache,
+        "cache_mode": cache_mode,
+        "runs": runs,
+        "budget": budget,
+        "timeout": timeout,
+        "max_concurrency": max_concurrency,
+        "requests_per_minute": requests_per_minute,
+        "retries": retries,
+        "progress": progress,
+    }
+    changes = {name: value for name, value in given.items() if value is not _KEEP}
+    if model is not _KEEP:
+        check_model(model)
+    if cache is not _KEEP:
+        paths = [cache] if isinstance(cache, str | os.PathLike) else cache or []
+        changes["cache"] = tuple(map(_absolute, paths))
+    if runs is not _KEEP and runs is not None:
+        changes["runs"] = _absolute(runs)
+        changes["runs"].mkdir(parents=True, exist_ok=True)
+    kept = _current.model_options if model is _KEEP else {}
+    return install(replace(_current, **changes, model_options={**kept, **model_options}))
+
+
+def check_model(model: object) -> None:
+    named = isinstance(model, str) and model.strip()
+    if not (model is None or named or (hasattr(model, "complete") and not isinstance(model, type))):
+        raise TypeError(
+            'model must be a name such as "openai/gpt-4o-mini" or "local/...", an Endpoint or a '
+            f"Scripted, not {'an empty name' if isinstance(model, str) else type(model).__name__}."
+        )

@@ -1,0 +1,257 @@
+"""Step: one input in, one output out. Agents and patterns are steps, and functions become them."""
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
+
+from agentlab.core.budget import Budget
+from agentlab.core.frame import Event, call_function, is_async
+from agentlab.core.launch import Handle, run_async, run_blocking, run_streaming
+from agentlab.core.result import Result, derive
+from agentlab.core.seam import views
+from agentlab.core.structure import Structure, plan
+
+if TYPE_CHECKING:
+    import networkx
+    from matplotlib.axes import Axes
+
+StepLike: TypeAlias = "Step | type[Step] | Callable[[Any], Any]"
+
+
+class _ClassName:
+    """The default name, also for subclasses that never call `Step.__init__`."""
+
+    def __get__(self, step: object, owner: type) -> str:
+        if step is None:
+            raise AttributeError("name")
+        return owner.__name__
+
+
+class Step:
+    """The base of agents and patterns. Subclass it and write `async def execute(self, input)`.
+
+    A step holds configuration only, so one step can serve many runs at once. A subclass has a row
+    in the transcript; one that only arranges other steps can set `kind = "pattern"` to have none.
+    """
+
+    name: str = _ClassName()  # type: ignore[assignment]
+    description: str | None = None
+    kind: str = "function"
+
+    def __init__(self, *, name: str | None = None, description: str | None = None) -> None:
+        if name is not None:
+            if not isinstance(name, str) or not name.strip():
+                raise ValueError(f"A step's name must be some text, not {name!r}.")
+            self.name = name
+        if description is not None:
+            self.description = description
+
+    async def execute(self, input: Any) -> Any:
+        """Do the work. Call other steps with `await other.arun(...)`."""
+        raise NotImplementedError(f"{type(self).__name__} needs `async def execute(self, input)`.")
+
+    def structure(self) -> Structure | None:
+        """The steps inside this one and how they connect, for the picture before a run."""
+        return None
+
+    def _actor(self) -> object:
+        """The object whose calls make one node of the graph."""
+        return self
+
+    def _summary(self) -> str:
+        """What a router or a manager is told about this step."""
+        return self.description or ""
+
+    def run(self, input: Any, *, raises: bool = True, budget: Budget | None = None) -> Result:
+        """Run it and wait. With `raises=False` a failure gives a `Result` whose `.ok` is false."""
+        return run_blocking(self, input, raises, budget)
+
+    async def arun(self, input: Any, *, raises: bool = True, budget: Budget | None = None) -> Result:
+        """`run` for async code. Inside another step, the call joins that run's record."""
+        return await run_async(self, input, raises, budget)
+
+    def stream(
+        self, input: Any, *, raises: bool = True, budget: Budget | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """The run's events as they happen, for `async for`. Closing the stream cancels the run."""
+        return run_streaming(self, input, raises, budget)
+
+    def start(self, input: Any, *, budget: Budget | None = None) -> Handle:
+        """Run it in the background. The handle has `result()`, `cancel()` and `done()`."""
+        return Handle(self, input, budget)
+
+    def recover(self, fn: StepLike, *, name: str = "recover", description: str | None = None) -> "Step":
+        """A step that gives `fn(exception)` when this one fails."""
+        return _Rescue(self, as_step(fn), gets_error=True, name=name, description=description)
+
+    def fallback(self, other: StepLike, *, name: str = "fallback", description: str | None = None) -> "Step":
+        """A step that runs `other` on the same input when this one fails."""
+        return _Rescue(self, as_step(other), gets_error=False, name=name, description=description)
+
+    def __rshift__(self, other: StepLike) -> "Chain":
+        return Chain([*_links(self), *_links(other)])
+
+    def __rrshift__(self, other: StepLike) -> "Chain":
+        return Chain([*_links(other), *_links(self)])
+
+    @property
+    def graph(self) -> "networkx.DiGraph":
+        """The structure before any run, in the form of `result.graph`."""
+        return views().graph(plan(self))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the structure before any run."""
+        axes: Axes = views().plot_graph(plan(self), ax)
+        return axes
+
+    def to_mermaid(self) -> str:
+        """The structure as Mermaid text."""
+        return str(views().mermaid(plan(self)))
+
+    def _repr_html_(self) -> str:
+        return str(views().card(plan(self)))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__.lstrip('_')} {self.name!r}>"
+
+
+class Function(Step):
+    def __init__(
+        self, function: Callable[[Any], Any], *, name: str | None = None, description: str | None = None
+    ) -> None:
+        self.function = function
+        self._async = is_async(function)
+        inner = function
+        while isinstance(inner, functools.partial):
+            inner = inner.func
+        self.__doc__ = inspect.getdoc(inner) if inspect.isroutine(inner) else None
+        super().__init__(name=function_name(function) if name is None else name, description=description)
+        self.description = description or self.__doc__
+
+    async def execute(self, input: Any) -> Any:
+        return await (self.function(input) if self._async else call_function(self.function, input))
+
+    def _actor(self) -> object:
+        return self.function if self.name == function_name(self.function) else self
+
+
+def function_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+class _Fresh(Step):
+    """A Step subclass given as the class: each call gets an instance of its own."""
+
+    def __init__(self, cls: type[Step]) -> None:
+        try:
+            inspect.signature(cls).bind()
+        except TypeError:
+            raise TypeError(f"{cls.__name__} needs arguments: give an instance, not the class.") from None
+        name = getattr(cls, "name", cls.__name__)
+        super().__init__(name=name, description=cls.description or cls.__doc__)
+        self.cls, self.kind = cls, cls.kind
+
+    async def execute(self, input: Any) -> Any:
+        return await self.cls().execute(input)
+
+    def structure(self) -> Structure | None:
+        return None if self.cls.structure is Step.structure else self.cls().structure()
+
+    def _actor(self) -> object:
+        return self.cls
+
+
+def as_step(thing: Any) -> Step:
+    if isinstance(thing, Step):
+        return thing
+    if isinstance(thing, type) and issubclass(thing, Step):
+        return _Fresh(thing)
+    if callable(thing):
+        return Function(thing)
+    raise TypeError(
+        f"Expected an Agent, a pattern, a function or a Step subclass, not the {type(thing).__name__} "
+        f"{str(thing)[:40]!r}."
+    )
+
+
+def as_steps(things: Iterable[Any], what: str) -> list[Step]:
+    if isinstance(things, str | Mapping) or not isinstance(things, Iterable):
+        raise TypeError(f"{what} must be a list of steps, not a {type(things).__name__}.")
+    steps = [as_step(thing) for thing in things]
+    if not steps:
+        raise ValueError(f"{what} is empty. Give at least one step.")
+    return steps
+
+
+@overload
+def step(
+    function: Callable[[Any], Any], *, name: str | None = None, description: str | None = None
+) -> Step: ...
+@overload
+def step(
+    function: None = None, *, name: str | None = None, description: str | None = None
+) -> Callable[[Callable[[Any], Any]], Step]: ...
+def step(function: Any = None, *, name: str | None = None, description: str | None = None) -> Any:
+    """Make a function, sync or async, a step. Use it as `@step`, `@step(name=...)` or `step(fn)`.
+
+    The steps that it calls join its record, so a pattern of your own gets transcript and graph.
+    """
+    if function is None:
+        return functools.partial(step, name=name, description=description)
+    if not callable(function):
+        raise TypeError(f"step() takes a function, not {function!r}. For a name, write step(name=...).")
+    if isinstance(function, type) and issubclass(function, Step):
+        fresh = _Fresh(function)
+        Step.__init__(fresh, name=name, description=description)
+        return fresh
+    return Function(function, name=name, description=description)
+
+
+class Chain(Step):
+    """Steps in a row: each output is the next input. `a >> b` makes one too.
+
+    `Chain([researcher, str.strip, writer]).run("tides")`
+    """
+
+    kind = "pattern"
+
+    def __init__(
+        self, steps: Iterable[StepLike], *, name: str | None = None, description: str | None = None
+    ) -> None:
+        super().__init__(name=name, description=description)
+        self.steps = as_steps(steps, "The chain")
+
+    async def execute(self, input: Any) -> Any:
+        for link in self.steps:
+            input = await link.arun(input)
+        return input
+
+    def structure(self) -> Structure:
+        return Structure.sequence(*self.steps)
+
+
+def _links(thing: StepLike) -> list[Any]:
+    plain = type(thing) is Chain and thing.name == "Chain" and thing.description is None
+    return thing.steps if plain and isinstance(thing, Chain) else [thing]
+
+
+class _Rescue(Step):
+    kind = "pattern"
+
+    def __init__(
+        self, first: Step, second: Step, *, gets_error: bool, name: str, description: str | None
+    ) -> None:
+        super().__init__(name=name, description=description or first._summary())
+        self.first, self.second, self.gets_error = first, second, gets_error
+
+    async def execute(self, input: Any) -> Any:
+        tried = await self.first.arun(input, raises=False)
+        if tried.ok:
+            return tried
+        return await self.second.arun(derive(tried.error, tried) if self.gets_error else input)
+
+    def structure(self) -> Structure:
+        return Structure([self.first, self.second], links=[(0, 1)], first=[0], last=[0, 1])
