@@ -1,0 +1,28 @@
+"""From what a user wrote as `model=` to the model that runs."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from agentlab.core.settings import Settings
+from agentlab.models import endpoint, local
+from agentlab.models.base import Model
+from agentlab.models.litellm_model import LiteLLM
+
+
+@functools.lru_cache(maxsize=256)
+def named(name: str) -> Model:
+    return local.Local(name) if name.startswith("local/") else LiteLLM(name)
+
+
+_from_environment = functools.lru_cache(maxsize=8)(endpoint.from_environment)
+
+
+def resolve(spec: Any, settings: Settings) -> tuple[Model, Mapping[str, Any]]:
+    """The model, and the configured options, which belong to the default model alone."""
+    if spec is not None:
+        return named(spec) if isinstance(spec, str) else spec, {}
+    name, base_url, _ = settings.environment
+    if settings.model is None and base_url:
+        return _from_environment(*settings.environment), settings.model_options
+    return resolve(settings.model or name or local.DEFAULT, settings)[0], settings.model_options

@@ -1,0 +1,54 @@
+"""Fixed replies for lessons and tests."""
+
+import copy
+from typing import Any
+
+from agentlab.core.frame import call_function, current_frame
+from agentlab.core.text import to_text
+from agentlab.models.base import Model, OnText, Reply, Request, ToolCall
+
+
+class Scripted(Model):
+    """A model that plays fixed replies in order, repeating the last. Every view shows it as scripted.
+
+    A reply is text, an exception to raise, a `ToolCall` or a list of them, or a function (sync or
+    async) that gets the list of message dicts and returns one of these. Other values are sent as JSON.
+    Scripted replies cost nothing and are never cached.
+    """
+
+    name = "scripted"
+    scripted = True
+
+    def __init__(self, *replies: Any) -> None:
+        if not replies:
+            raise ValueError('Scripted needs at least one reply, as in Scripted("Hello").')
+        self.replies = replies
+        self._played: dict[Any, int] = {}
+
+    def __repr__(self) -> str:
+        return f"Scripted({', '.join(map(repr, self.replies))})"
+
+    def price(self, options: dict[str, Any]) -> tuple[float, float]:
+        return 0.0, 0.0
+
+    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        trial = current_frame().run.trial
+        played = trial.state if trial else self._played
+        key = self if trial else None
+        position = played.get(key, 0)
+        played[key] = position + 1
+        reply = self.replies[min(position, len(self.replies) - 1)]
+        if callable(reply) and not isinstance(reply, type):
+            reply = await call_function(reply, copy.deepcopy(request.messages))
+        if type(reply) is not str:
+            if isinstance(reply, BaseException):
+                raise reply.with_traceback(None)
+            if isinstance(reply, type) and issubclass(reply, BaseException):
+                raise reply
+            calls = reply if isinstance(reply, list) else [reply]
+            if calls and all(isinstance(call, ToolCall) for call in calls):
+                return Reply(tool_calls=list(calls))
+            reply = to_text(reply)
+        if on_text:
+            on_text(reply)
+        return Reply(reply)

@@ -1,0 +1,69 @@
+"""Prices a reply and holds requests to their budgets."""
+
+import asyncio
+from typing import Any
+
+from agentlab.core.errors import BudgetError
+from agentlab.core.frame import Frame, Run
+from agentlab.models.base import PRICE_OPTIONS, Model, Reply
+
+Price = tuple[float, float] | None
+
+_LONGEST_DRAIN = 30.0
+
+
+def take_price(options: dict[str, Any]) -> Price:
+    """The price that the user gave, removed from the options."""
+    given = [options.pop(name) for name in PRICE_OPTIONS if name in options]
+    if len(given) == 1:
+        raise ValueError(f"Give both {' and '.join(PRICE_OPTIONS)}, or neither.")
+    return (float(given[0]), float(given[1])) if given else None
+
+
+def cost_of(reply: Reply, price: Price) -> float | None:
+    if price == (0.0, 0.0):
+        return 0.0
+    if price is None or reply.tokens_in is None or reply.tokens_out is None:
+        return None
+    return reply.tokens_in * price[0] + reply.tokens_out * price[1]
+
+
+def _refusal(frame: Frame, model: Model, price: Price) -> BudgetError | None:
+    for budget in frame.budgets:
+        if budget.cost is not None and price is None:
+            return BudgetError(
+                f"Budget(cost=...) cannot be enforced: the price of {model.name} is unknown. Give it as the "
+                f"model options {' and '.join(PRICE_OPTIONS)} (in dollars; 0 if it is free), or cap tokens."
+            )
+        if error := budget._refusal(free=price == (0.0, 0.0)):
+            return error
+    return None
+
+
+def may_send(frame: Frame, model: Model, price: Price) -> bool:
+    """Count one request against the budgets, or doom the run if one of them forbids it."""
+    run = frame.run
+    if run.doom is None and frame.budgets:
+        run.doom = _refusal(frame, model, price)
+        if run.doom and run.in_flight:
+            patience = run.loop.call_later(_LONGEST_DRAIN, run.abort, run.doom)
+            run.shared[may_send] = patience
+    if run.doom:
+        return False
+    for budget in frame.budgets:
+        budget.spent.calls += 1
+    return True
+
+
+def end_if_drained(run: Run) -> None:
+    """Replies that are already paid for may arrive before a doomed run ends."""
+    if run.doom and not run.in_flight:
+        if patience := run.shared.pop(may_send, None):
+            patience.cancel()
+        run.loop.call_soon(run.abort, run.doom)
+
+
+async def await_end(run: Run) -> None:
+    if run.doom and not run.in_flight:
+        raise run.doom
+    await asyncio.Event().wait()
