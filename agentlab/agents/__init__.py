@@ -1,0 +1,1 @@
+"""Agents, their tools and prompts, and reading a model's decision."""

@@ -1,0 +1,143 @@
+"""The one reader of what a model chose: constrain it, read it tolerantly, and ask once more."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from agentlab.core.errors import DecisionError
+from agentlab.core.text import clip
+from agentlab.models.base import Message, Request
+from agentlab.models.client import ask
+from agentlab.models.failures import EmptyReplyError
+from agentlab.models.thinking import split_thinking
+
+T = TypeVar("T")
+
+_DECORATION = " \t\r\n*_`'\"“”‘’[](){}<>.,:;!"
+_NOBODY = re.compile(r"(none|nobody|no one|neither|null|n/a)($| of\b| fits?\b| appl|\s*[.,;:(–—])")
+_CHOICE_KEYS = ("choice", "route", "agent", "label", "name", "next", "speaker", "worker", "verdict", "answer")
+_NEGATION = re.compile(r"(\bnot|n't|\bnever|\bnor)( (a|an|the|about|for|to))* $")
+_ABSTENTION = re.compile(r"""[\s*_`'"“”\[(<]*ignore\\?_message(?![^\W_])""", re.IGNORECASE)
+_MOST_JSON_STARTS = 200
+
+
+class UnreadableError(ValueError):
+    """Its message tells the model what was wrong."""
+
+
+def json_values(reply: str, opening: str = "{") -> Iterator[Any]:
+    """The JSON values in a reply, whatever prose or fences surround them."""
+    decoder, position = json.JSONDecoder(strict=False), 0
+    for _ in range(_MOST_JSON_STARTS):
+        start = re.compile(f"[{re.escape(opening)}]").search(reply, position)
+        if start is None:
+            return
+        try:
+            value, position = decoder.raw_decode(reply, start.start())
+        except (ValueError, RecursionError):
+            position = start.end()
+        else:
+            yield value
+
+
+def _fold(text: str) -> str:
+    return " ".join(re.sub(r"\\?[_-]", " ", unicodedata.normalize("NFKC", text).casefold()).split())
+
+
+def exact_choice(text: str, choices: Sequence[str]) -> str | None:
+    """The choice that the text is, give or take case, spelling of spaces and decoration."""
+    forms: list[Callable[[str], str]] = [
+        str.strip,
+        lambda each: each.strip(_DECORATION),
+        lambda each: each.strip(_DECORATION).casefold(),
+        lambda each: _fold(each).strip(_DECORATION),
+    ]
+    for form in forms:
+        found = [choice for choice in choices if form(choice) == form(text) != ""]
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def _mentions(text: str, choices: Sequence[str]) -> set[str]:
+    folded, spans = _fold(text), []
+    for choice in choices:
+        # Prose is full of "a" and "I", so a single letter counts only in its own case.
+        haystack, needle = (text, choice) if len(choice) == 1 else (folded, _fold(choice))
+        for found in re.finditer(rf"(?<!\w){re.escape(needle)}(?![\w+#])", haystack) if needle else ():
+            spans.append(
+                (found.start(), found.end(), choice, _NEGATION.search(haystack[: found.start()][-30:]))
+            )
+    return {
+        choice
+        for start, end, choice, negated in spans
+        if not negated and not any(a <= start and end <= b and b - a > end - start for a, b, *_ in spans)
+    }
+
+
+def read_choice(reply: str, choices: Sequence[str]) -> str | None:
+    """The choice that a reply means, or None for "nobody fits". Raises UnreadableError."""
+    text = split_thinking(reply)[0].strip()[:4000]
+    for value in json_values(text):
+        keys = [key for key in value if key.lower() in _CHOICE_KEYS] or (
+            list(value) if len(value) == 1 else []
+        )
+        if keys and not isinstance(named := value[keys[0]], dict):
+            text = str(named)
+            break
+    for part in (text, text.partition("\n")[0], text.rpartition(":")[2]):
+        if (choice := exact_choice(part, choices)) is not None:
+            return choice
+        if _NOBODY.match(_fold(part).strip(_DECORATION)):
+            return None
+    mentioned = _mentions(text, choices)
+    if len(mentioned) != 1:
+        raise UnreadableError(f"Name exactly one of: {', '.join(choices)}.")
+    return mentioned.pop()
+
+
+def is_abstention(reply: Any) -> bool:
+    return isinstance(reply, str) and bool(_ABSTENTION.match(split_thinking(reply)[0]))
+
+
+def with_complaint(messages: list[Message], reply: str, complaint: Exception) -> list[Message]:
+    correction = f"That reply could not be used. {complaint}"
+    if not reply.strip():  # providers refuse an empty assistant turn
+        return [*messages[:-1], {**messages[-1], "content": f"{messages[-1]['content']}\n\n{complaint}"}]
+    return [*messages, {"role": "assistant", "content": reply}, {"role": "user", "content": correction}]
+
+
+async def ask_and_read(
+    model: Any,
+    options: Mapping[str, Any],
+    messages: list[Message],
+    schema: dict[str, Any],
+    read: Callable[[str], T],
+) -> T:
+    for last_try in (False, True):
+        try:
+            reply = (await ask(model, Request(messages, dict(options), schema=schema), stream=False)).text
+        except EmptyReplyError:
+            reply = ""
+        try:
+            return read(reply)
+        except UnreadableError as complaint:
+            if last_try:
+                raise DecisionError(
+                    f"The model's reply could not be read, even after asking again: {clip(reply, 200)!r}. "
+                    f"It was told: {complaint} Try clearer descriptions or a stronger model."
+                ) from None
+            messages = with_complaint(messages, reply, complaint)
+    raise AssertionError
+
+
+def closed_object(**properties: Any) -> dict[str, Any]:
+    """A JSON schema in the form that providers can enforce strictly."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }

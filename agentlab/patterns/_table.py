@@ -1,0 +1,115 @@
+"""MapReduce's input: its items, their labels, missing cells, and the template that shapes an item."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
+
+from agentlab.core.quorum import QuorumResult
+from agentlab.core.record import Items
+from agentlab.core.text import to_data, to_text
+
+_FIELD = re.compile(r"\{([^{}]+)\}")
+_REMEDY = (
+    'Fill it in, or give MapReduce missing="skip" (leave the row out) or missing="blank" (use empty text).'
+)
+
+
+def read_items(input: Any) -> tuple[list[Any], Items]:
+    """The items and their index. pandas is recognised by its shape, so that it need not be imported."""
+    if isinstance(input, QuorumResult):
+        input = input.succeeded
+    if isinstance(input, str | bytes | Mapping) or not isinstance(input, Iterable):
+        raise TypeError(
+            f"MapReduce needs a list, generator, Series or DataFrame of items, not a {type(input).__name__}. "
+            "For a single item, put it in a list."
+        )
+    if not (hasattr(input, "iloc") and hasattr(input, "index")):
+        values = list(input)
+        items = Items(list(range(len(values))))
+    else:
+        table: Any = input
+        columns, index = getattr(table, "columns", None), table.index
+        if columns is not None and not columns.is_unique:
+            raise ValueError(f"The columns {list(columns[columns.duplicated()])} appear twice. Rename them.")
+        values = table.tolist() if columns is None else table.to_dict("records")
+        dtypes = [str(index.get_level_values(level).dtype) for level in range(index.nlevels)]
+        names = [str(name) for name in ([table.name] if columns is None else columns) if name is not None]
+        items = Items(to_data(index.tolist()), to_data(list(index.names)), dtypes, names, index=index)
+    if not values:
+        raise ValueError("MapReduce was given no items. Check the filter or the step that made its input.")
+    return values, items
+
+
+def is_missing(value: Any) -> bool:
+    return (
+        value is None
+        or (isinstance(value, float) and math.isnan(value))
+        or type(value).__name__ in ("NAType", "NaTType")
+    )
+
+
+def missing_cell(label: Any, column: Any) -> ValueError:
+    where = f"Row {label!r} has no value" + ("" if column is None else f" in column {column!r}")
+    return ValueError(f"{where}. {_REMEDY}")
+
+
+class Hole:
+    """A missing cell on its way to a function, which may not need it. Using it is the error."""
+
+    def __init__(self, label: Any, column: Any) -> None:
+        self._where = label, column
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        raise missing_cell(*self._where)
+
+    __str__ = __repr__ = __format__ = __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __float__ = __int__ = __len__ = __getitem__ = __truediv__ = _refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
+
+    def __bool__(self) -> bool:
+        return False
+
+    def _snapshot_(self) -> None:
+        return None
+
+
+def refuse_holes(value: Any) -> None:
+    for part in (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+    ):
+        if isinstance(part, Hole):
+            part._refuse()
+
+
+class Template:
+    """Fills `{name}` where the name is known, in one pass, and leaves all other braces alone."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.names = set(_FIELD.findall(text))
+
+    def _fields(self, item: Any, columns: list[str]) -> dict[str, Any]:
+        named = {str(name): cell for name, cell in item.items()} if isinstance(item, dict) else {}
+        return {"item": item, **(named or dict.fromkeys(columns, item))}
+
+    def check(self, item: Any, columns: list[str]) -> None:
+        known = self._fields(item, columns).keys()
+        if not self.names & known:
+            raise ValueError(
+                f"The template {self.text!r} has no field to fill, so every item would get the same prompt. "
+                f"Use one of: {', '.join('{' + name + '}' for name in known)}."
+            )
+
+    def uses(self, column: Any, row: dict[Any, Any]) -> bool:
+        return str(column) in self.names or ("item" in self.names and "item" not in row)
+
+    def fill(self, item: Any, columns: list[str]) -> str:
+        fields = self._fields(item, columns)
+        return _FIELD.sub(
+            lambda found: to_text(fields[found[1]]) if found[1] in fields else found[0], self.text
+        )

@@ -1,0 +1,141 @@
+"""The small pieces: at_least, parallel, race, branch and loop."""
+
+from typing import Any
+
+from agentlab.agents.decision import Decision
+from agentlab.core.checks import check_count
+from agentlab.core.frame import current_frame, note
+from agentlab.core.member import fan_out
+from agentlab.core.quorum import Quorum
+from agentlab.core.result import Result, checked, derive
+from agentlab.core.step import Step, StepLike, as_step, as_steps, function_name
+from agentlab.core.structure import Structure
+from agentlab.patterns._slots import as_helper, holds
+
+
+def at_least(
+    k: int,
+    *steps: StepLike,
+    timeout: float | None = None,
+    wait: str = "all",
+    name: str = "at_least",
+    description: str | None = None,
+) -> Step:
+    """Run the steps at once and give a `QuorumResult`; fewer than `k` successes raise `QuorumError`.
+
+    A step past `timeout` seconds is cancelled. `wait="quorum"` goes on as soon as the outcome is certain.
+    """
+    return Quorum(steps, k, timeout, wait, name=name, description=description)
+
+
+class _Race(Quorum):
+    async def execute(self, input: Any) -> Any:
+        return next(result for result in await self.gather(input) if result.ok)
+
+
+def race(
+    *steps: StepLike, timeout: float | None = None, name: str = "race", description: str | None = None
+) -> Step:
+    """Run the steps at once, give the first success and cancel the rest. If all fail: `QuorumError`."""
+    return _Race(steps, 1, timeout, "quorum", name=name, description=description)
+
+
+class _Parallel(Step):
+    kind = "pattern"
+
+    def __init__(self, steps: list[Step], name: str, description: str | None) -> None:
+        super().__init__(name=name, description=description)
+        self.steps = steps
+
+    def structure(self) -> Structure:
+        return Structure.parallel(*self.steps)
+
+    async def execute(self, input: Any) -> Any:
+        failures: list[Result] = []
+
+        def failed(result: Result) -> bool:
+            if not result.ok:
+                failures.append(result)
+            return not result.ok
+
+        results = await fan_out([(step, input) for step in self.steps], enough=failed)
+        return checked(failures[0]) if failures else results
+
+
+def parallel(*steps: StepLike, name: str = "parallel", description: str | None = None) -> Step:
+    """Run the steps at once on one input and give the list of outputs. A failure cancels the rest."""
+    return _Parallel(as_steps(steps, "The list of parallel steps"), name, description)
+
+
+class _Branch(Step):
+    kind = "pattern"
+
+    def __init__(self, predicate: Any, routes: dict[str, Step], name: str, description: str | None) -> None:
+        super().__init__(name=name, description=description)
+        self.predicate, self.routes = predicate, routes
+        self.decision = Decision(name, self, routes, self._test)
+
+    def structure(self) -> Structure:
+        return Structure.choice(self.decision, self.routes)
+
+    async def _test(self, input: Any) -> str:
+        if not isinstance(self.predicate, Step):
+            current_frame().call.mark(by=f"function {function_name(self.predicate)}")
+        return "then" if await holds(self.predicate, input) else "otherwise"
+
+    async def execute(self, input: Any) -> Any:
+        decision = await self.decision.arun(input)
+        return await self.routes[decision.output].arun(derive(input, decision))
+
+
+def branch(
+    predicate: StepLike,
+    then: StepLike,
+    otherwise: StepLike,
+    *,
+    name: str = "branch",
+    description: str | None = None,
+) -> Step:
+    """Run `then` on the input if the predicate holds, else `otherwise`. An agent's text is read as yes or no."""
+    routes = {"then": as_step(then), "otherwise": as_step(otherwise)}
+    return _Branch(as_helper(predicate, "predicate"), routes, name, description)
+
+
+class _Loop(Step):
+    kind = "pattern"
+
+    def __init__(
+        self, body: Step, until: Any, max_iterations: int, name: str, description: str | None
+    ) -> None:
+        super().__init__(name=name, description=description)
+        self.body, self.until, self.max_iterations = body, until, max_iterations
+
+    def structure(self) -> Structure:
+        if isinstance(self.until, Step):
+            return Structure([self.body, self.until], links=[(0, 0), (0, 1)], last=[0])
+        return Structure([self.body], links=[(0, 0)])
+
+    async def execute(self, input: Any) -> Any:
+        for _ in range(self.max_iterations):
+            input = await self.body.arun(input)
+            if await holds(self.until, input):
+                note(stop_reason="finished")
+                return input
+        note(stop_reason="max_iterations")
+        return input
+
+
+def loop(
+    body: StepLike,
+    until: StepLike,
+    max_iterations: int = 10,
+    *,
+    name: str = "loop",
+    description: str | None = None,
+) -> Step:
+    """Feed `body` its own output until `until(output)` holds.
+
+    At the cap it gives the last output, and `result.stop_reason` is "max_iterations", not "finished".
+    """
+    check_count("max_iterations", max_iterations)
+    return _Loop(as_step(body), as_helper(until, "until"), max_iterations, name, description)

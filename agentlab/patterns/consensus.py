@@ -1,0 +1,73 @@
+"""Consensus: experts answer alone, then a synthesizer merges their opinions or they vote."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from agentlab.core.errors import QuorumError
+from agentlab.core.frame import note
+from agentlab.core.quorum import Quorum
+from agentlab.core.result import derive
+from agentlab.core.step import Step, StepLike, as_step
+from agentlab.core.structure import Structure
+from agentlab.core.text import to_text
+from agentlab.patterns._slots import apply, as_helper
+
+
+class Consensus(Step):
+    """Asks all experts at once. A synthesizer merges their opinions; without one they vote.
+
+    They vote on `key(answer)`, where None abstains; without `key`, on the text, ignoring case and a
+    closing full stop. The output is the answer of the winning bloc's earliest expert, and `result.votes`
+    is the tally. A tie goes to the earliest expert and sets `result.tie`.
+    """
+
+    kind = "pattern"
+
+    def __init__(
+        self,
+        experts: Iterable[StepLike],
+        synthesizer: "StepLike | None" = None,
+        key: "StepLike | None" = None,
+        min_success: int = 1,
+        *,
+        timeout: float | None = None,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        super().__init__(name=name, description=description)
+        self._panel = Quorum(experts, min_success, timeout, name="experts", kind="group")
+        self.experts = self._panel.members
+        self.synthesizer = None if synthesizer is None else as_step(synthesizer)
+        self.key = None if key is None else as_helper(key, "key")
+
+    def structure(self) -> Structure:
+        return Structure.sequence(self._panel, self.synthesizer)
+
+    async def execute(self, input: Any) -> Any:
+        opinions = await self._panel.arun(input)
+        if self.synthesizer is None or self.key is not None:
+            blocs = await self._vote(opinions.output.succeeded)
+            sizes = [len(answers) for _, answers in blocs]
+            note(votes={vote: len(answers) for vote, answers in blocs}, tie=sizes[1:2] == sizes[:1] != [])
+        if self.synthesizer is not None:
+            return await self.synthesizer.arun(opinions)
+        if not blocs:
+            raise QuorumError(
+                f"{self.name}: every expert abstained, as key() gave None for each answer. Check key."
+            )
+        return derive(blocs[0][1][0], opinions)
+
+    async def _vote(self, answers: list[Any]) -> list[tuple[Any, list[Any]]]:
+        """Each vote with the answers behind it, the largest bloc first."""
+        blocs: dict[Any, tuple[Any, list[Any]]] = {}
+        for answer in answers:
+            vote = answer if self.key is None else await apply(self.key, answer)
+            if vote is None:
+                continue
+            if not isinstance(vote, str | int | float | tuple):
+                vote = to_text(vote)
+            same = vote
+            if self.key is None and isinstance(vote, str):
+                vote, same = vote.strip(), vote.strip().rstrip(".").casefold()
+            blocs.setdefault(same, (vote, []))[1].append(answer)
+        return sorted(blocs.values(), key=lambda bloc: -len(bloc[1]))

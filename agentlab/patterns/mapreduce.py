@@ -1,0 +1,179 @@
+"""MapReduce: one step over many items, then one step over the outputs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from agentlab.core.checks import check_count
+from agentlab.core.errors import ModelError
+from agentlab.core.frame import current_frame
+from agentlab.core.member import fan_out
+from agentlab.core.quorum import quorum_error
+from agentlab.core.record import Items
+from agentlab.core.result import Result, checked, derive
+from agentlab.core.step import Step, StepLike, as_step
+from agentlab.core.structure import Structure
+from agentlab.models.failures import is_overflow
+from agentlab.patterns._slots import apply, as_helper
+from agentlab.patterns._table import Hole, Template, is_missing, missing_cell, read_items, refuse_holes
+
+# Items under way at once, unless max_concurrency is higher. It bounds threads and memory, not requests.
+_WINDOW = 256
+_MISSING = ("error", "skip", "blank", "keep")
+
+
+class MapReduce(Step):
+    """Runs `mapper` on every item at once, in input order, then `reducer` on the list of outputs.
+
+    The input is a list, a generator, a Series, or a DataFrame, whose rows become dicts.
+    `result.items` has a row for each item, so `df.join(result.items)` works.
+
+    map_fn: shapes each item for the mapper: a function, or a template such as "Rate {text}".
+    reduce_fn: shapes the list of outputs for the reducer, or is the reducer where there is none.
+        With neither, the output is the list (a Series for pandas input), with None at failed items.
+    min_success: how many items must succeed; by default all. A failed item stops no other.
+    batch: reduce in stages of at most this many outputs.
+    missing: what to do with a missing cell: "error", "skip" the row, make it "blank", or "keep" it.
+    """
+
+    kind = "pattern"
+
+    def __init__(
+        self,
+        mapper: StepLike,
+        reducer: "StepLike | None" = None,
+        map_fn: Any = None,
+        reduce_fn: Any = None,
+        min_success: int | None = None,
+        *,
+        batch: int | None = None,
+        missing: str = "error",
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        super().__init__(name=name, description=description)
+        if reducer is None:
+            reducer, reduce_fn = reduce_fn, None
+        if min_success is not None:
+            check_count("min_success", min_success, least=0)
+        if batch is not None:
+            check_count("batch", batch, least=2)
+            if reducer is None:
+                raise ValueError("batch= reduces in stages, so it needs a reducer.")
+        if missing not in _MISSING:
+            raise ValueError(f"missing must be one of {', '.join(_MISSING)}, not {missing!r}.")
+        self.mapper = as_step(mapper)
+        self.reducer = None if reducer is None else as_step(reducer)
+        self.map_fn = map_fn if map_fn is None or isinstance(map_fn, str) else as_helper(map_fn, "map_fn")
+        self.reduce_fn = None if reduce_fn is None else as_helper(reduce_fn, "reduce_fn")
+        self.min_success, self.batch, self.missing = min_success, batch, missing
+
+    def structure(self) -> Structure:
+        map_fn, reduce_fn = (
+            each if isinstance(each, Step) else None for each in (self.map_fn, self.reduce_fn)
+        )
+        return Structure.sequence(map_fn, self.mapper, reduce_fn, self.reducer)
+
+    def _prepare(self, values: list[Any], items: Items) -> dict[int, Any]:
+        """The items to map by position, with missing cells dealt with before anything is paid for."""
+        template = Template(self.map_fn) if isinstance(self.map_fn, str) else None
+        # Only a function can do without a cell. Whether it does is known once it has run.
+        for_function = template is None and (self.map_fn is not None or self.mapper.kind == "function")
+        prepared = {}
+        for position, item in enumerate(values):
+            label, is_row = items.labels[position], isinstance(item, dict)
+            if is_row:
+                holes = [name for name, cell in item.items() if is_missing(cell)]
+                holes = [name for name in holes if template is None or template.uses(name, item)]
+            else:
+                holes = [next(iter(items.columns), None)] if is_missing(item) else []
+            if holes and self.missing == "skip":
+                items.skipped.append(position)
+                continue
+            if holes and self.missing == "blank":
+                item = {**item, **dict.fromkeys(holes, "")} if is_row else ""
+            elif holes and self.missing == "error":
+                if not (is_row and for_function):
+                    raise missing_cell(label, holes[0])
+                item = {**item, **{name: Hole(label, name) for name in holes}}
+            if template:
+                template.check(item, items.columns)
+            prepared[position] = template.fill(item, items.columns) if template else item
+        return prepared
+
+    async def execute(self, input: Any) -> Any:
+        frame = current_frame()
+        values, items = read_items(input)
+        prepared = self._prepare(values, items)
+        needed = len(prepared) if self.min_success is None else self.min_success
+        if not prepared:
+            raise ValueError("Every row has a missing cell and was skipped, so there are no items.")
+        if needed > len(prepared):
+            raise ValueError(f"min_success is {needed}, but there are only {len(prepared)} items. Lower it.")
+        frame.call.items = items
+        plain = self.map_fn is None or isinstance(self.map_fn, str)
+        mapper, positions = self.mapper if plain else _Shaped(self.map_fn, self.mapper), iter(prepared)
+
+        def label(result: Result) -> None:
+            result._call.item = next(positions)
+
+        window = max(_WINDOW, frame.run.settings.max_concurrency)
+        results = await fan_out(((mapper, item) for item in prepared.values()), window=window, on_start=label)
+        successes = [result for result in results if result.ok]
+        mapped = dict(zip(prepared, results, strict=True))
+        if len(successes) < needed:
+            raise quorum_error(
+                f"{self.name}: {len(successes)} of {len(results)} items succeeded, and {needed} needed to.",
+                [(f"item {items.labels[at]!r}", each.error) for at, each in mapped.items() if not each.ok],
+                "The finished items are in agentlab.last_result().items. Set min_success to go on without the rest.",
+            )
+        if self.reducer is not None:
+            return await self._reduce(self.reducer, successes)
+        outputs = [mapped[at].output if at in mapped else None for at in range(len(values))]
+        return derive(outputs if items.index is None else _series(outputs, items.index), *successes)
+
+    async def _reduce(self, reducer: Step, results: list[Result]) -> Result:
+        stage = reducer if self.reduce_fn is None else _Shaped(self.reduce_fn, reducer)
+        try:
+            while self.batch and len(results) > self.batch:
+                batches = await fan_out(
+                    ((stage, each) for each in _batches(results, self.batch)), window=_WINDOW
+                )
+                results = [checked(result) for result in batches]
+            return await stage.arun(results)
+        except ModelError as error:
+            if not is_overflow(error):
+                raise
+            remedy = "Lower batch=" if self.batch else "Reduce in stages, as with MapReduce(..., batch=10)"
+            raise ModelError(
+                f"The outputs overflow the context of {reducer.name}. {remedy}. The map's work is kept in "
+                f"agentlab.last_result().items. The model said: {error}",
+                http_status=error.http_status,
+            ) from None
+
+
+class _Shaped(Step):
+    """Keeps a shaping function and its step together, so that they fail as one item."""
+
+    kind = "group"
+
+    def __init__(self, shape: Any, step: Step) -> None:
+        self.name, self.shape, self.step = step.name, shape, step
+
+    async def execute(self, input: Any) -> Any:
+        if isinstance(self.shape, Step):
+            return await self.step.arun(await self.shape.arun(input))
+        shaped = await apply(self.shape, input)
+        refuse_holes(shaped)
+        return await self.step.arun(shaped)
+
+
+def _batches(results: list[Result], size: int) -> Iterator[list[Result]]:
+    return (results[start : start + size] for start in range(0, len(results), size))
+
+
+def _series(outputs: list[Any], index: Any) -> Any:
+    import pandas
+
+    # As objects where something failed, or pandas would turn None into NaN and 1 into 1.0.
+    whole = all(output is not None for output in outputs)
+    return pandas.Series(outputs, index=index, name="output", dtype=None if whole else object)

@@ -1,0 +1,119 @@
+"""Mixture of Agents: layers of proposers, each layer a quorum."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from agentlab.core.quorum import ConfiguredTimeout, Directed, Quorum, check_rule, question_of
+from agentlab.core.result import derive
+from agentlab.core.step import Step, StepLike, as_step, as_steps
+from agentlab.core.structure import Structure
+
+_CONFIGURED = ConfiguredTimeout(30.0)
+
+
+@dataclass(frozen=True)
+class LayerOutput:
+    """What an aggregator may return to steer the next layer.
+
+    With a directive, the next proposers get `{"input": result, "directive": directive}`.
+    """
+
+    result: Any
+    directive: Any = None
+
+
+class Layer:
+    """One layer of a `MoA`: proposers that run at once, and an aggregator of their answers.
+
+    aggregator: a function or Step gets the `QuorumResult`; an Agent gets the question and the numbered
+        answers. Without one, the next layer's proposers get all the answers.
+    min_success: fewer successes raise `QuorumError`.
+    timeout: seconds for each proposer, or None. `configure(timeout=...)` replaces the default.
+    wait: "all" hears everybody; "quorum" goes on as soon as the outcome is certain.
+    """
+
+    def __init__(
+        self,
+        proposers: Iterable[StepLike],
+        aggregator: "StepLike | None" = None,
+        min_success: int = 1,
+        timeout: float | None = _CONFIGURED,
+        wait: str = "all",
+    ) -> None:
+        self.proposers = as_steps(proposers, "The list of proposers")
+        check_rule(min_success, len(self.proposers), timeout, wait)
+        self.aggregator = None if aggregator is None else as_step(aggregator)
+        self.min_success, self.timeout, self.wait = min_success, timeout, wait
+
+    def __repr__(self) -> str:
+        return f"<Layer: {self.min_success} of {[each.name for each in self.proposers]}>"
+
+
+class MoA(Step):
+    """Mixture of Agents: `MoA([Layer(...), Layer(...)])`, or for one layer `MoA(proposers=..., aggregator=...)`.
+
+    The keywords for one layer are those of `Layer`. `result.quorums` shows how each layer fared.
+    """
+
+    kind = "pattern"
+
+    def __init__(
+        self,
+        layers: Iterable[Layer] | None = None,
+        *,
+        proposers: Iterable[StepLike] | None = None,
+        aggregator: "StepLike | None" = None,
+        min_success: int = 1,
+        timeout: float | None = _CONFIGURED,
+        wait: str = "all",
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        super().__init__(name=name, description=description)
+        if layers is None and proposers is not None:
+            layers = [Layer(proposers, aggregator, min_success, timeout, wait)]
+        elif (proposers, aggregator, min_success, wait) != (
+            None,
+            None,
+            1,
+            "all",
+        ) or timeout is not _CONFIGURED:
+            raise ValueError(
+                "Give MoA either a list of layers, or proposers= with that one layer's settings."
+            )
+        self.layers = list(layers or ())
+        if not self.layers or not all(isinstance(layer, Layer) for layer in self.layers):
+            raise ValueError("MoA needs a list of Layer(...), or proposers=[...] for a single layer.")
+        self._quorums = [
+            Quorum(
+                each.proposers,
+                each.min_success,
+                each.timeout,
+                each.wait,
+                name=f"layer {n}",
+                kind="group",
+                layer=n,
+            )
+            for n, each in enumerate(self.layers, 1)
+        ]
+
+    def structure(self) -> Structure:
+        pairs = zip(self._quorums, self.layers, strict=True)
+        return Structure.sequence(*(part for quorum, layer in pairs for part in (quorum, layer.aggregator)))
+
+    async def execute(self, input: Any) -> Any:
+        question = question_of(input)
+        for quorum, layer in zip(self._quorums, self.layers, strict=True):
+            result = await quorum.arun(input)
+            result.output.question = question
+            if layer.aggregator is not None:
+                result = await layer.aggregator.arun(result)
+            input = output = result
+            if isinstance(result.output, LayerOutput):
+                input = output = derive(result.output.result, result)
+                if result.output.directive is not None:
+                    directed = Directed(input=output.value, directive=result.output.directive)
+                    directed.question = question
+                    input = derive(directed, result)
+        return output

@@ -1,0 +1,142 @@
+"""Supervisor: a manager delegates to workers until it is satisfied."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agentlab.agents.decision import Chooser, Decision
+from agentlab.agents.prompts import as_messages, as_prompt, briefing
+from agentlab.agents.reader import UnreadableError, ask_and_read
+from agentlab.core.checks import check_count, check_unique
+from agentlab.core.errors import DecisionError
+from agentlab.core.frame import note
+from agentlab.core.member import fan_out
+from agentlab.core.quorum import quorum_error
+from agentlab.core.result import Result, derive
+from agentlab.core.step import Step, StepLike, as_steps
+from agentlab.core.structure import Structure
+from agentlab.core.text import describe
+from agentlab.patterns._orders import Orders, Task, read_orders, schema, system_prompt
+
+Work = list[tuple[Task, Result]]
+
+
+class _Delegation(Decision):
+    def chosen(self, verdict: Orders) -> list[str]:
+        return [task["worker"] for task in verdict["delegate"]]
+
+
+class Supervisor(Step):
+    """A manager that reads each worker's description and replies, and delegates or finishes.
+
+    workers: a list of steps, or a dict from role to step. The manager needs no native tool calls.
+    `result.stop_reason` is "finished" when the manager gave the answer. Otherwise the output is the work
+    so far, and the reason is "max_iterations", "repeated" (the same delegation twice in a row) or
+    "unreadable" (the manager's reply, even after asking again).
+    """
+
+    kind = "pattern"
+
+    def __init__(
+        self,
+        name: str = "Supervisor",
+        instructions: str = "",
+        workers: Mapping[str, StepLike] | Iterable[StepLike] = (),
+        max_iterations: int = 10,
+        model: Any = None,
+        *,
+        description: str | None = None,
+        **model_options: Any,
+    ) -> None:
+        super().__init__(name=name, description=description)
+        check_count("max_iterations", max_iterations)
+        steps = as_steps(workers.values() if isinstance(workers, Mapping) else workers, "The list of workers")
+        roles = list(map(str, workers)) if isinstance(workers, Mapping) else [step.name for step in steps]
+        check_unique("Workers", roles)
+        self.instructions, self.max_iterations = instructions, max_iterations
+        self.workers = dict(zip(roles, steps, strict=True))
+        self._manager = Chooser(model, model_options)
+
+    def _summary(self) -> str:
+        return self.description or self.instructions
+
+    def _decision(self, request: str, work: Work) -> Decision:
+        roles = list(self.workers)
+        system = system_prompt(
+            self.instructions, {role: step._summary() for role, step in self.workers.items()}
+        )
+
+        def read(reply: str) -> Orders:
+            orders = read_orders(reply, roles, request)
+            if not (orders["delegate"] or orders["answer"] or any(result.ok for _, result in work)):
+                raise UnreadableError("Nothing has been done yet. Delegate a task, or give the answer.")
+            return orders
+
+        async def choose(situation: str) -> Orders:
+            messages = as_messages([system], situation)
+            return await ask_and_read(
+                self._manager.model, self._manager.options, messages, schema(roles), read
+            )
+
+        return _Delegation(self.name, self, self.workers, choose)
+
+    def structure(self) -> Structure:
+        team = Structure.choice(self._decision("", []), self.workers)
+        reports = [(position, 0) for position in range(1, len(team.parts))]
+        return Structure(team.parts, links=[*team.links, *reports], last=[0])
+
+    async def execute(self, input: Any) -> Any:
+        request = as_prompt(input)
+        work: Work = []
+        latest: list[Result] = []
+        given: list[list[Task]] = []
+        for _ in range(self.max_iterations):
+            situation = _situation(request, work)
+            try:
+                decision = await self._decision(request, work).arun(derive(situation, *latest))
+            except DecisionError:
+                if not work:
+                    raise
+                return self._work_so_far(work, "unreadable")
+            tasks = decision.output["delegate"]
+            if not tasks:
+                note(stop_reason="finished")
+                return derive(
+                    decision.output["answer"] or [each for _, each in work if each.ok][-1], decision
+                )
+            # Failed work may be ordered once more.
+            if given[-1:] == [tasks] and (
+                all(result.ok for result in latest) or given[-2:] == [tasks, tasks]
+            ):
+                return self._work_so_far(work, "repeated")
+            given.append(tasks)
+            briefs = [
+                briefing(task["task"], background="" if situation == task["task"] else situation)
+                for task in tasks
+            ]
+            jobs = [
+                (self.workers[task["worker"]], derive(brief, decision))
+                for task, brief in zip(tasks, briefs, strict=True)
+            ]
+            latest = await fan_out(jobs)
+            work += zip(tasks, latest, strict=True)
+        return self._work_so_far(work, "max_iterations")
+
+    def _work_so_far(self, work: Work, reason: str) -> Any:
+        note(stop_reason=reason)
+        done = [(task, result) for task, result in work if result.ok]
+        if not done:
+            failures = [(task["worker"], result.error) for task, result in work]
+            raise quorum_error(
+                f"{self.name} stopped ({reason}) with no work done.", failures, "Mend these failures."
+            )
+        text = "\n\n".join(f"[{task['worker']}] {result}" for task, result in done)
+        return derive(text, *(result for _, result in done))
+
+
+def _situation(request: str, work: Work) -> str:
+    reports = [
+        f"{number}. {task['worker']} was asked: {task['task']}\n"
+        + (f"Reply: {result}" if result.ok else f"It failed: {describe(result.error)}")
+        for number, (task, result) in enumerate(work, 1)
+    ]
+    return "\n\n".join([f"Request: {request}", "Work so far:", *reports]) if work else request

@@ -1,0 +1,133 @@
+"""The record as DataFrames."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas
+
+from agentlab.core.record import Call, Items
+from agentlab.core.result import as_label
+from agentlab.views.names import inner_path, item_label, placed_calls, shown_model, shown_output
+
+# `None` leaves text to pandas' own default for strings.
+_TRANSCRIPT = {
+    "call": None, "parent": None, "path": None, "item": object, "agent": None, "kind": None, "status": None,
+    "input": None, "output": None, "error": None, "model": None, "start": "float64", "seconds": "float64",
+    "attempts": "int64", "tokens_in": "Int64", "tokens_out": "Int64", "cost": "float64", "cached": "bool",
+}  # fmt: skip
+_QUORUMS = {
+    "path": None, "layer": "Int64", "item": object, "needed": "int64", "achieved": "int64",
+    "timeout": "float64", "wait": None, "held": "bool",
+}  # fmt: skip
+_ATTEMPTS = {
+    "call": None, "start": "float64", "queued": "float64", "seconds": "float64", "http_status": "Int64",
+    "error": None,
+}  # fmt: skip
+_ITEMS = {
+    "output": object,
+    "status": None,
+    "error": None,
+    "route": object,
+    "seconds": "float64",
+    "cost": "float64",
+}
+
+
+def _table(rows: Iterable[Sequence[Any]], dtypes: dict[str, Any]) -> pandas.DataFrame:
+    columns = list(zip(*rows, strict=True)) or [()] * len(dtypes)
+    text = pandas.Series([""]).dtype
+    typed = zip(dtypes.items(), columns, strict=True)
+    return pandas.DataFrame(
+        {name: pandas.Series(list(cells), dtype=dtype or text) for (name, dtype), cells in typed}
+    )
+
+
+def _row_cost(call: Call) -> float | None:
+    unpriced = any(attempt.cost is None and attempt.error is None for attempt in call.attempts)
+    return None if unpriced else call.cost
+
+
+def transcript(root: Call) -> pandas.DataFrame:
+    rows = (
+        (
+            call.id, each.parent.id if each.parent else None, each.path, each.item, each.name, call.kind,
+            call.status, call.input, shown_output(call), call.error, shown_model(call), call.start, call.seconds,
+            len(call.attempts), call.tokens_in, call.tokens_out, _row_cost(call), call.cached,
+        )
+        for each in placed_calls(root)
+        if (call := each.call).has_row and call.status != "planned"
+    )  # fmt: skip
+    return _table(rows, _TRANSCRIPT)
+
+
+def quorums(root: Call) -> pandas.DataFrame:
+    rows = (
+        (inner_path(each), tally.layer, each.item, tally.needed, tally.achieved, tally.timeout, tally.wait,
+         bool(tally.held))
+        for each in placed_calls(root)
+        if (tally := each.call.tally) and each.call.status != "planned"
+    )  # fmt: skip
+    return _table(rows, _QUORUMS)
+
+
+def attempts(root: Call) -> pandas.DataFrame:
+    rows = (
+        (call.id, each.start, each.queued, each.seconds, each.http_status, each.error)
+        for call in root.walk()
+        for each in call.attempts
+    )
+    return _table(rows, _ATTEMPTS)
+
+
+def recorded_cost(root: Call) -> float | None:
+    """What the replies below a call cost when they were made, cached or not; None if a price is unknown."""
+    costs = [
+        _row_cost(call) for call in root.walk() if any(each.reply is not None for each in call.exchanges)
+    ]
+    return None if None in costs else sum(cost or 0.0 for cost in costs)
+
+
+def _index(items: Items) -> Any:
+    if items.index is not None:
+        return items.index
+    if not items.dtypes:
+        return pandas.RangeIndex(len(items.labels))
+    labels = [item_label(items, position) for position in range(len(items.labels))]
+    levels = zip(*labels, strict=True) if len(items.dtypes) > 1 else [labels]
+    rebuilt = [
+        pandas.Index(list(level), name=as_label(name), tupleize_cols=False, dtype=object).astype(dtype)
+        for level, name, dtype in zip(levels, items.names, items.dtypes, strict=True)
+    ]
+    return pandas.MultiIndex.from_arrays(rebuilt) if len(rebuilt) > 1 else rebuilt[0]
+
+
+def _item_row(call: Call) -> tuple[Any, ...]:
+    router = call.outermost(lambda each: each.facts and "route" in each.facts) if call.children else None
+    route = router.facts["route"] if router and router.facts else None
+    return call.value, call.status, call.error, route, call.seconds, recorded_cost(call)
+
+
+def items(root: Call) -> pandas.DataFrame:
+    holder = root.outermost(lambda call: call.items)
+    if holder is None or holder.items is None:
+        return _table([], _ITEMS)
+    rows: list[tuple[Any, ...]] = [(None, "unstarted", None, None, None, None)] * len(holder.items.labels)
+    for position in holder.items.skipped:
+        rows[position] = (None, "skipped", None, None, None, None)
+    for call in holder.children:
+        if call.item is not None:
+            rows[call.item] = _item_row(call)
+    table = _table(rows, _ITEMS)
+    outputs = [row[0] if isinstance(row[0], dict) else {} for row in rows]
+    fields = pandas.DataFrame(outputs) if any(outputs) else pandas.DataFrame(index=table.index)
+    # No name may repeat one of the input's, or `df.join(result.items)` would refuse.
+    taken = set(holder.items.columns)
+    for part, affix in ((table, "{}_result"), (fields, "output_{}")):
+        renamed = []
+        for name in part.columns:
+            while name in taken:
+                name = affix.format(name)
+            taken.add(name)
+            renamed.append(name)
+        part.columns = renamed
+    return pandas.concat([table, fields], axis=1).set_axis(_index(holder.items))

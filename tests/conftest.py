@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from loopback import Server
+
+import agentlab
+
+os.environ["MPLBACKEND"] = "Agg"
+# Whatever the developer has set, no test may reach a paid provider or a class server.
+for name in list(os.environ):
+    if name.endswith("_API_KEY") or (name.startswith("AGENTLAB_") and name != "AGENTLAB_MODELS_DIR"):
+        del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def _own_settings():
+    with agentlab.configure(progress=False):
+        yield
+
+
+@pytest.fixture
+def server():
+    running = Server()
+    yield running
+    running.stop()
