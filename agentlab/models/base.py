@@ -38,6 +38,8 @@ class Request:
     options: dict[str, Any] = field(default_factory=dict)
     tools: list[dict[str, Any]] = field(default_factory=list)
     schema: dict[str, Any] | None = None  # the JSON schema of the reply, enforced where the model can
+    # A narrower schema that a small local model gets instead. It follows from the messages.
+    rails: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from agentlab.core.errors import ModelError, RunEndingError
@@ -35,12 +36,7 @@ async def ask(spec: Any, request: Request, *, stream: bool = True) -> Reply:
             return recorded
     model, configured = resolve(spec, settings)
     if model.options or configured:
-        request = Request(
-            request.messages,
-            {**model.options, **configured, **request.options},
-            request.tools,
-            request.schema,
-        )
+        request = replace(request, options={**model.options, **configured, **request.options})
     reply = await _ask(frame, model, request, stream=stream)
     assert reply is not None
     return reply

@@ -35,7 +35,7 @@ class LiveRequest:
         self.given_price = spending.take_price(options)
         # litellm's names for it, taken over so that two layers of retries cannot multiply.
         self.retries: Any = options.pop("num_retries", options.pop("max_retries", frame.run.settings.retries))
-        self.request = Request(request.messages, options, request.tools, request.schema)
+        self.request = replace(request, options=options)
         self.seconds = 0.0  # without the time in our own queues
         self.last: Reply | None = None
 

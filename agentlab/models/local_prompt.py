@@ -1,0 +1,121 @@
+"""Messages, tools and schemas in a form that a small model can follow."""
+
+import contextlib
+import json
+from typing import Any
+
+from agentlab.core.errors import ModelError
+from agentlab.models.base import Message, ToolCall
+
+Tool = dict[str, Any]  # the "function" part of a tool in the OpenAI format
+
+NO_TOOL: Tool = {"name": "reply_to_user", "description": "Answer now, when no other function is needed."}
+
+# Models do best on JSON that looks like what they have read, and left free they lose themselves in
+# whitespace. `lenient` skips keywords that the engine cannot enforce; the caller validates anyway.
+_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
+_BOUNDS = {"string": ("minLength", "maxLength", 400), "array": ("minItems", "maxItems", 8)}
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        if any(part.get("type") != "text" for part in content):
+            raise ModelError("A local model reads text only. Give images or audio to another model.")
+        content = "\n".join(part["text"] for part in content)
+    return content.encode(errors="replace").decode()  # the engine refuses lone surrogates
+
+
+def plain(messages: list[Message]) -> list[Message]:
+    """The conversation in the three roles that every chat template has, with tool results as prose."""
+    turns: list[Message] = []
+    calls: dict[str, str] = {}
+    for message in messages:
+        role, text = message["role"], text_of(message)
+        for call in message.get("tool_calls") or ():
+            calls[call["id"]] = _in_words(call["function"])
+        if role == "tool":
+            role, text = "user", f"I looked it up. {calls.get(message['tool_call_id'], 'Result')}: {text}"
+        elif message.get("tool_calls"):
+            continue  # so that the results follow the question within one turn
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += f"\n\n{text}"
+        else:
+            turns.append({"role": role, "content": text})
+    return turns
+
+
+def _in_words(call: dict[str, str]) -> str:
+    """Shown code, a small model talks about the code and not about its result."""
+    arguments = call["arguments"]
+    with contextlib.suppress(ValueError, AttributeError):  # another model's, and malformed
+        arguments = ", ".join(map(str, json.loads(arguments).values()))
+    return call["name"].replace("_", " ") + (f" ({arguments})" if arguments else "")
+
+
+def for_answer(messages: list[Message], *, brief: bool) -> list[Message]:
+    turns = plain(messages)
+    if brief and messages[-1]["role"] == "tool":
+        turns[-1]["content"] += "\n\nTell me this result in one sentence."
+    return turns
+
+
+def for_call(messages: list[Message], tools: list[Tool]) -> list[Message]:
+    lines = ["Call the function that serves the user's message. Functions:"]
+    for tool in tools:
+        arguments = ", ".join(tool.get("parameters", {}).get("properties", ()))
+        lines.append(f"- {tool['name']}({arguments}): {tool.get('description', '')}")
+    first = int(messages[0]["role"] == "system")
+    return plain([*messages[:first], {"role": "system", "content": "\n".join(lines)}, *messages[first:]])
+
+
+def called_since_question(messages: list[Message]) -> set[str]:
+    names: set[str] = set()
+    for message in reversed(messages):
+        if message["role"] == "user":
+            break
+        names.update(call["function"]["name"] for call in message.get("tool_calls") or ())
+    return names
+
+
+def call_schema(tools: list[Tool]) -> dict[str, Any]:
+    """The schema of a call to any one of the tools."""
+    calls, definitions = [], {}
+    for tool in tools:
+        # Each tool's parameters become a definition, and their references move with them.
+        home = f"#/$defs/{tool['name']}"
+        parameters = json.dumps({"type": "object", "properties": {}, **tool.get("parameters", {})})
+        definitions[tool["name"]] = json.loads(parameters.replace('"$ref": "#', f'"$ref": "{home}'))
+        fields = {"function": {"const": tool["name"]}, "arguments": {"$ref": home}}
+        calls.append({"type": "object", "properties": fields, "required": list(fields)})
+    return {"anyOf": calls, "$defs": definitions}
+
+
+def read_call(text: str, id: str) -> ToolCall | None:
+    """The call that was written under `call_schema`; None if the model chose to answer."""
+    call = json.loads(text)
+    return None if call["function"] == NO_TOOL["name"] else ToolCall(call["function"], call["arguments"], id)
+
+
+def grammar(schema: dict[str, Any], *, bounded: bool) -> dict[str, str]:
+    """The engine's options that hold a reply to the schema."""
+    styled = {**_closed(schema, bounded), "x-guidance": _STYLE}
+    return {"grammar_type": "json_schema", "grammar": json.dumps(styled)}
+
+
+def _closed(node: Any, bounded: bool) -> Any:
+    """Forbid invented fields and, if `bounded`, endless strings and lists, so that the JSON ends."""
+    if isinstance(node, list):
+        return [_closed(item, bounded) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {
+        key: value if key in ("const", "enum") else _closed(value, bounded) for key, value in node.items()
+    }
+    kind = node.get("type")
+    if kind == "object" and "properties" in node:
+        node.setdefault("additionalProperties", False)
+    elif bounded and kind in ("string", "array") and not node.keys() & {"const", "enum", "format", "pattern"}:
+        least, most, bound = _BOUNDS[kind]
+        node.setdefault(most, max(bound, node.get(least, 0)))
+    return node
