@@ -45,6 +45,11 @@ def remember_environment() -> None:
     remember_secrets({name: os.environ[name] for name in os.environ if name.endswith(("KEY", "TOKEN"))})
 
 
+def secrets_in(data: bytes) -> list[str]:
+    """The known keys that the data holds, so that a process which receives it can hide them too."""
+    return [secret for secret in _secrets if secret.encode(errors="surrogatepass") in data]
+
+
 def redact(text: str) -> str:
     for secret in _secrets:
         if secret in text:
