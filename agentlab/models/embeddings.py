@@ -9,6 +9,7 @@ from agentlab.core.errors import ModelError
 from agentlab.core.loop import in_thread
 from agentlab.models import hub
 from agentlab.models.base import Model, OnText, Reply, Request
+from agentlab.models.native import native_call
 
 _MAX_TOKENS = 256  # the length that the model was trained on
 _REMEMBERED = 4096  # vectors of 1.5 kB each
@@ -29,10 +30,11 @@ class _Encoder:
         options.intra_op_num_threads = 1  # a pool's idle threads spin, and take cores from the chat model
         options.log_severity_level = 3
         try:
-            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-            self._session = onnxruntime.InferenceSession(
-                str(folder / hub.ONNX), options, providers=["CPUExecutionProvider"]
-            )
+            with native_call():
+                self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+                self._session = onnxruntime.InferenceSession(
+                    str(folder / hub.ONNX), options, providers=["CPUExecutionProvider"]
+                )
         except Exception as error:
             raise ModelError(f"Could not load {name}: {error}. Delete {folder} and get it anew.") from None
         self._tokenizer.no_padding()
@@ -43,9 +45,10 @@ class _Encoder:
         """A text's unit vector and its number of tokens. Texts go singly, so none needs padding."""
         import numpy as np
 
-        ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        mean = self._session.run(None, inputs)[0][0].mean(axis=0)
+        with native_call():
+            ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
+            masks = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+            mean = self._session.run(None, {"input_ids": ids, **masks})[0][0].mean(axis=0)
         return mean / np.linalg.norm(mean), ids.size
 
     def compare(self, text: str, candidates: list[str]) -> Reply:

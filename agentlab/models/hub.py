@@ -34,7 +34,7 @@ def not_installed(name: str, error: ImportError) -> ModelError:
 def locate(name: str) -> Path:
     """The folder that holds the model `local/<id or folder>`. Downloads it if need be, so it blocks."""
     source = name.removeprefix("local/")
-    if (given := Path(source).expanduser()).is_dir():
+    if source and (given := Path(source).expanduser()).is_dir():
         return _checked(name, given.absolute())
     if source.startswith((".", "/", "~")) or source.count("/") != 1 or "\\" in source or ":" in source:
         raise ModelError(f"{name}: {source!r} is neither a folder nor a Hugging Face id such as owner/model.")
@@ -146,6 +146,6 @@ def _progress_bar() -> type:
     class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, name: str | None = None, **options: Any) -> None:
             small = (options.get("total") or 0) < _BAR_FROM_BYTES
-            super().__init__(*args, **{**options, "disable": small, "mininterval": 0.5})
+            super().__init__(*args, **{**options, "desc": None, "disable": small, "mininterval": 0.5})
 
     return Bar

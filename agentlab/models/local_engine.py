@@ -10,6 +10,7 @@ from typing import Any
 from agentlab.core.errors import ModelError
 from agentlab.models import hub
 from agentlab.models.base import Message, OnText, Reply
+from agentlab.models.native import exiting, native_call
 
 _SMALL_BYTES = 1_000_000_000  # of weights: about half a billion parameters
 
@@ -57,7 +58,7 @@ class Engine:
     def __init__(self, name: str) -> None:
         self.name, self.pid = name, os.getpid()
         self.busy = threading.Lock()  # the runner takes one caller at a time
-        with _engine_environment():
+        with native_call(), _engine_environment():
             try:
                 import mistralrs
             except ImportError as error:
@@ -68,7 +69,7 @@ class Engine:
         try:
             config = json.loads((folder / "config.json").read_bytes())
             self.end_token = config.get("eos_token_id")
-            with _engine_environment():
+            with native_call(), _engine_environment():
                 # Half precision reads a prompt twice as fast as 8 bits do. Larger models need the
                 # memory more, and other families can overflow in it.
                 self._runner = self._start(str(folder), half=self.small and config["model_type"] == "llama")
@@ -95,7 +96,7 @@ class Engine:
         self, messages: list[Message], options: dict[str, Any], on_text: OnText, stop: threading.Event
     ) -> Reply:
         """Write a reply. `stop` is heeded at each token, so not while the prompt is being read."""
-        with self.busy:
+        with self.busy, native_call():
             if stop.is_set():
                 return Reply()
             try:
@@ -109,7 +110,7 @@ class Engine:
         request = self._library.ChatCompletionRequest(messages, model="default", stream=True, **options)
         reply = Reply(cost=0.0)
         for chunk in self._runner.send_chat_completion_request(request):
-            if stop.is_set():
+            if stop.is_set() or exiting.is_set():
                 break  # dropping the stream ends the generation
             choice = chunk.choices[0]
             reply.thinking += choice.delta.reasoning_content or ""

@@ -1,0 +1,117 @@
+"""A real Ollama server, started here, through litellm and through `Endpoint`."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+from typing import Literal
+
+import pydantic
+import pytest
+
+from agentlab import Agent, Endpoint, MoA, ModelError
+from agentlab.models import hub
+
+pytestmark = pytest.mark.skipif(shutil.which("ollama") is None, reason="there is no `ollama` program on PATH")
+
+NAME = "smol"
+MODELFILE = '''FROM {folder}
+TEMPLATE """{{{{ range .Messages }}}}<|im_start|>{{{{ .Role }}}}
+{{{{ .Content }}}}<|im_end|>
+{{{{ end }}}}<|im_start|>assistant
+"""
+PARAMETER stop <|im_end|>
+PARAMETER num_ctx 1024
+PARAMETER num_thread 1
+'''
+
+
+def wait_for(url, server, log):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + 60
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            return direct.open(url, timeout=5).close()
+        except OSError:
+            time.sleep(0.1)
+    pytest.fail(f"ollama did not start:\n{log.read_text()}")
+
+
+@pytest.fixture(scope="module")
+def base_url(tmp_path_factory):
+    home = tmp_path_factory.mktemp("ollama")
+    source = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    (home / "Modelfile").write_text(MODELFILE.format(folder=hub.fetch(home / "weights", [source]) / source))
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{probe.getsockname()[1]}"
+    own = {
+        "HOME": str(home),
+        "OLLAMA_HOST": host,
+        "OLLAMA_MODELS": str(home / "models"),
+        "OLLAMA_NO_CLOUD": "1",
+    }
+    environment = {**os.environ, **own}
+    with (home / "log").open("w") as log:
+        server = subprocess.Popen(["ollama", "serve"], env=environment, stdout=log, stderr=log)
+    try:
+        wait_for(f"http://{host}", server, home / "log")
+        created = subprocess.run(
+            ["ollama", "create", NAME], cwd=home, env=environment, capture_output=True, text=True, timeout=300
+        )
+        assert created.returncode == 0, created.stderr
+        yield f"http://{host}"
+    finally:
+        server.terminate()
+        server.wait(30)
+        shutil.rmtree(home)
+
+
+@pytest.fixture(params=["litellm", "endpoint"])
+def model(request, base_url):
+    if request.param == "litellm":
+        return {"model": f"ollama/{NAME}", "api_base": base_url, "temperature": 0}
+    return {"model": Endpoint(f"{base_url}/v1", NAME), "temperature": 0}
+
+
+def test_the_quickstart(model):
+    roles = ["historian", "engineer", "critic"]
+    result = MoA(
+        proposers=[Agent(role, f"Answer as a {role}.", max_tokens=16, **model) for role in roles],
+        aggregator=Agent("editor", "Merge the answers into one.", max_tokens=32, **model),
+        min_success=3,
+        timeout=120,
+    ).run("What is the capital of France?")
+    assert "Paris" in result.output
+    assert list(result.transcript.agent) == [*roles, "editor"]
+    assert (result.transcript.tokens_out > 0).all()
+    assert set(result.graph.edges) == {(role, "editor") for role in roles}
+
+
+def test_streaming(model):
+    async def watch():
+        agent = Agent("a", "Be helpful.", max_tokens=12, **model)
+        return [event async for event in agent.stream("What is the capital of France?")]
+
+    events = asyncio.run(watch())
+    pieces = [event.data for event in events if event.type == "text"]
+    assert len(pieces) > 3
+    assert "".join(pieces).strip() == str(events[-1].data).strip()
+
+
+def test_a_schema_is_enforced(model):
+    class Ticket(pydantic.BaseModel):
+        urgency: Literal["low", "high"]
+
+    result = Agent("triage", "Write a poem.", output_type=Ticket, max_tokens=64, **model).run("It is down!")
+    assert isinstance(result.output, Ticket)
+    assert result.usage.calls == 1
+
+
+def test_an_unknown_model_is_named(base_url):
+    with pytest.raises(ModelError, match="absent") as caught:
+        Agent("a", model=Endpoint(f"{base_url}/v1", "absent")).run("Hi")
+    assert caught.value.http_status == 404
