@@ -81,4 +81,6 @@ def as_messages(system: Sequence[str | None], value: Any) -> list[Message]:
     head = [{"role": "system", "content": rules}] if rules else []
     if isinstance(value, Conversation):
         return [*head, *map(dict, value)]
-    return [*head, {"role": "user", "content": as_prompt(value)}]
+    # Without a last word, a small model takes the numbered answers for a list to continue.
+    cue = "\n\nNow write your own reply to the user." if isinstance(value, QuorumResult) else ""
+    return [*head, {"role": "user", "content": as_prompt(value) + cue}]

@@ -115,10 +115,12 @@ async def ask_and_read(
     messages: list[Message],
     schema: dict[str, Any],
     read: Callable[[str], T],
+    rails: dict[str, Any] | None = None,
 ) -> T:
     for last_try in (False, True):
         try:
-            reply = (await ask(model, Request(messages, dict(options), schema=schema), stream=False)).text
+            request = Request(messages, dict(options), schema=schema, rails=rails)
+            reply = (await ask(model, request, stream=False)).text
         except EmptyReplyError:
             reply = ""
         try:

@@ -37,6 +37,20 @@ def schema(workers: Sequence[str]) -> dict[str, Any]:
     return closed_object(delegate={"type": "array", "items": task}, answer={"type": "string"})
 
 
+def rails(unheard: Sequence[str], *, may_finish: bool) -> dict[str, Any]:
+    """For a small model, which would otherwise order the same work for ever, and answer while ordering.
+
+    It may give one task to a worker who has not yet delivered, or finish once one has. The last
+    worker's reply then stands as the answer: the model's own would be a slow and damaged copy of it.
+    """
+    task = closed_object(
+        worker={"enum": list(unheard)}, task={"type": "string", "minLength": 10, "maxLength": 200}
+    )
+    delegate = closed_object(delegate={"type": "array", "items": task, "minItems": 1, "maxItems": 1})
+    finish = closed_object(delegate={"const": []})
+    return {"anyOf": [delegate] * bool(unheard) + [finish] * may_finish}
+
+
 def _first(fields: Mapping[str, Any], *names: str) -> Any:
     return next((fields[name] for name in names if fields.get(name)), None)
 

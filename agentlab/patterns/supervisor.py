@@ -15,7 +15,7 @@ from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
 from agentlab.core.text import describe
-from agentlab.patterns._orders import Orders, Task, read_orders, schema, system_prompt
+from agentlab.patterns._orders import Orders, Task, rails, read_orders, schema, system_prompt
 
 Work = list[tuple[Task, Result]]
 
@@ -73,8 +73,10 @@ class Supervisor(Step):
 
         async def choose(situation: str) -> Orders:
             messages = as_messages([system], situation)
+            heard = {task["worker"] for task, result in work if result.ok}
+            narrow = rails([role for role in roles if role not in heard], may_finish=bool(heard))
             return await ask_and_read(
-                self._manager.model, self._manager.options, messages, schema(roles), read
+                self._manager.model, self._manager.options, messages, schema(roles), read, narrow
             )
 
         return _Delegation(self.name, self, self.workers, choose)
