@@ -1,0 +1,37 @@
+"""A model's Markdown as HTML that can run nothing and load nothing."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from agentlab.views.markup import esc, pre, size
+from agentlab.views.wording import printable, shorten
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return re.match(r"(https?://|mailto:)", url, re.IGNORECASE) is not None
+
+
+def _image_as_text(renderer: Any, tokens: Sequence[Token], at: int, *_: Any) -> str:
+    return esc(f"![{tokens[at].content}]({tokens[at].attrGet('src')})")
+
+
+_parser = _Parser("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+_parser.disable("reference")  # it would swallow a reply's "[1]: https://..." list of sources
+_parser.add_render_rule("image", _image_as_text)
+# A reply's headings must not enter the notebook's table of contents.
+_parser.add_render_rule("heading_open", lambda *_: "<p><strong>")
+_parser.add_render_rule("heading_close", lambda *_: "</strong></p>\n")
+
+
+def markdown(text: str, length: int) -> str:
+    """About `length` characters of the text, in no more than six bytes for each."""
+    rendered: str = _parser.render(printable(shorten(text, length)))
+    # A ragged table can grow a thousandfold, and nesting past the parser's limit is dropped.
+    if size(rendered) > 6 * length or (text.strip() and not re.sub(r"<[^>]*>|\s", "", rendered)):
+        return pre(text, length)
+    return f'<div dir="auto">{rendered}</div>'
