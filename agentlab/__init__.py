@@ -24,6 +24,10 @@ from agentlab.core.result import Result, derive, load
 from agentlab.core.settings import configure
 from agentlab.core.step import Chain, Step, step
 from agentlab.core.structure import Structure
+from agentlab.lab.evaluation import evaluate
+from agentlab.lab.reports import last_evaluation
+from agentlab.lab.routing_lab import RoutingLab
+from agentlab.lab.routing_report import evaluate_routing
 from agentlab.models.base import ToolCall
 from agentlab.models.endpoint import Endpoint
 from agentlab.models.scripted import Scripted
@@ -63,6 +67,7 @@ __all__ = [
     "Result",
     "Router",
     "RoutingError",
+    "RoutingLab",
     "RunCancelledError",
     "Scripted",
     "Session",
@@ -76,7 +81,10 @@ __all__ = [
     "configure",
     "decide",
     "derive",
+    "evaluate",
+    "evaluate_routing",
     "format_references",
+    "last_evaluation",
     "last_result",
     "load",
     "loop",

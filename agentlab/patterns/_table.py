@@ -10,9 +10,7 @@ from agentlab.core.record import Items
 from agentlab.core.text import to_data, to_text
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
-_REMEDY = (
-    'Fill it in, or give MapReduce missing="skip" (leave the row out) or missing="blank" (use empty text).'
-)
+_REMEDY = 'Fill it in, or give missing="skip" (leave the row out) or missing="blank" (use empty text).'
 
 
 def read_items(input: Any) -> tuple[list[Any], Items]:

@@ -1,0 +1,115 @@
+"""A table's rows as cases: what each pattern is given, and what is expected of it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agentlab.core.text import clip
+from agentlab.patterns._table import Hole, Template, is_missing, missing_cell, refuse_holes
+
+Row = dict[Any, Any]
+Source = Any  # a column's name, a template such as "Rate {text}", or a function of the row
+
+_MISSING = ("error", "skip", "blank")
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    label: Any  # the row's index label
+    input: Any
+    expected: Any
+
+
+class _GapError(Exception):
+    """The row lacks the cell that is named in `args`."""
+
+
+def as_table(data: Any) -> Any:
+    import pandas
+
+    if not isinstance(data, pandas.DataFrame):
+        if isinstance(data, str | bytes | pandas.Series) or not isinstance(data, Iterable):
+            raise TypeError(
+                f"data must be a DataFrame or a list of dicts, not a {type(data).__name__}. "
+                "Read a file with pandas.read_csv(path)."
+            )
+        data = pandas.DataFrame(data if isinstance(data, Mapping) else list(data), dtype=object)
+    if data.empty:
+        raise ValueError("data has no rows. Check the filter or the file that made it.")
+    if not data.columns.is_unique:
+        raise ValueError(
+            f"The columns {list(data.columns[data.columns.duplicated()])} appear twice. Rename them."
+        )
+    return data
+
+
+def _reader(slot: str, source: Source, columns: list[Any], *, blank: bool) -> Callable[[Any, Row], Any]:
+    """From a row's label and cells to the value. Raises _GapError where it needs a missing cell."""
+    template = Template(source) if isinstance(source, str) and source not in columns else None
+    if not (callable(source) or source in columns or (template and template.names & {*map(str, columns)})):
+        raise ValueError(
+            f"{slot}={clip(repr(source), 80)} is no column of the data, which has {clip(str(columns), 300)}. "
+            "Give one of these, a template that holds one in braces, or a function of the row."
+        )
+
+    def read(label: Any, row: Row) -> Any:
+        gaps = [name for name, cell in row.items() if is_missing(cell)]
+        if blank:
+            row, gaps = {**row, **dict.fromkeys(gaps, "")}, []
+        if callable(source):
+            return _call(slot, source, label, row, gaps)
+        for name in gaps:
+            if template.uses(name, row) if template else name == source:
+                raise _GapError(name)
+        return template.fill(row, []) if template else row[source]
+
+    return read
+
+
+def _call(slot: str, function: Callable[[Row], Any], label: Any, row: Row, gaps: list[Any]) -> Any:
+    try:
+        value = function({**row, **{name: Hole(label, name) for name in gaps}})
+        refuse_holes(value)
+    except Exception as error:
+        for name in gaps:
+            if error.args == missing_cell(label, name).args:
+                raise _GapError(name) from None
+        error.add_note(f"The function given as {slot}= raised this for row {label!r}.")
+        raise
+    if is_missing(value):
+        raise _GapError(None)
+    return value
+
+
+def read_cases(
+    data: Any, input: Source, expected: Source, missing: str, *, may_expect_nothing: bool = False
+) -> list[Case]:
+    """Every case, so that a bad row is found before anything is paid for."""
+    if missing not in _MISSING:
+        raise ValueError(f"missing must be one of {', '.join(_MISSING)}, not {missing!r}.")
+    for slot, source in (("input", input), ("expected", expected)):
+        if hasattr(source, "__len__") and not isinstance(source, str | tuple):
+            raise TypeError(f"{slot}= takes a column's name, not its values. Put them in a column of data.")
+    table = as_table(data)
+    columns, blank = list(table.columns), missing == "blank"
+    given = _reader("input", input, columns, blank=blank)
+    wanted = None if expected is None else _reader("expected", expected, columns, blank=blank)
+
+    def expectation(label: Any, row: Row) -> Any:
+        try:
+            return wanted(label, row) if wanted else None
+        except _GapError:
+            if may_expect_nothing:
+                return None
+            raise
+
+    cases = []
+    for label, row in zip(table.index.tolist(), table.to_dict("records"), strict=True):
+        try:
+            cases.append(Case(label, given(label, row), expectation(label, row)))
+        except _GapError as gap:
+            if missing != "skip":
+                raise missing_cell(label, gap.args[0]) from None
+    if not cases:
+        raise ValueError("Every row has a missing cell and was skipped, so there is nothing to evaluate.")
+    return cases

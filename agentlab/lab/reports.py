@@ -1,0 +1,54 @@
+"""What the evaluation and the routing report share: being kept when stopped early, and being shown."""
+
+import html
+import threading
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any
+
+from agentlab.lab.exam import Exam
+
+if TYPE_CHECKING:
+    import pandas
+
+_latest = threading.local()
+
+
+def last_evaluation() -> Any:
+    """What this thread's latest `evaluate` or `evaluate_routing` gave, however it ended; None before any.
+
+    After an interrupt or a `BudgetError` it holds the rows that were finished.
+    """
+    return getattr(_latest, "report", None)
+
+
+class Report:
+    def __init__(self, exam: Exam) -> None:
+        self._exam = exam
+
+    def _fill(self, executor: Executor | None) -> None:
+        _latest.report = self
+        try:
+            self._exam.sit(executor)
+        except BaseException as error:
+            if self._exam.answers:
+                error.add_note("The finished rows are in agentlab.last_evaluation().")
+            raise
+
+    def _shown(self) -> "tuple[pandas.DataFrame, list[str]]":
+        """The table and the remarks of its display."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        table, remarks = self._shown()
+        return "\n".join([table.to_string(), *remarks])
+
+    def _repr_html_(self) -> str:
+        table, remarks = self._shown()
+        lines = "".join(f"<p>{html.escape(remark)}</p>" for remark in remarks)
+        # The classes keep MathJax from reading "$5 to $6" as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table.to_html(border=0)}{lines}</div>'
+
+
+def is_scripted(exam: Exam) -> bool:
+    calls = (call for answer in exam.answers.values() for call in answer.result._call.walk())
+    return any(call.marked("scripted") for call in calls)
