@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from jupyter_lab import jupyter_lab, notebook  # noqa: F401 (fixtures)
 from loopback import Server
 
 import agentlab
