@@ -25,9 +25,13 @@ from agentlab.core.settings import configure
 from agentlab.core.step import Chain, Step, step
 from agentlab.core.structure import Structure
 from agentlab.lab.evaluation import evaluate
+from agentlab.lab.faults import Outage, faulty
+from agentlab.lab.hindsight import what_if
 from agentlab.lab.reports import last_evaluation
 from agentlab.lab.routing_lab import RoutingLab
 from agentlab.lab.routing_report import evaluate_routing
+from agentlab.lab.simulation import simulate
+from agentlab.lab.sweeps import sweep
 from agentlab.models.base import ToolCall
 from agentlab.models.endpoint import Endpoint
 from agentlab.models.scripted import Scripted
@@ -62,6 +66,7 @@ __all__ = [
     "MoA",
     "ModelError",
     "OrchestrationAgent",
+    "Outage",
     "QuorumError",
     "QuorumResult",
     "Result",
@@ -83,6 +88,7 @@ __all__ = [
     "derive",
     "evaluate",
     "evaluate_routing",
+    "faulty",
     "format_references",
     "last_evaluation",
     "last_result",
@@ -91,5 +97,8 @@ __all__ = [
     "note",
     "parallel",
     "race",
+    "simulate",
     "step",
+    "sweep",
+    "what_if",
 ]

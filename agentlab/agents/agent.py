@@ -220,7 +220,7 @@ class _Turn(Step):
         self.name, self.description, self.agent = agent.name, agent._summary(), agent
 
     def _actor(self) -> object:
-        return self.agent
+        return self.agent._actor()
 
     def _plan(self, call: Call) -> None:
         self.agent._plan(call)

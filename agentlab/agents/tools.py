@@ -132,6 +132,8 @@ _STEP_PARAMETERS = {"type": "object", "properties": {"input": {"type": "string"}
 
 
 def as_tool(thing: Any) -> Step:
+    if isinstance(thing, Step) and hasattr(thing, "_as_tool"):  # a wrapper that keeps a function's parameters
+        return as_step(thing._as_tool())
     is_step = isinstance(thing, Step) or (isinstance(thing, type) and issubclass(thing, Step))
     return FunctionTool(thing) if callable(thing) and not is_step else as_step(thing)
 

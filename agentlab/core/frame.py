@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from agentlab.core.budget import Budget
 from agentlab.core.errors import AgentLabError, NestingError, RunEndingError
 from agentlab.core.loop import FRAME, in_thread
-from agentlab.core.record import MAX_DEPTH, UNFINISHED, Call
+from agentlab.core.record import KINDS, MAX_DEPTH, UNFINISHED, Call
 from agentlab.core.result import Result, unwrap
 from agentlab.core.settings import Settings
 from agentlab.core.text import describe, snapshot, to_data, to_text
@@ -47,6 +47,8 @@ class Trial:
 
     rng: random.Random
     call_sync: Callable[[Callable[[Any], Any], Any], Awaitable[Any]]
+    # Lets a sync function wait for a call, as `step.run` must. Gives None outside such a function.
+    wait_for: Callable[[Callable[[], Awaitable[Result]]], Result | None]
     # Gives something to await in place of a step's `execute`, or None to let it run.
     stand_in: "Callable[[Step, Frame, Any], Awaitable[Any] | None] | None" = None
     state: dict[Any, Any] = field(default_factory=dict)  # of scripts and faults, fresh for each trial
@@ -95,6 +97,11 @@ def actor_of(step: "Step", actors: dict[int, Any]) -> int:
     key = hash((id(thing.__self__), id(thing.__func__))) if inspect.ismethod(thing) else id(thing)
     actors[key] = thing
     return key
+
+
+def kind_of(step: "Step") -> str:
+    kind = step.kind  # a user's subclass may have a `kind` that means something else
+    return kind if type(kind) is str and kind in KINDS else "function"
 
 
 class Frame:
@@ -160,7 +167,7 @@ class Frame:
             sources = (parent,) if parent.has_row else parent.sources
         self.count += 1
         id = f"{self.prefix}{self.count}"
-        call = Call(id, step.name, step.kind, actor, parent, run.now(), to_text(value), sources)
+        call = Call(id, step.name, kind_of(step), actor, parent, run.now(), to_text(value), sources)
         frame = call.frame = Frame(run, self)
         frame.call, frame.result = call, Result(call, run.began)
         frame.prefix, frame.depth = id + ".", self.depth + 1

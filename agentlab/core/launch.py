@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
-from agentlab.core.errors import AgentLabError, RunCancelledError
+from agentlab.core.errors import AgentLabError, RunCancelledError, RunEndingError
 from agentlab.core.frame import Event, Frame, Run, Trial, refuse_if_over
 from agentlab.core.loop import FRAME, background_loop, in_thread
 from agentlab.core.member import Member
@@ -34,13 +34,12 @@ def last_result() -> Result | None:
     return getattr(_latest, "result", None)
 
 
-async def run_trial(step: "Step", input: Any, settings: Settings, trial: Trial) -> Result:
-    """One simulated run, on the current loop. Its failure is in the result."""
-    run, done = Run(asyncio.get_running_loop(), settings, trial), asyncio.Event()
-    run.root = Member(Frame(run), step, input, lambda _: done.set())
+def start_trial(step: "Step", input: Any, settings: Settings, trial: Trial) -> Run:
+    """Begin one simulated run on the current loop. It is over once `run.root.ended`."""
+    run = Run(asyncio.get_running_loop(), settings, trial)
+    run.root = Member(Frame(run), step, input, lambda _: None)
     run.root.start()
-    await done.wait()
-    return run.root.frame.result
+    return run
 
 
 class Launch:
@@ -187,9 +186,14 @@ def _is_runs_loop(loop: asyncio.AbstractEventLoop) -> bool:
 
 
 def run_blocking(step: "Step", input: Any, raises: bool, budget: Budget | None) -> Result:
+    outer: Frame | None = FRAME.get()
+    if outer and outer.run.trial:
+        simulated = outer.run.trial.wait_for(lambda: step.arun(input, raises=raises, budget=budget))
+        if simulated is not None:
+            return simulated
     refuse_on_loop(".run()", "step.arun(...)")
     mailbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    launch = Launch(step, input, budget, mailbox.put, outer=FRAME.get())
+    launch = Launch(step, input, budget, mailbox.put, outer=outer)
     try:
         while True:
             try:
@@ -281,6 +285,8 @@ class Handle:
     """A run in the background, from `step.start(x)`. As a cell's value it is a live view with Stop."""
 
     def __init__(self, step: "Step", input: Any, budget: Budget | None) -> None:
+        if (frame := FRAME.get()) and frame.run.trial:
+            raise RunEndingError("start() would begin a real run inside a simulation. Use arun() there.")
         self._finished: Future[None] = Future()
         self._launch = Launch(step, input, budget, self._finished.set_result, outer=None, attended=False)
 

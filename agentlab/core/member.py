@@ -62,8 +62,10 @@ class Member:
         self._end()
 
     def time_out(self) -> None:
-        name = self.frame.call.name
-        self.cut("timeout", TimeoutError(f"{name} gave no answer within its timeout of {self.timeout:g} s."))
+        call = self.frame.call
+        cause = f" (injected {fault})" if (fault := call.marked("injected")) else ""
+        message = f"{call.name} gave no answer within its timeout of {self.timeout:g} s{cause}."
+        self.cut("timeout", TimeoutError(message))
 
     def cut(self, status: str, error: BaseException | None) -> None:
         """End it now. Its task is cancelled, and abandoned if it will not stop."""

@@ -8,7 +8,9 @@ from typing import Any
 # Calls of these kinds have a transcript row. A "pattern" only names a place in `path`,
 # and a "group" (a MoA layer, an agent with its handoffs) only holds calls together.
 ROW_KINDS = frozenset({"agent", "function", "tool", "human", "decision"})
+KINDS = ROW_KINDS | {"pattern", "group"}
 SUCCESSES = frozenset({"ok", "ignored"})
+STATUSES = SUCCESSES | {"failed", "timeout", "cancelled", "running", "planned"}
 MAX_DEPTH = 100
 UNFINISHED = "unfinished"  # the error of an attempt that is under way, or was cut off
 

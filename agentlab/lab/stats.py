@@ -50,3 +50,8 @@ def paired_interval(scores: Sequence[float], baseline: Sequence[float]) -> tuple
     wins, losses, rows = differences.count(1) + 0.5, differences.count(-1) + 0.5, len(differences) + 2
     middle, half = (wins - losses) / rows, _Z * math.sqrt(wins + losses - (wins - losses) ** 2 / rows) / rows
     return max(middle - half, -1.0), min(middle + half, 1.0)
+
+
+def percentile(ordered: list[float], percent: int) -> float:
+    """By nearest rank, which stays true where some trials never end."""
+    return ordered[max(math.ceil(len(ordered) * percent / 100) - 1, 0)]

@@ -1,0 +1,108 @@
+"""Sync functions on a virtual clock, which stands still while they run."""
+
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from typing import Any
+
+from agentlab.core.frame import current_frame
+from agentlab.core.result import Result
+
+_SLOW = 0.005  # real seconds
+_Outcome = tuple[Any, BaseException | None]
+
+
+class _NeedsThread(BaseException):
+    """A function that was called on the loop wants to wait for it."""
+
+
+def _give(outcome: _Outcome) -> Any:
+    if outcome[1] is not None:
+        raise outcome[1]
+    return outcome[0]
+
+
+class Blocking:
+    """Calls functions on the loop, which is quick. One that turns out to call `step.run` starts over
+    in a thread that takes turns with the loop, so that the order of events stays fixed.
+    """
+
+    def __init__(self) -> None:
+        self._here = threading.local()
+        self._threaded: set[str] = set()
+        self._calls: Counter[str] = Counter()
+        self._slow: Counter[str] = Counter()
+        self.sleepers: list[str] = []  # the steps whose functions take real time
+
+    def in_function(self) -> bool:
+        return getattr(self._here, "wait_for", None) is not None
+
+    def wait_for(self, call: Callable[[], Awaitable[Result]]) -> Result | None:
+        result: Result | None = self._here.wait_for(call) if self.in_function() else None
+        return result
+
+    async def call(self, function: Callable[[Any], Any], value: Any) -> Any:
+        name = current_frame().call.name
+        self._calls[name] += 1
+        if name not in self._threaded:
+            self._here.wait_for, began = _ask_for_thread, time.perf_counter()
+            try:
+                return function(value)
+            except _NeedsThread:
+                pass
+            except RuntimeError as error:  # from asyncio.run or run_until_complete
+                if not ("loop" in str(error) and "running" in str(error)):
+                    raise
+            finally:
+                self._here.wait_for = None
+                self._took(name, time.perf_counter() - began)
+            self._threaded.add(name)
+        return await self._take_turns(name, function, value)
+
+    async def _take_turns(self, name: str, function: Callable[[Any], Any], value: Any) -> Any:
+        to_loop: queue.SimpleQueue[Callable[[], Awaitable[Result]] | _Outcome] = queue.SimpleQueue()
+        to_thread: queue.SimpleQueue[_Outcome] = queue.SimpleQueue()
+        began = 0.0
+
+        def wait_for(call: Callable[[], Awaitable[Result]]) -> Any:
+            nonlocal began
+            self._took(name, time.perf_counter() - began)
+            to_loop.put(call)
+            outcome = to_thread.get()
+            began = time.perf_counter()
+            return _give(outcome)
+
+        def work() -> None:
+            nonlocal began
+            self._here.wait_for, began = wait_for, time.perf_counter()
+            outcome: _Outcome
+            try:
+                outcome = function(value), None
+            except BaseException as error:
+                outcome = None, error
+            self._took(name, time.perf_counter() - began)
+            to_loop.put(outcome)
+
+        threading.Thread(target=copy_context().run, args=(work,), name="agentlab-trial", daemon=True).start()
+        while callable(message := to_loop.get()):
+            try:
+                to_thread.put((await message(), None))
+            except BaseException as error:
+                to_thread.put((None, error))
+                if isinstance(error, GeneratorExit):
+                    raise
+        return _give(message)
+
+    def _took(self, name: str, seconds: float) -> None:
+        if seconds > _SLOW and name not in self.sleepers:
+            self._slow[name] += 1
+            # A few slow calls among many are a busy machine, or a first import.
+            if seconds > 1 or self._slow[name] >= max(self._calls[name] / 20, 1 if seconds > 0.25 else 3):
+                self.sleepers.append(name)
+
+
+def _ask_for_thread(call: object) -> None:
+    raise _NeedsThread
