@@ -115,7 +115,7 @@ class Digest:
             if number:
                 found.append(tag if number == len(asked) else f"{number:,} {tag}")
         if injected := sum(bool(call.marked("injected")) for call in calls):
-            found.append(f"{injected:,} injected")
+            found.append(count(injected, "injected fault"))
         if again := sum(map(retries, asked)):
             found.append("1 retry" if again == 1 else f"{again:,} retries")
         return found
@@ -131,7 +131,10 @@ class Digest:
         result = Result(root, 0.0)
         facts = [(name, result._fact(name)) for name in list(names)[:_FACTS] if name != "replies"]
         shown = [
-            (line(name, 30), _fact_text(value))
+            (
+                line(name, 30),
+                "went to the earliest expert" if (name, value) == ("tie", True) else _fact_text(value),
+            )
             for name, value in facts
             if value is not None and not (name == "tie" and value is False)
         ]
@@ -151,7 +154,7 @@ class Digest:
             and any(member.status not in ("ok", "planned") for member in each.call.children)
         ]
         shown = sorted(found, key=lambda pair: pair[1].held is not False)[:_BOARDS]
-        return [_board(each, tally) for each, tally in shown]
+        return [_board(each.call, tally) for each, tally in shown]
 
     def troubles(self, boards: list[Board]) -> list[Trouble]:
         """The failures that no board shows."""
@@ -172,7 +175,7 @@ class Digest:
 
 def _fact_text(value: Any) -> str:
     if isinstance(value, dict):
-        return line(", ".join(f"{line(key, 40)}: {to_text(each)}" for key, each in value.items()), 200)
+        return line(", ".join(f"{line(key, 40)} ({to_text(each)})" for key, each in value.items()), 200)
     return line(to_text(value), 200)
 
 
@@ -185,22 +188,21 @@ def _item_counts(mapping: Call, total: int, skipped: list[int]) -> str:
 
 
 def rule(tally: Tally, members: int) -> str:
-    limit = f", timeout {tally.timeout:g}s" if tally.timeout else ""  # a setting, so not in the clocks' form
+    limit = f", timeout {tally.timeout:g} s" if tally.timeout else ""
     return f"needs {tally.needed} of {members}{limit}{', waits for no more' * (tally.wait == 'quorum')}"
 
 
-def quorum_title(placed: Placed) -> str:
-    call = placed.call
+def quorum_title(call: Call) -> str:
     return line(f"{call.parent.name}, {call.name}" if call.parent and call.kind == "group" else call.name, 80)
 
 
-def _board(placed: Placed, tally: Tally) -> Board:
-    members = placed.call.ordered_children()
-    kept = set(sorted(members, key=lambda call: call.status not in TROUBLE)[:_MEMBERS])
+def _board(call: Call, tally: Tally) -> Board:
+    members = call.ordered_children()
+    kept = set(sorted(members, key=lambda each: each.status not in TROUBLE)[:_MEMBERS])
     outcome = {True: "quorum held", False: "quorum lost", None: "quorum undecided"}[tally.held]
     verdict = f"{outcome}: {tally.achieved} of {len(members)} succeeded, {tally.needed} needed"
-    shown = [call for call in members if call in kept]
-    return Board(quorum_title(placed), verdict, tally.held, shown, len(members) - len(shown))
+    shown = [each for each in members if each in kept]
+    return Board(quorum_title(call), verdict, tally.held, shown, len(members) - len(shown))
 
 
 def all_tags(call: Call) -> list[str]:
@@ -218,7 +220,7 @@ def error_text(root: Call) -> str:
 
 def is_turn(call: Call) -> bool:
     """Whether this is one turn of a session, shown by itself."""
-    return call.kind == "pattern" and bool(call.facts) and {"replies", "responder"} <= set(call.facts or ())
+    return bool(call.marked("present"))
 
 
 def speakers(turn: Call) -> list[Call]:

@@ -17,10 +17,15 @@ _LIBRARIES = (
 )
 _FRAMES, _CAUSES = 8, 3
 _RED, _GREEN, _PLAIN = "\x1b[31m", "\x1b[32m", "\x1b[0m"
+_shown: tuple[str, int] | None = None
 
 
 def render_error(error: AgentLabError) -> list[str]:
-    if isinstance(error, QuorumError) and error.result is not None and cell_slot.in_kernel():
+    global _shown
+    cell = cell_slot.current_cell()
+    # IPython asks twice: once to show the error and once for its history.
+    if isinstance(error, QuorumError) and error.result is not None and cell and _shown != (cell, id(error)):
+        _shown = cell, id(error)
         with contextlib.suppress(Exception):  # the message matters more than the board
             _show_board(error.result._call)
     lines = _one(error)

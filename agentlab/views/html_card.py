@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any
 
 from agentlab.core.record import Call
 from agentlab.core.text import to_text
@@ -11,9 +12,23 @@ from agentlab.views.graph_svg import graph_svg
 from agentlab.views.html_call import call_fold
 from agentlab.views.html_turn import conversation
 from agentlab.views.markup import (
-    badge, box, brief, chips, dim, div, esc, fitting, fold, mark, panel, picture, pre, size, table,
-)  # fmt: skip
-from agentlab.views.names import shown_output
+    badge,
+    box,
+    brief,
+    chips,
+    dim,
+    div,
+    esc,
+    fitting,
+    fold,
+    mark,
+    panel,
+    picture,
+    pre,
+    size,
+    table,
+)
+from agentlab.views.names import item_label, shown_output
 from agentlab.views.prose import markdown
 from agentlab.views.wording import clock, count, decider, money, shorten
 
@@ -27,7 +42,7 @@ class _Limits:
     room: int  # bytes in all
 
 
-_CARD = _Limits(answer=10_000, message=2_000, listed=12, calls=60, room=280_000)
+_CARD = _Limits(answer=10_000, message=2_000, listed=10, calls=60, room=280_000)
 _PAGE = _Limits(answer=200_000, message=100_000, listed=200, calls=5_000, room=20_000_000)
 
 _DOCUMENT = """<!doctype html>
@@ -71,7 +86,7 @@ def _render(root: Call, limits: _Limits, *, answer: bool) -> str:
     else:
         boards = digest.boards()
         parts = [
-            div(dim(f'<span dir="auto">{brief(root.input, 240)}</span>' if root.input else "")),
+            div(root.input and f"<bdi>{brief(root.input, 100 if root.items else 240)}</bdi>", kind="user"),
             _answer(root, limits) if answer else "",
             _facts(digest),
             *(_board(board, digest) for board in boards),
@@ -103,11 +118,7 @@ def _answer(root: Call, limits: _Limits) -> str:
     elif value is None or value == "":
         body = dim("no output")
     elif isinstance(value, list) and value:
-        rows = (
-            [dim(str(at)), brief(to_text(each), 300) or dim("none")]
-            for at, each in enumerate(value[: limits.listed])
-        )
-        body = table(rows, "nw") + _more(len(value) - limits.listed, ".output")
+        body = _listed(root, value, limits.listed)
     elif isinstance(value, dict):
         body = pre(json.dumps(value, indent=2, ensure_ascii=False), limits.answer)
     else:
@@ -116,19 +127,28 @@ def _answer(root: Call, limits: _Limits) -> str:
     return div(body, kind="answer") + (div(dim("This reply was cut at the token limit.")) if cut else "")
 
 
+def _listed(root: Call, values: list[Any], most: int) -> str:
+    items = root.items if root.items and len(root.items.labels) == len(values) else None
+    rows = (
+        [dim(brief(item_label(items, at) if items else at, 30)), brief(to_text(value), 300) or dim("none")]
+        for at, value in enumerate(values[:most])
+    )
+    return table(rows, "nw") + _more(len(values) - most, ".output")
+
+
 def _more(number: int, where: str) -> str:
     return div(dim(f"… and {number:,} more in <code>{where}</code>")) if number > 0 else ""
 
 
 def _facts(digest: Digest) -> str:
-    lines = [div(dim(esc(name)), f"<b>{esc(value)}</b>") for name, value in digest.facts()]
+    facts = [f"{dim(esc(name) + ':')} <b>{esc(value)}</b>" for name, value in digest.facts()]
     decisions = [row for row in digest.rows if row.call.kind == "decision" and row.call.status == "ok"]
     if len(decisions) == 1:  # several are easier to follow in the graph and the list of calls
         call = decisions[0].call
         scores = sorted((call.marked("scores") or {}).items(), key=lambda pair: -pair[1])[:6]
         by = f"decided by {brief(by)}" if (by := decider(call)) else ""
-        lines.append(div(dim(by, ", ".join(f"{brief(label, 30)} {score:.2f}" for label, score in scores))))
-    return div(*lines)
+        facts.append(dim(by, ", ".join(f"{brief(label, 30)} {score:.2f}" for label, score in scores)))
+    return div(*(f'<span class="al-fact">{fact}</span>' for fact in facts))
 
 
 def _board(board: Board, digest: Digest) -> str:
@@ -176,7 +196,8 @@ def _shares(digest: Digest, limits: _Limits) -> str:
     rows = (
         [
             f"<b>{brief(name)}</b>",
-            f"{brief(', '.join(share.models) or share.first.kind)} {chips([f'{share.cached:,} cached'] * bool(share.cached))}",
+            brief(", ".join(share.models) or share.first.kind)
+            + (" " + chips([f"{share.cached:,} cached"]) if share.cached else ""),
             " ".join(f"{mark(status)}&nbsp;{number:,}" for status, number in share.statuses.items()),
             clock(share.seconds),
             *("" if tokens is None else f"{tokens:,}" for tokens in (share.tokens_in, share.tokens_out)),
@@ -205,7 +226,7 @@ def _calls(digest: Digest, limits: _Limits, room: int) -> str:
 
 def _plan(digest: Digest, limits: _Limits) -> list[str]:
     rules = [
-        div(f"<b>{esc(quorum_title(each))}</b>", dim(rule(each.call.tally, len(each.call.children))))
+        div(f"<b>{esc(quorum_title(each.call))}</b>", dim(rule(each.call.tally, len(each.call.children))))
         for each in digest.calls
         if each.call.tally
     ]

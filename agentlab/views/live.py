@@ -1,7 +1,7 @@
 """Progress while a caller waits for a run: in its notebook cell, or as a bar on stderr."""
 
 import contextlib
-import shutil
+import os
 import sys
 import threading
 import time
@@ -123,7 +123,7 @@ class _TerminalView(_View):
 
     def _write(self, text: str) -> None:
         # A line that wrapped could not be overwritten.
-        room, width, kept = shutil.get_terminal_size().columns - 1, 0, ""
+        room, width, kept = _columns() - 1, 0, ""
         for character in text:
             cells = 2 if unicodedata.east_asian_width(character) in "WF" else 1
             if width + cells > room:
@@ -132,6 +132,13 @@ class _TerminalView(_View):
         sys.stderr.write(f"\r{kept}{' ' * (min(self._width, room) - width)}\r")
         sys.stderr.flush()
         self._width = width
+
+
+def _columns() -> int:
+    try:
+        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    except (OSError, ValueError):
+        return 80
 
 
 class _LogView(_View):

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 from agentlab.views.status_style import STYLES
-from agentlab.views.wording import line, printable, shorten
+from agentlab.views.wording import line, printable, shorten, status_word
 
 # Text takes the page's colour and greys are translucent, so any theme of any front end works.
 # `.al.al` outweighs JupyterLab's own rules for tables and paragraphs in outputs.
@@ -32,6 +32,7 @@ max-width:none;overflow-wrap:break-word}
 .al.al details>div{margin:.2em 0 .4em 1.1em;overflow-x:auto}
 .al .al-name{font-size:1.12em}
 .al .al-dim{opacity:.72;font-size:.92em}
+.al .al-fact{margin-right:1em}
 .al .al-status{white-space:nowrap}
 .al .al-tag{font-style:normal;font-size:.8em;white-space:nowrap;padding:.05em .55em;border-radius:1em;
 border:1px solid var(--al-line);background:var(--al-wash)}
@@ -40,7 +41,7 @@ border:1px solid var(--al-line);background:var(--al-wash)}
 .al .al-error{white-space:pre-wrap}
 .al .al-user{background:var(--al-wash);border-radius:6px;padding:.3em .8em}
 .al .al-turn>*+*{margin-top:.45em}
-.al .al-graph{display:block!important;overflow:auto}
+.al .al-graph:has(svg){display:block!important;overflow:auto}
 .al .al-bar{display:flex;height:6px;border-radius:3px;overflow:hidden;background:var(--al-line)}
 """.replace("\n", "")
 
@@ -79,7 +80,7 @@ def mark(status: str) -> str:
 
 
 def badge(status: str) -> str:
-    return f'<span class="al-status">{mark(status)} {STYLES[status].label}</span>'
+    return f'<span class="al-status">{mark(status)} {status_word(status)}</span>'
 
 
 def chips(tags: Iterable[str]) -> str:

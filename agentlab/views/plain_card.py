@@ -6,14 +6,15 @@ from agentlab.core.record import Call
 from agentlab.views.digest import Digest, all_tags, error_text, is_turn, speakers
 from agentlab.views.names import Placed, shown_output
 from agentlab.views.status_style import STYLES
-from agentlab.views.wording import clock, count, decider, line, printable, shorten, tags
+from agentlab.views.wording import clock, count, decider, line, printable, shorten, status_word, tags
 
-_ANSWER, _REPLY, _ROWS, _TURNS = 4000, 1000, 16, 20
+_ANSWER, _DATA, _REPLY = 4000, 1000, 1000  # characters
+_ROWS, _TURNS = 16, 20
 
 
 def text_card(root: Call) -> str:
     digest = Digest(root)
-    head = " · ".join([f"{line(root.name)}: {STYLES[root.status].label}", *digest.figures(), *digest.tags()])
+    head = " · ".join([f"{line(root.name)}: {status_word(root.status)}", *digest.figures(), *digest.tags()])
     facts = [f"{name}: {value}" for name, value in digest.facts()]
     if root.status == "planned":
         parts = [[head], _members(digest)]
@@ -22,7 +23,7 @@ def text_card(root: Call) -> str:
         earlier = [f"… {count(len(turns) - _TURNS, 'earlier turn')}"] if len(turns) > _TURNS else []
         parts = [[head], earlier, *map(_turn, turns[-_TURNS:])]
     else:
-        body = shorten(error_text(root) or shown_output(root) or "", _ANSWER)
+        body = shorten(error_text(root) or shown_output(root) or "", _DATA if root.data else _ANSWER)
         verdicts = [f"{board.title}: {board.verdict}" for board in digest.boards()]
         parts = [[head, *facts], [body] if body else [], [*verdicts, *_calls(digest)]]
     return printable("\n\n".join("\n".join(part) for part in parts if part))

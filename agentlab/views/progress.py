@@ -9,7 +9,7 @@ from agentlab.views.markup import badge, brief, chips, dim, div, esc, mark, pane
 from agentlab.views.status_style import STYLES
 from agentlab.views.wording import clock, count, line, money, price_unknown, tags
 
-_ROWS, _BARS, _TAIL, _BAR_WIDTH = 10, 3, 200, 16
+_ROWS, _BARS, _TAIL, _BAR_WIDTH = 8, 3, 200, 16
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ class Progress:
     def __init__(self, root: Call) -> None:
         self.root = root
         self.statuses: Counter[str] = Counter()
-        self.tokens, self.cached, self.live, self.scripted = 0, 0, 0, 0
+        self.tokens = self.cached = self.live = 0
         self.cost: float | None = 0.0
         self._open = {root: _Open()}
         self._recent: list[Call] = []
@@ -82,9 +82,7 @@ class Progress:
             return
         if call.cached:
             self.cached += 1
-        elif call.marked("scripted"):
-            self.scripted += 1
-        else:
+        elif not call.marked("scripted"):
             self.live += 1
             self.tokens += (call.tokens_in or 0) + (call.tokens_out or 0)
             if self.cost is not None:
@@ -100,7 +98,9 @@ class Progress:
                 total = len(call.items.labels) - len(call.items.skipped)
                 bars.append(_Bar(call.name, total, state.ended, "items"))
             elif call.tally and state.seen:
-                bars.append(_Bar(call.name, state.seen, state.ended, f"in, {call.tally.needed} needed"))
+                bars.append(
+                    _Bar(call.name, state.seen, state.ended, f"done ({call.tally.needed} must succeed)")
+                )
             if len(bars) == _BARS or (call.items and bars[-1].total > _BARS):
                 break  # the quorums inside a thousand items would only flicker
         return bars
@@ -164,7 +164,8 @@ def _row(call: Call, now: float) -> list[str]:
         elif call.attempts and (error := call.attempts[-1].error) not in (None, UNFINISHED):
             said = dim(f"will retry after {brief(error, 100)}")
         else:
-            said = dim("queued" if call.exchanges and not call.attempts else "…")
+            doing = "queued" if call.exchanges and not call.attempts else "working on"
+            said = dim(f"{doing}: {brief(call.input, 70)}")
     return [
         mark(status),
         f"<b>{brief(call.name, 40)}</b>",
@@ -176,6 +177,7 @@ def _row(call: Call, now: float) -> list[str]:
 def _bar_html(bar: _Bar) -> str:
     parts = "".join(
         f'<span style="width:{100 * number / max(bar.total, 1):.1f}%;background:{STYLES[status].colour}"></span>'
-        for status, number in bar.ended.items()
+        for status in STYLES
+        if (number := bar.ended[status])
     )
     return div(f"<b>{brief(bar.name)}</b>", dim(bar.text), f'<div class="al-bar">{parts}</div>')

@@ -4,6 +4,7 @@ import re
 
 from agentlab.core.record import Call
 from agentlab.core.text import clip
+from agentlab.views.status_style import STYLES
 
 # Every clock figure in a card has this one form, so that nbval can blank them with one expression.
 CLOCK = r"\d+\.\d\d s\b"
@@ -26,6 +27,10 @@ def shorten(text: str, length: int) -> str:
         return text
     tail = length // 4
     return f"{text[: length - tail]}\n… {len(text) - length:,} characters left out …\n{text[-tail:]}"
+
+
+def status_word(status: str) -> str:
+    return "not run yet" if status == "planned" else STYLES[status].label
 
 
 def clock(seconds: float) -> str:
@@ -51,7 +56,9 @@ def retries(call: Call) -> int:
 
 def tags(call: Call) -> list[str]:
     """What a reader must know before taking the call's reply for a live model's whole answer."""
-    found = [name for name in ("scripted", "injected") if call.marked(name)] if call.marks else []
+    found = ["scripted"] if call.marked("scripted") else []
+    if fault := call.marked("injected"):
+        found.append(f"injected {line(fault, 20)}")
     if call.cached:
         found.append("cached")
     if any(each.truncated for each in call.exchanges):
@@ -69,5 +76,5 @@ def price_unknown(call: Call) -> bool:
 
 def decider(call: Call) -> str | None:
     """What made a decision: a function, a model, or the step that served as its classifier."""
-    by: str | None = call.marked("by") or call.model
+    by: str | None = call.marked("by") or ("a scripted model" if call.marked("scripted") else call.model)
     return by or (call.children[0].name if call.children else None)
