@@ -2,8 +2,8 @@
 
     python benchmarks/gsm8k.py SOLUTIONS.jsonl [--plot FILE.png]
 
-The file has the form of `example_model_solutions.jsonl` in github.com/openai/grade-school-math
-(Cobbe et al. 2021, MIT licence): a question, its true solution and four models' solutions on each line.
+Each line of the file has a `question`, its `ground_truth`, and a `solution` under each model's name.
+The data is from github.com/openai/grade-school-math (Cobbe et al. 2021, MIT licence).
 No model is called.
 """
 

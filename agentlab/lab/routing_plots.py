@@ -28,7 +28,7 @@ def plot_confusion(confusion: pandas.DataFrame, title: str, ax: Axes | None) -> 
     shares = counts / numpy.maximum(counts.sum(axis=1, keepdims=True), 1)
     cells = numpy.zeros((rows, columns, 4))
     for row, column in zip(*counts.nonzero(), strict=True):
-        cells[row, column] = to_rgba(_RIGHT if row == column else _WRONG, 0.08 + 0.55 * shares[row, column])
+        cells[row, column] = to_rgba(_RIGHT if row == column else _WRONG, 0.6 * shares[row, column] ** 0.5)
         weight = "bold" if row == column else "normal"
         ax.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", fontweight=weight)
     ax.imshow(cells, aspect="auto", interpolation="nearest")

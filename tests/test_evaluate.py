@@ -1,0 +1,271 @@
+import _thread
+import asyncio
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas
+import pytest
+from loopback import Answer
+from matplotlib import pyplot
+from pydantic import BaseModel
+
+import agentlab
+from agentlab import Agent, Budget, Chain, Consensus, Scripted, configure, evaluate, last_evaluation
+from agentlab.lab.stats import mean_interval, paired_interval, wilson
+
+WORDS = pandas.DataFrame({"word": ["a", "b", "c", "d"], "loud": ["A", "B", "C", "D"]}, index=[10, 20, 30, 40])
+PRICED = {"input_cost_per_token": 0.001, "output_cost_per_token": 0.002}  # 11 in and 7 out: $0.025 a call
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+def shout(patterns, data=WORDS, **options):
+    return evaluate(patterns, data, **{"input": "word", "expected": "loud", **options})
+
+
+def half(word):
+    if word == "d":
+        raise OSError("disk full")
+    return word.upper() if word < "c" else word
+
+
+def test_intervals_agree_with_published_values():
+    assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert (wilson(0, 20)[0], wilson(20, 20)[1], wilson(0, 0)) == (0, 1, (0, 1))
+    assert mean_interval([2.0, 4.0, 6.0]) == pytest.approx((4 - 4.969, 4 + 4.969), abs=1e-3)
+    assert mean_interval([*range(11)])[1] == pytest.approx(5 + 2.228, abs=1e-3)
+    low, high = paired_interval([1, 1, 0], [1, 1, 0])
+    assert low < -0.3 < 0.3 < high  # three agreeing rows prove little
+
+
+def test_summary_counts_failed_rows_and_pairs_the_difference():
+    found = shout({"half": half, "all": str.upper})
+    summary = found.summary
+    assert list(summary.index) == ["half", "all"]
+    assert summary[["score", "difference", "rows", "failures"]].to_numpy().tolist() == [
+        [0.5, 0, 4, 1],
+        [1, 0.5, 4, 0],
+    ]
+    assert tuple(summary.loc["half", ["low", "high"]]) == wilson(2, 4)
+    failed = found.rows[found.rows.status == "failed"]
+    assert failed[["pattern", "row", "score", "error"]].to_numpy().tolist() == [
+        ["half", 40, 0, "OSError: disk full"]
+    ]
+    assert found.result("all", 30).transcript.output.tolist() == ["C"]
+    assert "disk full" in repr(found)
+
+
+def test_pairing_finds_a_gain_that_the_separate_intervals_hide():
+    data = pandas.DataFrame({"input": range(200), "expected": True}, index=[0] * 200)
+    summary = evaluate({"a": lambda n: n < 100, "b": lambda n: n < 112}, data).summary
+    assert summary.low["b"] < summary.high["a"]
+    assert 0 < summary.difference_low["b"] < 0.06 < summary.difference_high["b"]
+
+
+@pytest.mark.parametrize("source", ["<{word}>", lambda row: f"<{row['word']}>"])
+def test_input_may_be_a_template_or_a_function(source):
+    found = shout({"same": str}, WORDS.to_dict("records"), input=source, expected="<{word}>")
+    assert found.rows.output.tolist() == ["<a>", "<b>", "<c>", "<d>"]
+    assert found.summary.score["same"] == 1
+
+
+def test_exact_match_forgives_space_and_number_types_only():
+    data = pandas.DataFrame(
+        {"input": [" 18\n", "18", "18 eggs", "paris"], "expected": [18, 18.0, 18, "Paris"]}
+    )
+    assert evaluate({"same": str}, data).rows.score.tolist() == [1, 1, 0, 0]
+
+
+def test_a_score_function_gets_the_live_output_and_may_be_async():
+    async def closeness(output, expected):
+        return len(output) / 4
+
+    found = shout({"set": lambda word: {word, "a"}}, score=closeness)
+    assert found.rows.score.tolist() == [0.25, 0.5, 0.5, 0.5]
+
+
+def test_a_failing_score_is_told_apart_from_a_failing_pattern():
+    with pytest.warns(UserWarning, match="1 of 4 answers could not be scored.*row 20.*finite number"):
+        found = shout({"up": str.upper}, score=lambda output, expected: math.nan if output == "B" else True)
+    assert found.summary.loc["up", ["score", "failures", "unscored"]].tolist() == [0.75, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "score"),
+    [
+        ("Correct", 1),
+        ("**Incorrect.**", 0),
+        ("No, the correct answer is 4.", 0),
+        ("The answer is correct and has no flaws.", 1),
+        ("The answer is wrong as the correct answer is B", 0),
+        ('<think>no</think>{"verdict": "yes"}', 1),
+        ("Score: 0.75", 0.75),
+    ],
+)
+def test_a_judges_words_are_read(verdict, score):
+    found = shout({"up": str.upper}, WORDS[:1], score=Agent("judge", "Be strict.", model=Scripted(verdict)))
+    assert found.rows[["score", "status"]].to_numpy().tolist() == [[score, "ok"]]
+
+
+def test_a_judge_sees_the_case_and_is_asked_again_once():
+    seen = []
+
+    def mumble(messages):
+        seen.append(messages[-1]["content"])
+        return "It is not correct, I suppose"
+
+    with pytest.warns(UserWarning, match="verdict of judge could not be read"):
+        found = shout({"up": lambda word: "zzz"}, WORDS[:1], score=Agent("judge", model=Scripted(mumble)))
+    assert seen == ["Question: a\n\nExpected answer: A\n\nAnswer to judge: zzz"] * 2
+    assert found.summary.loc["up", ["score", "unscored", "calls"]].tolist() == [0, 1, 0]
+
+
+def test_a_judge_may_be_structured_or_a_function_step_and_needs_no_expectation():
+    class Grade(BaseModel):
+        reason: str
+        score: int
+
+    graded = Agent("judge", output_type=Grade, model=Scripted({"reason": "no", "score": 4}))
+    assert shout({"up": str.upper}, expected=None, score=graded).summary.score["up"] == 4
+    plain = agentlab.step(lambda case: case["output"].lower() == case["input"] == "a")
+    assert shout({"up": str.upper}, score=plain).summary.score["up"] == 0.25
+
+
+@pytest.mark.parametrize("source", ["word", "Say {word}", lambda row: f"Say {row['word']}"])
+def test_a_missing_cell_never_reaches_a_model(source):
+    heard = []
+    agent = Agent("a", model=Scripted(lambda messages: heard.append(messages[-1]["content"]) or "A"))
+    data = WORDS.assign(word=["a", None, "c", "d"], unused=math.nan)
+    with pytest.raises(ValueError, match=r"Row 20 has no value in column 'word'.*missing=.skip"):
+        shout({"a": agent}, data, input=source)
+    assert not heard
+    assert shout({"a": agent}, data, input=source, missing="skip").rows.row.tolist() == [10, 30, 40]
+    assert sorted(prompt[-1] for prompt in heard) == ["a", "c", "d"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"patterns": [str.upper]}, "dict from name to step"),
+        ({"patterns": {}}, "is empty"),
+        ({"data": "words.csv"}, "read_csv"),
+        ({"data": WORDS[:0]}, "no rows"),
+        ({"input": "wrod"}, r"'wrod' is no column.*\['word', 'loud'\]"),
+        ({"input": WORDS.word}, "not its values"),
+        ({"expected": None}, "needs expected="),
+        ({"score": len}, "two arguments"),
+        ({"score": "fuzzy"}, "score must be"),
+        ({"executor": 4}, "Executor"),
+        ({"missing": "drop"}, "missing must be"),
+    ],
+)
+def test_bad_arguments_name_the_remedy(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        shout(**{"patterns": {"up": str.upper}, **options})
+
+
+def test_rows_run_at_once():
+    everybody = threading.Barrier(4, timeout=10)
+    assert shout({"meet": lambda word: (everybody.wait(), word.upper())[1]}).summary.score["meet"] == 1
+
+
+def test_an_interrupt_keeps_the_finished_rows():
+    async def stall(word):
+        if word == "d":
+            while len(last_rows()) < 3:
+                await asyncio.sleep(0.01)
+            _thread.interrupt_main()
+            await asyncio.Event().wait()
+        return word.upper()
+
+    def last_rows():
+        calls = agentlab.core.frame.current_frame().run.root.frame.call.children
+        return [call for call in calls if call.status == "ok"]
+
+    with pytest.raises(KeyboardInterrupt):
+        shout({"stall": stall})
+    assert last_evaluation().rows.status.tolist() == ["ok", "ok", "ok", "unfinished"]
+    assert last_evaluation().summary.loc["stall", ["score", "rows", "failures"]].tolist() == [1, 3, 0]
+    assert "stopped early" in repr(last_evaluation())
+    assert agentlab.last_result().transcript.output.tolist()[:3] == ["A", "B", "C"]
+
+
+def test_a_budget_ends_it_with_whole_rows_and_the_cache_resumes(server, tmp_path):
+    server.reply = lambda seen: seen.last.upper()
+    patterns = {name: Agent(name, name, **server.model()) for name in ("one", "two")}
+    configure(cache=tmp_path / "replies.jsonl", max_concurrency=1)
+    Agent("warm", **server.model()).run("up")
+    with configure(budget=Budget(calls=4)), pytest.raises(agentlab.BudgetError):
+        shout(patterns)
+    assert last_evaluation().summary[["rows", "failures"]].to_numpy().tolist() == [[2, 0], [2, 0]]
+    with configure(cache_mode="replay"), pytest.raises(agentlab.CacheMissError):
+        shout(patterns)
+    assert shout(patterns).summary.score.tolist() == [1, 1]
+    assert len(server.requests) == 1 + 8
+
+
+def test_a_replay_shows_the_recorded_costs_and_latencies(server, tmp_path):
+    server.reply = lambda seen: Answer(seen.last.upper(), delay=0.03)
+    a, b, c = (Agent(name, name, **server.model(), **PRICED) for name in "abc")
+    patterns = {"alone": a, "chain": Chain([b, c]), "vote": Consensus([a, b, c])}
+    configure(cache=tmp_path / "replies.jsonl", max_concurrency=2)
+    live, requests = shout(patterns), len(server.requests)
+    replayed = shout(patterns)
+    assert len(server.requests) == requests
+    assert live.summary.cost.tolist() == pytest.approx([0.1, 0.2, 0.3])
+    assert live.summary.tokens.tolist() == [72, 144, 216]
+    same = ["score", "calls", "tokens", "cost"]
+    pandas.testing.assert_frame_equal(live.summary[same], replayed.summary[same])
+    seconds = replayed.rows.set_index(["pattern", "row"]).seconds
+    for name, combine in (("alone", sum), ("chain", sum), ("vote", max)):
+        recorded = combine(live.result(name, 40).attempts.seconds)  # the last row queued longest
+        assert seconds[name, 40] == pytest.approx(recorded, abs=1e-3)
+    queued = live.result("alone", 40)
+    waited = queued.attempts.queued.sum()
+    assert live.rows.seconds[3] == pytest.approx(queued.seconds - waited)
+    assert replayed.plot().get_xlabel() == "dollars a row"
+
+
+def test_the_plot_falls_back_when_cost_says_nothing(server):
+    free = Agent("free", model=Scripted("A"))
+    ax = shout({"_$1 or $2\\x": free, "vote": Consensus([free] * 3)}).plot()
+    ax.figure.canvas.draw()
+    assert (ax.get_xlabel(), "scripted" in ax.get_title("left")) == ("model calls a row (all cost $0)", True)
+    assert [bars.lines[0].get_xdata()[0] for bars in ax.containers] == [1, 3]
+    assert ax.get_legend().get_texts()[0].get_text() == "_$1 or $2\\x: 0.25"
+    unpriced = shout({"a": Agent("a", **server.model())})
+    assert math.isnan(unpriced.summary.cost["a"])
+    assert unpriced.plot().get_xlabel() == "tokens a row (a price is unknown)"
+    with pytest.raises(ValueError, match="No pattern's cost is known"):
+        unpriced.plot(against="cost")
+
+
+def test_the_display_escapes_names_and_errors():
+    def fail(word):
+        raise ValueError("<script>")
+
+    shown = shout({"<b>": fail})._repr_html_()
+    assert "&lt;b&gt;" in shown
+    assert "&lt;script&gt;" in shown
+    assert "<script>" not in shown
+
+
+def test_threads_share_the_settings_and_the_budget(server):
+    server.reply = lambda seen: seen.last.upper()
+    budget, unsendable = Budget(calls=3), threading.Lock()
+    configure(**server.model(), budget=budget)
+    with ThreadPoolExecutor(2) as pool, pytest.raises(agentlab.BudgetError):
+        shout({"a": Agent("a") >> (lambda text: unsendable and text)}, executor=pool)
+    assert budget.spent.calls == len(server.requests) == 3
+
+
+def test_progress_on_an_executor_counts_rows(capsys):
+    configure(progress=True)
+    with ThreadPoolExecutor(2) as pool:
+        shout({"up": str.upper}, executor=pool)
+    assert "evaluate: 4 of 4 rows" in "".join(capsys.readouterr())
