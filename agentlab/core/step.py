@@ -47,6 +47,10 @@ class Step:
         if description is not None:
             self.description = description
 
+    def __init_subclass__(cls) -> None:
+        if not is_async(inspect.unwrap(cls.execute)):
+            raise TypeError(f"{cls.__name__}.execute must be `async def`. For sync code, use a plain function.")
+
     async def execute(self, input: Any) -> Any:
         """Do the work. Call other steps with `await other.arun(...)`."""
         raise NotImplementedError(f"{type(self).__name__} needs `async def execute(self, input)`.")

@@ -12,7 +12,7 @@ from types import UnionType
 from typing import Any
 
 from agentlab.core.errors import FormatError
-from agentlab.core.record import MAX_DEPTH, Attempt, Call, Exchange, Items, Tally
+from agentlab.core.record import KINDS, MAX_DEPTH, STATUSES, Attempt, Call, Exchange, Items, Tally
 from agentlab.core.settings import PathLike
 
 FORMAT = "agentlab-run"
@@ -152,6 +152,8 @@ def _part_fields(part: Any) -> Any:
 
 
 def decode(text: str, source: str) -> tuple[Call, float]:
+    if text.startswith('{"format": "agentlab-cache"'):
+        raise FormatError(f"{source} is a cache, not a saved run. Use it with configure(cache=...).")
     try:
         document = json.loads(text)
         check_header(document, source, FORMAT, VERSION)
@@ -177,6 +179,8 @@ def _link(saved_calls: list[dict[str, Any]]) -> Call:
         call = from_fields(Call, plain, actor=int(saved["actor"]))
         if not _ID.fullmatch(call.id):
             raise ValueError(f"{call.id[:40]!r} is no call id")
+        if call.status not in STATUSES or call.kind not in KINDS:
+            raise ValueError(f"call {call.id} has an unknown status or kind")
         _check_nesting(call.value)
         depth = 1
         if "parent" in saved:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.errors import NestingError
-from agentlab.core.frame import actor_of, current_frame
+from agentlab.core.frame import actor_of, current_frame, kind_of
 from agentlab.core.record import MAX_DEPTH, Call
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class _Planner:
         if len(self.open) >= MAX_DEPTH:
             raise NestingError(f"Steps are nested more than {MAX_DEPTH} deep, which is the limit.")
         id = f"{parent.id}.{len(parent.children) + 1}" if parent else "1"
-        call = Call(id, step.name, step.kind, actor_of(step, self.actors), parent, status="planned")
+        call = Call(id, step.name, kind_of(step), actor_of(step, self.actors), parent, status="planned")
         call.mark(description=step._summary())
         if parent:
             parent.children.append(call)

@@ -5,6 +5,7 @@ import copy
 import functools
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,8 @@ def _litellm() -> Any:
     import litellm
 
     litellm.suppress_debug_info = True
+    # pydantic's remarks on litellm's own types would land in the user's cell.
+    warnings.filterwarnings("ignore", message="Item .* on TypedDict class .* `ReadOnly`", module="pydantic")
     return litellm
 
 

@@ -59,7 +59,9 @@ class _Turn(Step):
         text = as_prompt(input)
         if not text.strip():
             raise ValueError("The message is empty, so there is nothing to answer.")
-        self.session._turns.append(current_frame().result)
+        frame = current_frame()
+        frame.call.mark(present=list(self.session.agents))
+        self.session._turns.append(frame.result)
         return await self.play(text)
 
 

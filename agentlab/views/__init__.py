@@ -12,6 +12,8 @@ _MODULES = {
     "quorums": "tables",
     "attempts": "tables",
     "items": "tables",
+    "placed_calls": "names",
+    "Flow": "flow",
     "graph": "flow",
     "plot_graph": "graph_plot",
     "plot_timeline": "timeline",

@@ -95,7 +95,7 @@ def _index(items: Items) -> Any:
     labels = [item_label(items, position) for position in range(len(items.labels))]
     levels = zip(*labels, strict=True) if len(items.dtypes) > 1 else [labels]
     rebuilt = [
-        pandas.Index(list(level), name=as_label(name), tupleize_cols=False, dtype=object).astype(dtype)
+        pandas.Index(list(level), name=as_label(name), tupleize_cols=False).astype(dtype)
         for level, name, dtype in zip(levels, items.names, items.dtypes, strict=True)
     ]
     return pandas.MultiIndex.from_arrays(rebuilt) if len(rebuilt) > 1 else rebuilt[0]

@@ -1,0 +1,154 @@
+"""Assertions on a `Result` or a `Session`, for pytest. Each checks at once and prints the transcript if it fails."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from agentlab.agents.decision import Chooser, Decision
+from agentlab.agents.prompts import as_messages
+from agentlab.agents.reader import UnreadableError, ask_and_read, closed_object, json_values, read_choice
+from agentlab.core.record import Call
+from agentlab.core.result import Recorded
+from agentlab.core.seam import views
+from agentlab.core.step import as_step
+from agentlab.core.text import clip, to_text
+
+__all__ = [
+    "assert_agent_participated",
+    "assert_agent_silent",
+    "assert_max_calls",
+    "assert_order",
+    "assert_requirements",
+    "assert_routed_to",
+]
+
+
+def _root(run: Recorded) -> Call:
+    if not isinstance(run, Recorded):
+        raise TypeError(f"The first argument must be a Result or a Session, not a {type(run).__name__}.")
+    return run._call
+
+
+def _rows(run: Recorded) -> list[tuple[str, Call]]:
+    placed = views().placed_calls(_root(run))
+    return [(each.name, each.call) for each in placed if each.call.has_row and each.call.status != "planned"]
+
+
+def _check(run: Recorded, holds: object, complaint: str) -> None:
+    __tracebackhide__ = True
+    if not holds:
+        lines = [
+            f"  {name} [{call.kind}, {call.status}] {clip(call.input, 60)!r} -> "
+            f"{clip(call.error or call.output or '', 120)!r}"
+            for name, call in _rows(run)
+        ]
+        raise AssertionError("\n".join([complaint, "Transcript:", *(lines or ["  (empty)"])]))
+
+
+def _name(agent: Any) -> str:
+    return agent if isinstance(agent, str) else as_step(agent).name
+
+
+def assert_agent_participated(run: Recorded, agent: Any) -> None:
+    """The agent, given by name or as itself, answered at least once."""
+    __tracebackhide__ = True
+    answered = any(name == _name(agent) and call.status == "ok" for name, call in _rows(run))
+    _check(run, answered, f"{_name(agent)} gave no answer.")
+
+
+def assert_agent_silent(run: Recorded, agent: Any) -> None:
+    """The agent was not asked, or abstained each time. Failing is not silence, and an unknown name fails too."""
+    __tracebackhide__ = True
+    root, who = _root(run), _name(agent)
+    known = {
+        *views().Flow(root).nodes,
+        *(name for call in root.walk() for name in call.marked("present") or ()),
+    }
+    _check(
+        run, who in known or not isinstance(agent, str), f"There is no {who!r} here, only {sorted(known)}."
+    )
+    statuses = {call.status for name, call in _rows(run) if name == who} - {"ignored"}
+    _check(run, not statuses, f"{who} was not silent: its calls ended as {', '.join(sorted(statuses))}.")
+
+
+def assert_routed_to(run: Recorded, route: Any) -> None:
+    """The router took this route, or this agent was the responder. For a session, in its latest turn."""
+    __tracebackhide__ = True
+    root = _root(run)
+    turn = root.children[-1] if root.marked("session") else root
+    holder = turn.outermost(lambda call: call.facts and call.facts.keys() & {"route", "responder"})
+    _check(run, holder, "Nothing was routed: there is no router, broadcast or handoff here.")
+    facts = (holder and holder.facts) or {}
+    taken, wanted = facts.get("route", facts.get("responder")), getattr(route, "name", route)
+    _check(run, taken == wanted, f"It went to {taken!r}, not to {wanted!r}.")
+
+
+def assert_order(run: Recorded, *agents: Any) -> None:
+    """These agents answered in this order in the transcript; others may stand between. A list works too."""
+    __tracebackhide__ = True
+    listed = agents[0] if len(agents) == 1 and isinstance(agents[0], list | tuple) else agents
+    if not listed:
+        raise ValueError("assert_order needs the agents whose order to check.")
+    answered = iter([name for name, call in _rows(run) if call.status == "ok"])
+    wanted = [_name(agent) for agent in listed]
+    _check(run, all(name in answered for name in wanted), f"They did not answer in the order {wanted}.")
+
+
+def assert_max_calls(run: Recorded, limit: int) -> None:
+    """At most `limit` prompts went to models. Replayed ones count, so a cache cannot make this pass."""
+    __tracebackhide__ = True
+    calls = sum(len(call.exchanges) for call in _root(run).walk())
+    _check(run, calls <= limit, f"There were {calls} model calls, and the limit is {limit}.")
+
+
+def assert_requirements(
+    run: Recorded, requirements: str | Iterable[str], model: Any = None, **model_options: Any
+) -> None:
+    """A model reads the transcript and judges each requirement. One that it leaves out is not met.
+
+    A verdict that cannot be read, even after asking again, raises `DecisionError`.
+    """
+    __tracebackhide__ = True
+    listed = [requirements] if isinstance(requirements, str) else list(requirements)
+    if not listed:
+        raise ValueError("assert_requirements needs at least one requirement.")
+    judge, numbers = Chooser(model, model_options), [str(number) for number in range(1, len(listed) + 1)]
+    system = (
+        "Judge whether the transcript meets each numbered requirement. Reply with JSON only, "
+        'with "pass" or "fail" for each number, as in {"1": "pass"}.'
+    )
+    schema = closed_object(**{number: {"type": "string", "enum": ["pass", "fail"]} for number in numbers})
+
+    async def verdicts(case: str) -> dict[str, bool]:
+        messages = as_messages([system], case)
+        return await ask_and_read(
+            judge.model, judge.options, messages, schema, lambda text: _read(text, numbers)
+        )
+
+    transcript = [f"{name} was given: {call.input}\n{_outcome(name, call)}" for name, call in _rows(run)]
+    case = "\n\n".join(["Transcript:", *transcript, "Requirements:", *map("{}. {}".format, numbers, listed)])
+    met = Decision("judge", judge, {}, verdicts).run(case).output
+    unmet = [
+        f"  {text} ({'failed' if number in met else 'the judge gave no verdict'})"
+        for number, text in zip(numbers, listed, strict=True)
+        if not met.get(number)
+    ]
+    _check(run, not unmet, "\n".join(["These requirements are not met:", *unmet]))
+
+
+def _outcome(name: str, call: Call) -> str:
+    if call.status == "ok":
+        return f"{name} replied: {call.output}"
+    return f"{name} stayed silent." if call.status == "ignored" else f"{name} failed: {call.error}"
+
+
+def _read(reply: str, numbers: list[str]) -> dict[str, bool]:
+    given = next(json_values(reply), {numbers[0]: reply} if len(numbers) == 1 else {})
+    words = ["pass", "true", "yes", "fail", "false", "no"]
+    met = {
+        number: read_choice(to_text(given[number]), words) in words[:3]
+        for number in numbers
+        if number in given
+    }
+    if not met:
+        raise UnreadableError('Give "pass" or "fail" for each number, as in {"1": "pass"}.')
+    return met

@@ -1,0 +1,124 @@
+import asyncio
+
+import pandas as pd
+import pydantic
+import pytest
+from helpers import parrot, says, taken
+from loopback import Answer
+
+import agentlab
+from agentlab import Agent, Budget, MapReduce, ModelError, QuorumError, Router
+
+
+@pytest.fixture
+def tickets():
+    return pd.DataFrame(
+        {"text": ["late", None, "{status}"], "status": ["new", "old", None]}, index=["a", "b", "c"]
+    )
+
+
+def halve(number):
+    if number % 2:
+        raise ValueError("odd")
+    return number // 2
+
+
+def test_order_is_the_inputs():
+    async def late_first(number):
+        await asyncio.sleep(0.01 * (3 - number))
+        return number
+
+    result = MapReduce(late_first, parrot("r"), lambda n: n + 1, lambda outputs: outputs[::-1]).run(
+        n for n in range(3)
+    )
+    assert result.output == "1. 3\n2. 2\n3. 1"
+    assert (list(result.transcript.item[:3]), taken(result)) == ([0, 1, 2], {("late_first", "r")})
+
+
+def test_a_failed_item_stops_no_other():
+    with pytest.raises(QuorumError, match="item 1: ValueError: odd") as failed:
+        MapReduce(halve).run([2, 3, 4])
+    assert list(failed.value.result.items.status) == ["ok", "failed", "ok"]
+    assert MapReduce(halve, min_success=0).run([2, 3]).output == [1, None]
+    assert MapReduce(halve, reduce_fn=sum, min_success=2).run([2, 3, 4]).output == 3
+    series = MapReduce(halve, min_success=1).run(pd.Series([2, 3], index=["x", "x"])).output
+    assert (list(series), list(series.index)) == ([1, None], ["x", "x"])
+
+
+@pytest.mark.parametrize(("items", "error"), [("text", TypeError), ({"a": 1}, TypeError), ([], ValueError)])
+def test_what_is_no_list_of_items_is_refused(items, error):
+    with pytest.raises(error, match="item"):
+        MapReduce(str).run(items)
+
+
+def test_a_template_fills_known_names_once(tickets):
+    rate = MapReduce(parrot("p"), map_fn='Rate {text} as {"score": 1} {other}')
+    assert rate.run(tickets.loc[["c"]]).output["c"] == 'Rate {status} as {"score": 1} {other}'
+    assert rate.run(tickets.text[:1]).output["a"].startswith("Rate late")
+    with pytest.raises(ValueError, match=r"\{text\}, \{status\}"):
+        MapReduce(parrot("p"), map_fn="Rate {txet}").run(tickets[:1])
+
+
+def test_a_missing_cell_never_reaches_a_model(tickets):
+    with pytest.raises(ValueError, match="Row 'b' has no value in column 'text'"):
+        MapReduce(parrot("p"), map_fn="Rate {text}").run(tickets)
+    assert agentlab.last_result().usage.calls == 0
+    for shape in (
+        lambda row: f"Rate {row['text']}",
+        lambda row: row["text"],
+        lambda row: row["text"].upper(),
+    ):
+        items = MapReduce(parrot("p"), map_fn=shape, min_success=0).run(tickets).items
+        assert list(items.status_result) == ["ok", "failed", "ok"]
+        assert "Row 'b' has no value in column 'text'" in items.error["b"]
+    assert MapReduce(parrot("p"), map_fn="Rate {text}!", missing="blank").run(tickets).output["b"] == "Rate !"
+    skipped = MapReduce(parrot("p"), missing="skip").run(tickets[["text"]])
+    assert list(skipped.items.status) == ["ok", "skipped", "ok"]
+
+
+def test_items_join_with_routes_and_structured_fields(tickets):
+    class Rating(pydantic.BaseModel):
+        score: int
+        text: str
+
+    rater = says("rater", '{"score": 4, "text": "fine"}', output_type=Rating)
+    result = MapReduce(Router({"rate": rater}, lambda _: "rate"), missing="blank").run(tickets)
+    joined = tickets.join(result.items)
+    assert joined.loc["a", ["status", "status_result", "route", "score", "output_text"]].tolist() == [
+        "new", "ok", "rate", 4, "fine",
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.DatetimeIndex(["2026-01-01", "2026-03-01"], tz="UTC", name="day"),
+        pd.MultiIndex.from_tuples([("a", 1), ("b", 2)], names=["k", None]),
+        pd.period_range("2026-01", periods=2, freq="M"),
+        pd.CategoricalIndex(["x", "y"]),
+        pd.Index([1.5, None]),
+    ],
+)
+def test_items_keep_their_index_when_saved(index, tmp_path):
+    MapReduce(str).run(pd.Series([1, 2], index=index)).save(tmp_path / "run.json")
+    pd.testing.assert_index_equal(agentlab.load(tmp_path / "run.json").items.index, index)
+
+
+def test_a_stopped_run_leaves_whole_items(server):
+    two_calls = Agent("a", **server.model()) >> Agent("b", **server.model())
+    with agentlab.configure(max_concurrency=1):
+        result = MapReduce(two_calls).run(
+            [f"item {n}" for n in range(400)], budget=Budget(calls=8), raises=False
+        )
+    assert list(result.items.status[:5]) == ["ok"] * 4 + ["cancelled"]
+    assert result.items.status.iloc[-1] == "unstarted"
+
+
+def test_overflow_suggests_batch_and_batch_reduces_in_stages(server):
+    too_long = Answer("This model's maximum context length is 8 tokens", status=400)
+    server.reply = lambda seen: too_long if seen.last.count("\n") > 2 else "summary"
+    reducer = Agent("r", **server.model())
+    with pytest.raises(ModelError, match="batch=") as overflow:
+        MapReduce(str, reducer).run(range(10))
+    assert set(overflow.value.result.items.status) == {"ok"}
+    assert MapReduce(str, reducer, batch=3).run(range(10)).graph.nodes["r"]["calls"] == 4 + 2 + 1
