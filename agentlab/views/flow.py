@@ -1,5 +1,6 @@
 """Where the data went: the nodes and edges that the graph and all its pictures are made from."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,19 @@ if TYPE_CHECKING:
 # A node with several calls shows the first of these that any of them has.
 _STATUS_ORDER = ("running", "failed", "timeout", "ok", "cancelled", "ignored")
 NOT_TAKEN = "not taken"
+
+
+def status_of(calls: Iterable[Call], *, planned: bool) -> str:
+    statuses = {call.status for call in calls}
+    return next((each for each in _STATUS_ORDER if each in statuses), "planned" if planned else NOT_TAKEN)
+
+
+def returns(call: Call) -> Iterator[Call]:
+    """What a tool or a classifier gives goes back to the agent or decision that called it."""
+    if call.kind in ("agent", "decision"):
+        for child in call.children[:]:
+            if child.status in ("ok", "planned"):
+                yield from (producer for producer in child.producers if producer is not call)
 
 
 @dataclass
@@ -27,10 +41,7 @@ class Node:
 
     @property
     def status(self) -> str:
-        statuses = {call.status for call in self.calls}
-        return next(
-            (each for each in _STATUS_ORDER if each in statuses), "planned" if self.planned else NOT_TAKEN
-        )
+        return status_of(self.calls, planned=self.planned)
 
 
 @dataclass
@@ -57,7 +68,9 @@ class Flow:
                 node.calls.append(call)
         inlets = [call for call in rows if not self._connect(call, int(not planned)) or call.marked("inlet")]
         for call in calls:
-            self._connect_returns(call, int(not planned))
+            for producer in returns(call):
+                if producer in self.name_of:
+                    self._edge(producer, call, int(not planned))
         self.inputs = list(dict.fromkeys(self.name_of[call] for call in inlets))
         ended = root.status in ("ok", "planned")
         self.outputs = list(
@@ -81,16 +94,8 @@ class Flow:
         for source in sources:
             # A function's own decision is the same node, not a loop.
             if not (call.kind == "decision" and source is call.parent and source.actor == call.actor):
-                self._edge(source, call, count, _route_label(source, call))
+                self._edge(source, call, count, route_label(source, call))
         return bool(sources)
-
-    def _connect_returns(self, call: Call, count: int) -> None:
-        """What a tool or a classifier gives goes back to the agent or decision that called it."""
-        if call.kind in ("agent", "decision"):
-            for child in call.children:
-                for producer in child.producers if child.status in ("ok", "planned") else ():
-                    if producer in self.name_of and producer is not call:
-                        self._edge(producer, call, count)
 
     def _add_routes_not_taken(self, rows: list[Call]) -> None:
         choosers = [call for call in rows if call.offered]
@@ -109,7 +114,7 @@ class Flow:
                         self._edge(chooser, call, 0, label)
 
 
-def _route_label(source: Call, target: Call) -> str | None:
+def route_label(source: Call, target: Call) -> str | None:
     if target.status == "planned":
         return target.marked("route") if source.kind == "decision" else None
     chosen: list[str] = source.marked("chosen") or []
