@@ -7,6 +7,8 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+from pathlib import Path
 from typing import Literal
 
 import pydantic
@@ -28,7 +30,7 @@ from agentlab import (
     Supervisor,
 )
 from agentlab.agents import topics
-from agentlab.models import hub, local_engine
+from agentlab.models import hub, local_engine, local_prompt
 from agentlab.models.local import DEFAULT, Local
 
 pytestmark = pytest.mark.skipif(
@@ -150,6 +152,16 @@ def test_waiting_for_the_engine_does_not_run_down_a_timeout():
     assert (result.attempts.queued > 3).all()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_memory_does_not_grow_with_each_request():
+    def megabytes_after(number):
+        tiny("a", f"Be number {number}.", max_tokens=1, temperature=0).run("Hi", raises=False)
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+    sizes = [megabytes_after(number) for number in range(8)]
+    assert sizes[-1] - sizes[0] < 40  # the engine's prefix cache would add 80
+
+
 def test_a_tool_is_called_and_its_result_used():
     def multiply(a: int, b: int) -> int:
         """Multiply two numbers."""
@@ -218,6 +230,18 @@ def test_alice_and_bob_keep_to_their_subjects(policy):
     assert {question: list(session.broadcast(question).replies) for question in expected} == expected
 
 
+def test_a_small_model_does_not_speak_as_somebody_else():
+    engine, heard = local_engine.load(TINY), "Zoë: Hello.\n\nUser: Hello.\n\nZoë: Hello.\n\nUser: Hello."
+    messages = [{"role": "user", "content": f"Repeat this exactly.\n\n{heard}"}]
+
+    def reply(**options):
+        options = {"temperature": 0, "max_tokens": 8, **options}
+        return engine.generate(messages, options, lambda _: None, threading.Event()).text
+
+    assert reply().startswith(("Zoë:", "User:"))
+    assert not reply(**local_prompt.own_voice(messages)).startswith(("Zoë:", "User:"))
+
+
 def test_subjects_leave_out_boilerplate_and_what_is_ruled_out():
     instructions = "You are a helpful expert on wine and cheese. Never discuss beer."
     assert topics.phrases(instructions) == ["wine", "cheese"]
@@ -244,7 +268,7 @@ def test_a_supervisor_delegates_and_finishes():
     result = Supervisor("boss", workers=workers, model=TINY).run("Why do bees matter?")
     done = result.transcript.query("kind == 'agent'")
     assert result.stop_reason == "finished"
-    assert done.agent.is_unique
+    assert list(done.agent) in (["researcher"], ["researcher", "writer"])
     assert result.output == done.output.iloc[-1]
 
 

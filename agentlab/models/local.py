@@ -30,7 +30,7 @@ _PROSE = {"temperature": 0.5, "min_p": 0.05, "repetition_penalty": 1.1, "max_tok
 _JSON = {"temperature": 0.2, "min_p": 0.05, "max_tokens": 768}
 # Added to the logit of the end token. A small model then stops where it could, instead of rambling
 # until it is cut off; in the middle of a sentence or of code that token stays out of reach.
-_BREVITY = 4.5
+_BREVITY, _TINY_BREVITY = 4.5, 6.5
 # A tool is offered to a small model if it is this near to the question, and this close to the nearest.
 _TOOL_FLOOR, _TOOL_MARGIN = 0.18, 0.03
 
@@ -71,7 +71,8 @@ class Local(Model):
         if schema := (engine.small and request.rails) or request.schema:
             options = {**_JSON, **local_prompt.grammar(schema, bounded=brief)}
         elif brief and isinstance(engine.end_token, int):
-            options = {**_PROSE, "logit_bias": {engine.end_token: _BREVITY}}
+            bias = {engine.end_token: _TINY_BREVITY if engine.tiny else _BREVITY}
+            options = {**_PROSE, "logit_bias": bias, **local_prompt.own_voice(request.messages)}
         else:
             options = {**_PROSE, "max_tokens": 1024}
         messages = local_prompt.for_answer(request.messages, brief=brief and not schema)
@@ -87,7 +88,7 @@ class Local(Model):
         reply = await _generate(engine, local_prompt.for_call(messages, tools), options, None)
         if reply.truncated:
             raise ModelError(f"{self.name} never finished its tool call. Give the tool simpler arguments.")
-        call = local_prompt.read_call(reply.text, id=f"call_{len(messages)}")
+        call = local_prompt.read_call(reply.text, messages)
         reply.text, reply.tool_calls = "", [call] if call else []
         return reply
 
@@ -112,7 +113,7 @@ async def _offered(engine: Engine, request: Request) -> list[Tool]:
     # A small model fills in arguments well, but picks tools almost at random and never stops calling
     # them. So it gets one call for each question, to a tool that is near the question in meaning.
     questions = [message for message in request.messages if message["role"] == "user"]
-    if not questions or local_prompt.called_since_question(request.messages) & {t["name"] for t in tools}:
+    if not questions or local_prompt.calls_since_question(request.messages):
         return []
     described = [f"{tool['name'].replace('_', ' ')}: {tool.get('description', '')}" for tool in tools]
     asked = [{"content": json.dumps(described)}, {"content": local_prompt.text_of(questions[-1])}]

@@ -12,7 +12,7 @@ from agentlab.models import hub
 from agentlab.models.base import Message, OnText, Reply
 from agentlab.models.native import exiting, native_call
 
-_SMALL_BYTES = 1_000_000_000  # of weights: about half a billion parameters
+_SMALL_BYTES, _TINY_BYTES = 1_000_000_000, 400_000_000  # of weights, at two bytes a parameter
 
 _loading = threading.Lock()
 _engines: "dict[str, Engine]" = {}
@@ -65,7 +65,8 @@ class Engine:
                 raise hub.not_installed(name, error) from None
         self._library: Any = mistralrs
         folder = hub.locate(name)
-        self.small = sum(file.stat().st_size for file in folder.glob("*.safetensors")) < _SMALL_BYTES
+        size = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+        self.small, self.tiny = size < _SMALL_BYTES, size < _TINY_BYTES
         try:
             config = json.loads((folder / "config.json").read_bytes())
             self.end_token = config.get("eos_token_id")
@@ -85,7 +86,7 @@ class Engine:
             library.Which.Plain(folder, dtype=library.ModelDType.F16 if half else library.ModelDType.Auto),
             in_situ_quant=None if half else "Q8_0",
             max_seqs=1,  # batches crash on a CPU
-            prefix_cache_n=4,
+            prefix_cache_n=0,  # on a CPU it never evicts, and grows by 20 MB with each request
             token_source="none",
         )
         # Its thread pools start with the first request, which therefore must see our environment.

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from typing import Any
 
 from agentlab.core.errors import ModelError
@@ -14,6 +15,7 @@ NO_TOOL: Tool = {"name": "reply_to_user", "description": "Answer now, when no ot
 # Models do best on JSON that looks like what they have read, and left free they lose themselves in
 # whitespace. `lenient` skips keywords that the engine cannot enforce; the caller validates anyway.
 _STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
+_LABEL = re.compile(r"(?:^|\n\n)(\w[\w ]{0,30}): ")
 _BOUNDS = {"string": ("minLength", "maxLength", 400), "array": ("minItems", "maxItems", 8)}
 
 
@@ -69,13 +71,17 @@ def for_call(messages: list[Message], tools: list[Tool]) -> list[Message]:
     return plain([*messages[:first], {"role": "system", "content": "\n".join(lines)}, *messages[first:]])
 
 
-def called_since_question(messages: list[Message]) -> set[str]:
-    names: set[str] = set()
+def calls_since_question(messages: list[Message]) -> list[ToolCall]:
+    calls: list[ToolCall] = []
     for message in reversed(messages):
         if message["role"] == "user":
             break
-        names.update(call["function"]["name"] for call in message.get("tool_calls") or ())
-    return names
+        for call in message.get("tool_calls") or ():
+            arguments = call["function"]["arguments"]
+            with contextlib.suppress(ValueError):
+                arguments = json.loads(arguments)
+            calls.append(ToolCall(call["function"]["name"], arguments))
+    return calls
 
 
 def call_schema(tools: list[Tool]) -> dict[str, Any]:
@@ -91,16 +97,29 @@ def call_schema(tools: list[Tool]) -> dict[str, Any]:
     return {"anyOf": calls, "$defs": definitions}
 
 
-def read_call(text: str, id: str) -> ToolCall | None:
-    """The call that was written under `call_schema`; None if the model chose to answer."""
-    call = json.loads(text)
-    return None if call["function"] == NO_TOOL["name"] else ToolCall(call["function"], call["arguments"], id)
+def read_call(text: str, messages: list[Message]) -> ToolCall | None:
+    """The call that was written under `call_schema`; None if the model chose to answer, or repeats itself."""
+    written = json.loads(text)
+    name, arguments = written["function"], written["arguments"]
+    if name == NO_TOOL["name"] or ToolCall(name, arguments) in calls_since_question(messages):
+        return None
+    return ToolCall(name, arguments, id=f"call_{len(messages)}")
 
 
 def grammar(schema: dict[str, Any], *, bounded: bool) -> dict[str, str]:
     """The engine's options that hold a reply to the schema."""
     styled = {**_closed(schema, bounded), "x-guidance": _STYLE}
     return {"grammar_type": "json_schema", "grammar": json.dumps(styled)}
+
+
+def own_voice(messages: list[Message]) -> dict[str, str]:
+    """Options that keep a small model from opening with another speaker's label, as in "Alice: ..."."""
+    heard = (text_of(message) for message in messages if message["role"] == "user")
+    labels = sorted({label for text in heard for label in _LABEL.findall(text)})
+    if "User" not in labels:  # not a conversation of several, so a label may be the format asked for
+        return {}
+    rule = f"start: TEXT\nTEXT: /(?s:.*)/ & ~/ *({'|'.join(labels)}):(?s:.*)/"
+    return {"grammar_type": "lark", "grammar": rule}
 
 
 def _closed(node: Any, bounded: bool) -> Any:

@@ -37,18 +37,18 @@ def schema(workers: Sequence[str]) -> dict[str, Any]:
     return closed_object(delegate={"type": "array", "items": task}, answer={"type": "string"})
 
 
-def rails(unheard: Sequence[str], *, may_finish: bool) -> dict[str, Any]:
-    """For a small model, which would otherwise order the same work for ever, and answer while ordering.
+def rails(waiting: Sequence[str], *, may_finish: bool) -> dict[str, Any]:
+    """For a small model, which would otherwise order the same work for ever, and in any order.
 
-    It may give one task to a worker who has not yet delivered, or finish once one has. The last
-    worker's reply then stands as the answer: the model's own would be a slow and damaged copy of it.
+    It may give one task to the first worker that is waiting, or finish. The last worker's reply then
+    stands as the answer: the model's own would be a slow and damaged copy of it.
     """
     task = closed_object(
-        worker={"enum": list(unheard)}, task={"type": "string", "minLength": 10, "maxLength": 200}
+        worker={"enum": list(waiting[:1])}, task={"type": "string", "minLength": 10, "maxLength": 200}
     )
     delegate = closed_object(delegate={"type": "array", "items": task, "minItems": 1, "maxItems": 1})
     finish = closed_object(delegate={"const": []})
-    return {"anyOf": [delegate] * bool(unheard) + [finish] * may_finish}
+    return {"anyOf": [delegate] * bool(waiting) + [finish] * may_finish}
 
 
 def _first(fields: Mapping[str, Any], *names: str) -> Any:

@@ -54,5 +54,5 @@ class Debate(Step):
             heard = derive(conversation([(topic, None, False), *said]), *unheard)
             speeches.append(await self.debaters[turn % size].arun(heard))
         debate = "\n\n".join(f"{speech.name}: {speech}" for speech in speeches)
-        brief = f"Question: {topic}\n\nThe debate:\n\n{debate}\n\nThe debate is over. Give your verdict."
+        brief = f"Question: {topic}\n\nThe debate:\n\n{debate}\n\nAs the judge, give your verdict and explain why."
         return await self.judge.arun(derive(brief, *speeches))

@@ -73,8 +73,9 @@ class Supervisor(Step):
 
         async def choose(situation: str) -> Orders:
             messages = as_messages([system], situation)
-            heard = {task["worker"] for task, result in work if result.ok}
-            narrow = rails([role for role in roles if role not in heard], may_finish=bool(heard))
+            asked, delivered = {task["worker"] for task, _ in work}, any(result.ok for _, result in work)
+            waiting = [role for role in roles if role not in asked]
+            narrow = rails(waiting, may_finish=delivered) if waiting or delivered else None
             return await ask_and_read(
                 self._manager.model, self._manager.options, messages, schema(roles), read, narrow
             )
