@@ -135,13 +135,13 @@ PATTERNS = {
         proposers=[*agents("historian", "engineer"), broken("critic"), agent("poet", 9)],
         aggregator=agent("editor"),
         min_success=2,
-        timeout=0.1,
+        timeout=0.3,
     ),
     "lost": lambda: MoA(
         proposers=[agent("historian"), broken("critic"), agent("poet", 9)],
         aggregator=agent("editor"),
         min_success=2,
-        timeout=0.1,
+        timeout=0.3,
     ),
     "twelve": lambda: MoA(
         proposers=[*agents(*(f"expert {n}" for n in range(11))), broken("last")],

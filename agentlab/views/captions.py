@@ -25,9 +25,13 @@ def cause(calls: Iterable[Call]) -> str:
 
 def provenance(calls: Sequence[Call]) -> list[str]:
     """Whatever about these calls was not a live model's doing."""
-    words = ["scripted"] if any(call.marked("scripted") for call in calls) else []
-    if cached := [call.cached for call in calls if call.cached or call.exchanges]:
-        words += ["cached"] if all(cached) else ["partly cached"] if any(cached) else []
+    replies = [call for call in calls if call.exchanges or call.cached or call.marked("scripted")]
+    shares = {
+        "scripted": sum(bool(call.marked("scripted")) for call in replies),
+        "cached": sum(call.cached for call in replies),
+    }
+    words = ["simulated"] if any(call.marked("simulated") for call in calls) else []
+    words += [word if count == len(replies) else f"partly {word}" for word, count in shares.items() if count]
     faults = dict.fromkeys(str(fault) for call in calls if (fault := call.marked("injected")))
     return [*words, f"injected {', '.join(faults)}"] if faults else words
 
@@ -66,10 +70,10 @@ def score(quorums: Sequence[Call]) -> tuple[str, str]:
     return status, f"{first.tally.achieved:,} of {size:,}, {verb} {needed:,}"
 
 
-def outcome(root: Call, seconds: float) -> str:
-    """The line below a picture's title."""
+def outcome(root: Call, seconds: float) -> list[str]:
+    """The lines below a picture's title."""
     if root.status == "planned":
-        return "not yet run"
+        return ["not run yet"]
     calls = list(root.walk())
     rows = sum(call.has_row for call in calls)
     time = duration(seconds) + (" as recorded" if any(call.cached for call in calls) else "")
@@ -77,4 +81,4 @@ def outcome(root: Call, seconds: float) -> str:
     if root.marked("session"):
         words[0] = f"{len(root.children):,} turn{'s' * (len(root.children) != 1)}"
     error = (root.error or "").partition("\n")[0]
-    return " · ".join(filter(None, [*words, *provenance(calls), error]))
+    return [" · ".join([*words, *provenance(calls)]), *filter(None, [error])]

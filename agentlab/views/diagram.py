@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from agentlab.core.record import SUCCESSES, Call
+from agentlab.core.text import clip
 from agentlab.views.captions import cause, provenance, score, status_counts
 from agentlab.views.flow import NOT_TAKEN, returns, route_label
 from agentlab.views.slots import Slot, foldings, slots_of, untaken
@@ -123,7 +124,7 @@ class _Builder:
         if ended and root in self.box_of and not root.has_row:
             self._link(self.box_of[root], output, True)
         self._bundle(top)
-        self.diagram = Diagram(top, self._finished_links())
+        self.diagram = Diagram(top, self._finished_links(top))
 
     def _boxes(self, slot: Slot) -> list[Box]:
         inner = [box for child in slot.children for box in self._boxes(child)]
@@ -200,17 +201,20 @@ class _Builder:
             for target in targets:
                 self._link(junction, target, True)
 
-    def _finished_links(self) -> list[Link]:
+    def _finished_links(self, top: Box) -> list[Link]:
+        order = {box: at for at, box in enumerate(top.walk())}
+        frame_of = {child: box for box in order for child in box.children}
         links: dict[tuple[Box, Box], Link] = {}
-        for link in sorted(self.links.values(), key=lambda link: link.target.kind == "decision"):
+        for link in sorted(self.links.values(), key=lambda link: (order[link.source], order[link.target])):
             opposite = links.get((link.target, link.source))
             if opposite and opposite.taken == link.taken:
                 opposite.both_ways = True
                 continue
             links[link.source, link.target] = link
-            routes = [route for route in link.routes if route != link.target.name]
-            words = routes if len(routes) == 1 else [f"{len(routes)} routes"] if routes else []
-            if link.count > 1 and (link.routes or link.source is link.target):
+            beside = frame_of[link.source] is frame_of[link.target]
+            routes = [route for route in link.routes if not (beside and route == link.target.name)]
+            words = [clip(", ".join(routes), 20)] if routes else []
+            if link.count > 1 and (link.routes or order[link.source] >= order[link.target]):
                 words.append(f"×{link.count:,}")
             link.label = " ".join(words)
         return list(links.values())

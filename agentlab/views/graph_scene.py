@@ -6,15 +6,16 @@ from agentlab.core.record import Call
 from agentlab.views.diagram import Box, Link, diagram_of, statuses_in
 from agentlab.views.flow import NOT_TAKEN
 from agentlab.views.layout import PADDING, Block, Wire, lay_out
-from agentlab.views.lettering import fit, width, wrap
-from agentlab.views.scene import INK, MUTED, SMALL, Scene, Segment, Shape, Text, polygon, rounded
+from agentlab.views.lettering import fit, printable, width, wrap
+from agentlab.views.scene import GREY, MUTED, SMALL, Scene, Segment, Shape, Text, polygon, rounded
 from agentlab.views.status_style import STYLES
 
 _NAME = 10.0
 _ROOM = 140.0  # for a line of text
 _INDENT = 27.0  # from a node's edge to its text, past the badge
 _MARK = 13.0
-_WIRE = "#858C96"
+_POINT = 9.0  # of a decision's hexagon
+
 _DIM = 0.25
 
 Line = tuple[str, float, bool, str | None]  # text, size, bold, status mark
@@ -31,9 +32,10 @@ def graph_scene(root: Call, active: Collection[Call] | None = None) -> Scene:
     order = {box: at for at, box in enumerate(blocks)}
     wires = {}
     for link in sorted(diagram.links, key=lambda link: order[link.target]):
-        link.label = fit(link.label, 100, SMALL)
-        aside = link.target.kind == "tool"
-        wires[link] = Wire(blocks[link.source], blocks[link.target], width(link.label, SMALL), aside)
+        label, ends = printable(link.label), (blocks[link.source], blocks[link.target])
+        wires[link] = Wire(
+            *ends, label, width(label, SMALL), link.both_ways, aside=link.target.kind == "tool"
+        )
     lay_out(top, list(wires.values()))
 
     scene = Scene(top.width, top.height)
@@ -88,8 +90,8 @@ def _block(box: Box, lines: list[Line]) -> Block:
         return Block(width=wide + 20, height=22)
     if box.children:
         return Block(width=wide, height=high + 14)
-    points = 10 if box.kind == "decision" else 0
-    return Block(width=wide + _INDENT + 10 + points, height=max(high + 12, 28), stretch=True)
+    point, high = _POINT if box.kind == "decision" else 0, max(high + 12, 28)
+    return Block(width=wide + _INDENT + 10 + point, height=high, stretch=True, slant=point / (high / 2))
 
 
 def _write(scene: Scene, x: float, y: float, lines: list[Line]) -> None:
@@ -106,9 +108,9 @@ def _write(scene: Scene, x: float, y: float, lines: list[Line]) -> None:
 def _draw_frame(scene: Scene, box: Box, block: Block, lines: list[Line]) -> None:
     outline = rounded(block.x, block.y, block.width, block.height, 9)
     failed = box.status in ("failed", "timeout")
-    colour = STYLES[box.status].colour if failed else _WIRE
+    colour = STYLES[box.status].colour if failed else GREY
     dashed = box.status == NOT_TAKEN
-    scene.shapes.append(Shape(outline, "frame", colour, _WIRE, 0.1, 0.9, dashed, 0.8 if failed else 0.55))
+    scene.shapes.append(Shape(outline, "frame", colour, GREY, 0.06, 0.9, dashed, 0.8 if failed else 0.65))
     _write(scene, block.x + PADDING, block.y + 7, lines)
 
 
@@ -116,21 +118,20 @@ def _outline(kind: str, x: float, y: float, wide: float, high: float) -> list[Se
     if kind != "decision":
         return rounded(x, y, wide, high, 1.5 if kind in ("function", "tool") else 7)
     right, middle, bottom = x + wide, y + high / 2, y + high
-    return polygon(
-        (x, middle), (x + 9, y), (right - 9, y), (right, middle), (right - 9, bottom), (x + 9, bottom)
-    )
+    near, far = x + _POINT, right - _POINT
+    return polygon((x, middle), (near, y), (far, y), (right, middle), (far, bottom), (near, bottom))
 
 
 def _draw_node(scene: Scene, box: Box, block: Block, lines: list[Line], lit: bool) -> None:
     x, y, wide, high = block.x, block.y, block.width, block.height
     colour = STYLES[box.status].colour
     if box.kind == "junction":
-        scene.shapes.append(Shape(rounded(x, y, wide, high, 3), "node", fill=_WIRE))
+        scene.shapes.append(Shape(rounded(x, y, wide, high, 3), "node", fill=GREY))
         return
     if box.kind == "end":
         reached = box.status == "ok"
         pill = rounded(x, y, wide, high, high / 2)
-        colour = _WIRE if reached or box.status == "running" else colour
+        colour = GREY if reached or box.status == "running" else colour
         scene.shapes.append(Shape(pill, "node", colour, colour, 0.16 if reached else 0.0, dashed=not reached))
         scene.texts.append(Text(x + wide / 2, y + high / 2, box.name, lines[0][1], centred=True))
         return
@@ -155,7 +156,11 @@ def _draw_link(scene: Scene, link: Link, wire: Wire, opacity: float) -> None:
         ((x, y),) = path[end]
         path[end] = ((x + 5 * back, y),)
         head = polygon((x + 0.6 * back, y), (x + 6.5 * back, y - 3), (x + 6.5 * back, y + 3))
-        scene.shapes.append(Shape(head, "detail", fill=_WIRE, opacity=opacity))
-    scene.shapes.append(Shape(path, "link", _WIRE, weight=1.15, dashed=not link.taken, opacity=opacity))
-    if link.label:
-        scene.texts.append(Text(*wire.label_at, link.label, centred=True, colour=INK, opacity=opacity * 0.85))
+        scene.shapes.append(Shape(head, "detail", fill=GREY, opacity=opacity))
+    scene.shapes.append(Shape(path, "link", GREY, weight=1.15, dashed=not link.taken, opacity=opacity))
+    if wire.loop and wire.lane:
+        x, y = wire.label_at[0], wire.lane.level
+        head = polygon((x - 3.5, y), (x + 2.5, y - 3), (x + 2.5, y + 3))
+        scene.shapes.append(Shape(head, "detail", fill=GREY, opacity=opacity))
+    if wire.label and not any((text.x, text.y) == wire.label_at for text in scene.texts):
+        scene.texts.append(Text(*wire.label_at, wire.label, centred=True, opacity=opacity * 0.85))

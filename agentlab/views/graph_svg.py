@@ -6,19 +6,22 @@ from html import escape
 from agentlab.core.record import Call
 from agentlab.views.graph_scene import graph_scene
 from agentlab.views.lettering import printable
-from agentlab.views.scene import INK, MARGIN, Shape, Text
+from agentlab.views.scene import INK, MARGIN, Scene, Shape, Text
 
 _PIXELS = 1.25  # to a point
 
 
 def graph_svg(root: Call, *, active: Collection[Call] | None = None) -> str:
     """The same run always gives the same text. With `active`, those calls light up and the rest dim."""
-    scene = graph_scene(root, active)
-    width, height = scene.width + 2 * MARGIN, scene.height + 2 * MARGIN
+    return scene_svg(graph_scene(root, active), f"Routing graph of {printable(root.name)}")
+
+
+def scene_svg(scene: Scene, label: str) -> str:
+    width, height = scene.width + 2 * MARGIN, scene.height - scene.top + 2 * MARGIN
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" '
-        f'aria-label="Routing graph of {escape(printable(root.name))}" '
-        f'viewBox="{-MARGIN:g} {-MARGIN:g} {width:.0f} {height:.0f}" '
+        f'aria-label="{escape(label)}" '
+        f'viewBox="{-MARGIN:g} {scene.top - MARGIN:g} {width:.0f} {height:.0f}" '
         f'width="{width * _PIXELS:.0f}" height="{height * _PIXELS:.0f}" '
         f'style="max-width:100%;height:auto" font-family="system-ui,sans-serif">'
         f'<g fill="none" stroke-linejoin="round">{"".join(dict.fromkeys(map(_shape, scene.shapes)))}</g>'

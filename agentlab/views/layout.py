@@ -25,8 +25,10 @@ class Block(Piece):
     width: float = 0.0
     children: "list[Block]" = field(default_factory=list)
     stretch: bool = False  # to the width of its column
+    slant: float = 0.0  # how fast its right side falls back from the middle
     x: float = 0.0
     parent: "Block | None" = None
+    is_lane: bool = False
     loop: bool = False
     insets: tuple[float, float] = (0.0, 0.0)  # how far it reaches beyond its columns
 
@@ -48,7 +50,9 @@ class Block(Piece):
 class Wire:
     source: Block
     target: Block
+    label: str = ""
     label_width: float = 0.0
+    both_ways: bool = False
     aside: bool = False  # a detour, which goes below the main flow
     loop: bool = False
     stops: list[Block] = field(default_factory=list)
@@ -82,7 +86,7 @@ def lay_out(top: Block, wires: list[Wire]) -> None:
             child.y += block.y
     columns = _Columns(top, hops)
     for wire in wires:
-        _route(wire, columns)
+        _route(wire, columns, _spread(wire, wires))
 
 
 def _siblings(a: Block, b: Block) -> tuple[Block, Block]:
@@ -133,7 +137,7 @@ def _add_lanes(wire: Wire, lanes: dict[tuple[object, ...], Block]) -> None:
         assert frame is not None
         key = (frame, first, last, owner)
         if first <= last and key not in lanes:
-            lanes[key] = Block(first=first, last=last, parent=frame)
+            lanes[key] = Block(first=first, last=last, parent=frame, is_lane=True)
             frame.children.append(lanes[key])
         return [lanes[key]] if first <= last else []
 
@@ -143,7 +147,9 @@ def _add_lanes(wire: Wire, lanes: dict[tuple[object, ...], Block]) -> None:
     for frame, inner in reversed(list(pairwise(wire.source.lineage()[depth:]))):
         wire.stops += lane(frame, inner.last + 1, frame.last, wire.source)
     span = (b.first, a.last) if wire.loop else (a.last + 1, b.first - 1)
-    for middle in lane(a.parent, *span, wire if wire.label_width or wire.loop else wire.target):
+    # Wires share a lane where that misleads nobody: into one block, or along one route into one frame.
+    owner = wire if wire.loop else (wire.source, b, wire.label) if wire.label else wire.target
+    for middle in lane(a.parent, *span, owner):
         wire.lane, middle.loop, middle.width = middle, wire.loop, wire.label_width
         if wire.label_width:
             middle.height, middle.port = _LABEL, 0 if wire.loop else _LABEL
@@ -158,7 +164,7 @@ def _stack(frame: Block, hops: list[tuple[Block, Block]]) -> None:
     for child in frame.children:
         if child.children:
             _stack(child, hops)
-    pairs: dict[tuple[Piece, Piece], None] = {}
+    pairs: dict[tuple[Block, Block], None] = {}
     exits: dict[Block, set[Block]] = defaultdict(set)
     entries: dict[Block, set[Block]] = defaultdict(set)
     for source, target in hops:
@@ -168,7 +174,8 @@ def _stack(frame: Block, hops: list[tuple[Block, Block]]) -> None:
             exits[a].add(source)
             entries[b].add(target)
     for child in frame.children:
-        child.entry, child.exit = _port(child, entries[child]), _port(child, exits[child])
+        child.entry = _port(child, entries[child], any(b is child and a.is_lane for a, b in pairs))
+        child.exit = _port(child, exits[child], any(a is child and b.is_lane for a, b in pairs))
     loops = [child for child in frame.children if child.loop]
     height = stack([child for child in frame.children if not child.loop], list(pairs), loops)
     for child in frame.children:
@@ -190,9 +197,9 @@ def _insets(blocks: list[Block], span: Block) -> tuple[float, float]:
     )
 
 
-def _port(block: Block, ends: set[Block]) -> float:
+def _port(block: Block, ends: set[Block], to_lane: bool) -> float:
     """The level of the one block inside at which wires end; the middle if there are several."""
-    if len(ends) != 1 or (block.children and block.first == block.last):
+    if len(ends) != 1 or (block.first == block.last and not to_lane):
         return block.port
     (end,) = ends
     return end.port + sum(each.y for each in end.lineage()[len(block.lineage()) :])
@@ -235,10 +242,21 @@ class _Columns:
                 block.x = left + (widths[block.first] - block.width) / 2
 
 
-def _route(wire: Wire, columns: _Columns) -> None:
-    path: list[Segment] = [((wire.source.x + wire.source.width, wire.source.level),)]
+def _spread(wire: Wire, wires: list[Wire]) -> float:
+    """How far off the middle it starts, so that an arrowhead coming back does not seem to be its own."""
+    fan = [each for each in wires if each.source is wire.source]
+    back = [each.stops[1].level for each in fan if each.both_ways]
+    level = wire.stops[1].level
+    if wire.both_ways or wire.loop or not back or min(back) <= level <= max(back):
+        return 0.0
+    return 8.0 if level > max(back) else -8.0
+
+
+def _route(wire: Wire, columns: _Columns, spread: float) -> None:
+    start = wire.source.x + wire.source.width - wire.source.slant * abs(spread)
+    path: list[Segment] = [((start, wire.source.level + spread),)]
     for here, there in pairwise(wire.stops):
-        y0, y1 = here.level, there.level
+        y0, y1 = path[-1][-1][1], there.level
         if here.loop or there.loop:
             x, outwards = (here.x, -1) if here.loop else (there.x + there.width, 1)
             radius = min(8.0, abs(y1 - y0) / 2)

@@ -10,7 +10,7 @@ from agentlab.views.captions import FAILURES, cause, counted, duration, outcome,
 from agentlab.views.flow import status_of
 from agentlab.views.lettering import fit, width, wrap
 from agentlab.views.names import Names, Placed, placed_calls
-from agentlab.views.scene import INK, MUTED, SMALL, Scene, Shape, Text, rounded
+from agentlab.views.scene import GREY, INK, MUTED, SMALL, Scene, Shape, Text, rounded
 from agentlab.views.scene_plot import plot_scene
 from agentlab.views.schedule import Schedule
 from agentlab.views.status_style import STYLES
@@ -22,7 +22,7 @@ _LINE = 11.0
 _COLUMNS = 4
 _MAX_QUORUMS = 6
 _MAX_CELLS = 16
-_GREY = "#858C96"
+
 
 T = TypeVar("T")
 
@@ -37,12 +37,11 @@ def quorum_scene(root: Call) -> Scene:
     board = _Board(Schedule(root), names)
     scene = board.scene
     if not quorums:
-        scene.add_heading(
-            "No quorum to show", f"{root.name} has none so far." if root.frame else f"{root.name} has none."
-        )
+        name = fit(root.name, 200, 9)
         hint = "MoA, Consensus, at_least and race have quorums. Try plot() or plot_timeline()."
-        scene.texts.append(Text(0, -6, hint, 9, opacity=MUTED))
-        scene.width = max(scene.width, width(hint, 9))
+        scene.add_heading(
+            "No quorum to show", [f"{name} has no quorum{' so far' if root.frame else ''}.", hint]
+        )
         return scene
     shown = _worst(quorums, _MAX_QUORUMS, lambda each: verdict(each.call)[0] != "ok")
     columns = min(_COLUMNS, max(len(each.call.children) for each in shown))
@@ -67,6 +66,15 @@ def _worst(things: list[T], limit: int, troubled: Callable[[T], bool]) -> list[T
     return [things[at] for at in sorted(kept)]
 
 
+def _why(member: Call) -> str:
+    tally = member.parent.tally if member.parent else None
+    if tally and member.status == "timeout" and tally.timeout and member.seconds >= 0.99 * tally.timeout:
+        return f"no answer within {tally.timeout:g} s"
+    if tally and member.status == "cancelled" and tally.held is not None:
+        return "no longer needed" if tally.held else "the quorum was lost"
+    return member.error or ""
+
+
 class _Board:
     def __init__(self, schedule: Schedule, names: Names) -> None:
         self.scene, self.schedule, self.names = Scene(), schedule, names
@@ -76,7 +84,7 @@ class _Board:
         if scene.height:
             y = scene.height + 11
             scene.shapes.append(
-                Shape([((0, y),), ((scene.width, y),)], "detail", _GREY, weight=0.6, opacity=0.5)
+                Shape([((0, y),), ((scene.width, y),)], "detail", GREY, weight=0.6, opacity=0.5)
             )
             scene.height += 22
         cells = [[member] for member in members]
@@ -154,13 +162,7 @@ class _Board:
                 state += f" · {duration(self.schedule.seconds(member))}"
             if member.queued >= 0.01:
                 state += f" ({duration(member.queued)} queued)"
-        why = cause(cell)
-        if len(cell) == 1 and member.status == "timeout":
-            limit = member.parent.tally.timeout if member.parent and member.parent.tally else None
-            own = member.error and "gave no answer" not in member.error
-            why = member.error or "" if own or limit is None else "no answer in time"
-        elif len(cell) == 1 and member.status == "cancelled" and member.parent and member.parent.tally:
-            why = "" if member.parent.tally.held is None else "the quorum was decided"
+        why = cause(cell) if len(cell) > 1 else _why(member)
         parts = ((state, 2, 1.0), (why, 3, 1.0), (" · ".join(provenance(inner)), 2, MUTED))
         return [
             (line, opacity) for text, most, opacity in parts if text for line in wrap(text, room, SMALL, most)

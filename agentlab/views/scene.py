@@ -10,7 +10,8 @@ Point = tuple[float, float]
 Segment = tuple[Point, ...]  # one point for a line, three for a cubic curve; a path's first is its start
 
 INK = "ink"  # the colour of text, which depends on the theme
-MUTED = 0.68  # opacity of lesser text
+GREY = "#858C96"  # shows on light and on dark
+MUTED = 0.72  # opacity of lesser text
 SMALL = 8.0
 MARGIN = 8.0
 
@@ -54,6 +55,7 @@ class Scene:
             disc = rounded(x - radius, y - radius, 2 * radius, 2 * radius, radius)
             self.shapes.append(Shape(disc, "detail", fill=style.colour))
         size, colour = (radius * 1.9, style.colour) if hollow else (radius * 1.35, "#FFFFFF")
+        size *= 1.2 if status in ("timeout", "cancelled", "running") else 1  # these glyphs are small
         self.texts.append(Text(x, y, style.mark, size, bold=True, centred=True, colour=colour))
 
     def add_legend(self, statuses: Iterable[str]) -> None:
@@ -65,12 +67,14 @@ class Scene:
             x += 15 + width(label, SMALL) + 14
             self.width, self.height = max(self.width, x - 14), y + 6
 
-    def add_heading(self, title: str, subtitle: str) -> None:
-        room = max(self.width, 380.0)
-        title, subtitle = fit(title, room, 13, bold=True), fit(subtitle, room, 9)
-        self.texts += [Text(0, -40, title, 13, bold=True), Text(0, -23, subtitle, 9, opacity=MUTED)]
-        self.top = -49
-        self.width = max(self.width, width(title, 13, bold=True), width(subtitle, 9))
+    def add_heading(self, title: str, subtitles: Iterable[str]) -> None:
+        room = max(self.width, 430.0)
+        title, lines = fit(title, room, 13, bold=True), [fit(line, room, 9) for line in subtitles]
+        y = -27.0 - 13 * len(lines)
+        self.texts.append(Text(0, y, title, 13, bold=True))
+        self.texts += [Text(0, y + 17 + 13 * at, line, 9, opacity=MUTED) for at, line in enumerate(lines)]
+        self.top = y - 9
+        self.width = max(self.width, width(title, 13, bold=True), *(width(line, 9) for line in lines))
 
 
 def polygon(*corners: Point) -> list[Segment]:

@@ -3,7 +3,7 @@
 Unlike a node of `.graph`, an agent that stands in two layers has two slots, so that a picture reads one way.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
@@ -108,7 +108,7 @@ def _fill(slot: Slot, names: Names, routes: bool) -> None:
         repeats = _repeats(parent, [call for call, _ in members])
         seen: Counter[tuple[str, int]] = Counter()
         for call, mapped in members:
-            # A map's plan cannot tell its mapper from its reducer, so only a real map splits by that.
+            # `mapped` keeps a mapper apart from the same step as the reducer.
             seats.append(
                 (call, (call.name, call.actor, mapped, 0 if repeats else seen[call.name, call.actor]))
             )
@@ -139,10 +139,14 @@ def _fill(slot: Slot, names: Names, routes: bool) -> None:
 
 
 def _side_by_side(slot: Slot) -> bool:
-    feeds: dict[tuple[Call, ...], int] = defaultdict(int)
-    for child in slot.children:
-        feeds[tuple(child.first.sources[:2])] += 1
-    return max(feeds.values()) > len(slot.children) / 2
+    """Whether most of its children are fed by the same call, as members and routes are."""
+    rows = (
+        next((call for call in child.first.walk() if call.has_row), child.first) for child in slot.children
+    )
+    feeders = Counter(
+        row.sources[0].actor if row.sources and not row.marked("inlet") else None for row in rows
+    )
+    return max(feeders.values()) > len(slot.children) / 2
 
 
 def _crowd(slots: list[Slot]) -> Slot:
@@ -170,8 +174,9 @@ def _fold(slot: Slot, limit: int, depth: int) -> Slot:
         shown = [_fold(child, limit, depth - 1) for child in children if child in kept]
         return replace(slot, children=[*shown, *(_crowd(crowd) for crowd in crowds if crowd)])
     shown = []
-    for keep, run in groupby(children, kept.__contains__):
-        shown += [_fold(child, limit, depth - 1) for child in run] if keep else [_crowd(list(run))]
+    for keep, group in groupby(children, kept.__contains__):
+        run = list(group)
+        shown += [_fold(child, limit, depth - 1) for child in run] if keep else [_crowd(run)]
     return replace(slot, children=shown)
 
 

@@ -23,7 +23,7 @@ class Piece:
 Pair = tuple[Piece, Piece]
 
 
-def stack(pieces: Sequence[Piece], pairs: list[Pair], below: Sequence[Piece]) -> float:
+def stack(pieces: Sequence[Piece], pairs: Sequence[Pair], below: Sequence[Piece]) -> float:
     """Set each `y` so that none overlap and joined pairs are level. Gives the height of the whole."""
     after: dict[Piece, list[Piece]] = defaultdict(list)
     before: dict[Piece, list[Piece]] = defaultdict(list)
