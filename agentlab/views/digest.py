@@ -42,7 +42,7 @@ class Share:
 
 @dataclass
 class Board:
-    """A quorum in which somebody did not succeed."""
+    """A quorum in which somebody failed."""
 
     title: str
     verdict: str
@@ -103,10 +103,8 @@ class Digest:
     def tags(self) -> list[str]:
         """The tags of all calls. One that holds for only some of the replies says for how many."""
         calls = [each.call for each in self.calls]
-        asked = [
-            call for call in calls if call.exchanges or (call.status == "planned" and call.kind == "agent")
-        ]
-        found = []
+        asked = [call for call in calls if call.model or (call.status == "planned" and call.kind == "agent")]
+        found = ["simulated"] if self.root.marked("simulated") else []
         for tag, number in (
             ("scripted", sum(bool(call.marked("scripted")) for call in asked)),
             ("cached", sum(call.cached for call in asked)),
@@ -151,7 +149,7 @@ class Digest:
             for each in self.calls
             if (tally := each.call.tally)
             and each.item is None
-            and any(member.status not in ("ok", "planned") for member in each.call.children)
+            and (tally.held is False or any(member.status in TROUBLE for member in each.call.children))
         ]
         shown = sorted(found, key=lambda pair: pair[1].held is not False)[:_BOARDS]
         return [_board(each.call, tally) for each, tally in shown]

@@ -146,7 +146,7 @@ def _facts(digest: Digest) -> str:
     if len(decisions) == 1:  # several are easier to follow in the graph and the list of calls
         call = decisions[0].call
         scores = sorted((call.marked("scores") or {}).items(), key=lambda pair: -pair[1])[:6]
-        by = f"decided by {brief(by)}" if (by := decider(call)) else ""
+        by = f"{brief(decisions[0].name)} decided by {brief(by)}" if (by := decider(call)) else ""
         facts.append(dim(by, ", ".join(f"{brief(label, 30)} {score:.2f}" for label, score in scores)))
     return div(*(f'<span class="al-fact">{fact}</span>' for fact in facts))
 

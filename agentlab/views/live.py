@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from agentlab.views.progress import Progress
 
 _QUIET = 0.4  # seconds in which a run may end without ever being shown
+_CARD_CALLS = (
+    20_000  # a larger run leaves its last counts, since a card would take seconds that nobody asked for
+)
 
 
 def live_view(root: Call, now: Callable[[], float]) -> "_View | None":
@@ -98,9 +101,12 @@ class _CellView(_View):
             # A replay leaves the same outputs on a slow machine as on a fast one.
             if progress.cached and not progress.live:
                 slot.clear()
+                return
+            if progress.statuses.total() > _CARD_CALLS:
+                slot.show(progress.html(self.now()), progress.line(self.now()))
             else:
                 slot.show(card_html(self.root), text_card(self.root))
-                slot.card_of = id(self.root)
+            slot.card_of = id(self.root)
         except Exception:
             slot.clear()
 

@@ -42,6 +42,7 @@ border:1px solid var(--al-line);background:var(--al-wash)}
 .al .al-user{background:var(--al-wash);border-radius:6px;padding:.3em .8em}
 .al .al-turn>*+*{margin-top:.45em}
 .al .al-graph:has(svg){display:block!important;overflow:auto}
+.al .al-graph svg{max-height:44em;width:auto}
 .al .al-bar{display:flex;height:6px;border-radius:3px;overflow:hidden;background:var(--al-line)}
 """.replace("\n", "")
 

@@ -129,7 +129,7 @@ class Progress:
         more = len(running) - len(shown)
         header = div(
             f'<b class="al-name">{brief(self.root.name, 100)}</b>',
-            f"&ensp;{badge('running')} &ensp;",
+            f"&ensp;{badge(self.root.status)} &ensp;",
             dim(*map(esc, self._figures(now))),
             chips([f"{self.cached:,} cached"] * bool(self.cached)),
         )

@@ -30,8 +30,16 @@ _parser.add_render_rule("heading_close", lambda *_: "</strong></p>\n")
 
 def markdown(text: str, length: int) -> str:
     """About `length` characters of the text, in no more than six bytes for each."""
-    rendered: str = _parser.render(printable(shorten(text, length)))
-    # A ragged table can grow a thousandfold, and nesting past the parser's limit is dropped.
+    shown = printable(shorten(text, length))
+    lines = shown.split("\n")
+    # Every row of a table is padded to the widest, so a short text can make millions of cells.
+    if len(lines) * max(each.count("|") for each in lines) > length:
+        return pre(text, length)
+    tokens = _parser.parse(shown)
+    if any(token.level >= _parser.options["maxNesting"] - 1 for token in tokens):
+        return pre(text, length)  # the parser drops what lies deeper
+    rendered: str = _parser.renderer.render(tokens, _parser.options, {})
+    # Nothing is left of a reply such as "42.", which is an empty list.
     if size(rendered) > 6 * length or (text.strip() and not re.sub(r"<[^>]*>|\s", "", rendered)):
         return pre(text, length)
     return f'<div dir="auto">{rendered}</div>'

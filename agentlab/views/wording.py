@@ -56,7 +56,7 @@ def retries(call: Call) -> int:
 
 def tags(call: Call) -> list[str]:
     """What a reader must know before taking the call's reply for a live model's whole answer."""
-    found = ["scripted"] if call.marked("scripted") else []
+    found = [word for word in ("simulated", "scripted") if call.marked(word)]
     if fault := call.marked("injected"):
         found.append(f"injected {line(fault, 20)}")
     if call.cached:

@@ -1,0 +1,327 @@
+"""The card in HTML and plain text, the exported page, and the widgets without a browser."""
+
+import re
+import sys
+import threading
+from types import ModuleType
+
+import ipywidgets
+import picture_runs
+import pytest
+from bs4 import BeautifulSoup
+from helpers import after, boom, hang, says, until
+from loopback import KEY, Answer
+
+import agentlab
+from agentlab import (
+    Agent,
+    Chain,
+    Consensus,
+    IgnoreMessage,
+    MapReduce,
+    MoA,
+    Router,
+    Scripted,
+    Session,
+    ToolCall,
+    at_least,
+    faulty,
+)
+from agentlab.core.frame import current_frame
+from agentlab.views import handle_widget, text_card
+from agentlab.views.progress import Progress
+from agentlab.views.wording import CLOCK
+
+HOSTILE = [
+    "<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "[a](javascript:alert(1))",
+    "![b](http://example.invalid/a.png)", r"$\frac{$", "[c](data:image/png;base64,AAAA)",
+]  # fmt: skip
+
+
+def soup(html):
+    return BeautifulSoup(html if isinstance(html, str) else html._repr_html_(), "html.parser")
+
+
+def words(html):
+    """What is left to read once a sanitiser has dropped the style sheet and the graph."""
+    parsed = soup(html)
+    for tag in parsed(["style", "svg"]):
+        tag.decompose()
+    for cell in parsed(["td", "th", "div", "pre", "summary"]):
+        cell.append(" ")
+    return " ".join(parsed.get_text().split())
+
+
+def at_a_glance(shown):
+    parsed = soup(shown)
+    for tag in parsed("details"):
+        tag.extract()
+    return words(str(parsed))
+
+
+def plain(shown):
+    return text_card(shown._call)
+
+
+def assert_inert(html):
+    html.encode()
+    for tag in soup(html)():
+        assert tag.name not in ("script", "img", "iframe", "object", "link", "form", "image")
+        assert not [name for name in tag.attrs if name.startswith("on") or name == "src"]
+        assert tag.get("href", "https://").startswith("https://")
+
+
+def parts(widget, kind):
+    below = [each for child in getattr(widget, "children", ()) for each in parts(child, kind)]
+    return [widget] * isinstance(widget, kind) + below
+
+
+def html_of(widget):
+    return "".join(each.value for each in parts(widget, ipywidgets.HTML))
+
+
+def button(widget, label):
+    return next(each for each in parts(widget, ipywidgets.Button) if each.description == label)
+
+
+def send(chat, text):
+    parts(chat, ipywidgets.Text)[0].value = text
+    button(chat, "Send").click()
+
+
+@pytest.mark.parametrize("name", picture_runs.NAMES)
+def test_every_shape_has_a_card_that_survives_saving(name, tmp_path):
+    run = picture_runs.run(name)
+    run.save(tmp_path / "run.json")
+    loaded = agentlab.load(tmp_path / "run.json")
+    assert_inert(run._repr_html_())
+    assert re.sub(CLOCK, "", words(loaded)) == re.sub(CLOCK, "", words(run))
+    assert re.search(rf"{len(run.transcript)} calls?", plain(run))
+
+
+def test_the_answer_is_markdown_and_its_headings_stay_out_of_the_contents():
+    reply = "# Title\n**bold** [link](https://example.com)\n\n|a|b|\n|-|-|\n|1|2|\n\n[1]: https://example.com/source"
+    answer = soup(says("a", reply).run("x")).select_one(".al-answer")
+    assert [tag.text for tag in answer("strong")] == ["Title", "bold"]
+    assert answer.a["href"] == "https://example.com"
+    assert [cell.text for cell in answer("td")] == ["1", "2"]
+    assert not answer("h1")
+    assert "[1]: https://example.com/source" in answer.text
+
+
+@pytest.mark.parametrize("reply", ["42.", "So:\n\n" + "> " * 30 + "42."])
+def test_a_reply_that_markdown_would_swallow_is_still_shown(reply):
+    assert "42." in soup(says("a", reply).run("x")).select_one(".al-answer").text
+
+
+@pytest.mark.parametrize("text", HOSTILE)
+def test_hostile_text_stays_text_everywhere(text, tmp_path):
+    speaker, failing = says(text, text), says(f"{text} 2", ValueError(text))
+    panel = MoA(proposers=[speaker, failing], aggregator=speaker, name=text)
+    router = Router({text: panel}, classifier=lambda _: text, name=text)
+    result, session = router.run(text), Session([speaker, failing], name=text)
+    session.broadcast(text)
+    result.to_html(tmp_path / "page.html")
+    progress = Progress(result._call)
+    progress.look()
+    views = [result._repr_html_(), router._repr_html_(), session._repr_html_(), progress.html(1.0)]
+    views += [(tmp_path / "page.html").read_text("utf-8"), html_of(result.explore()), html_of(session.chat())]
+    for html in views:
+        assert_inert(html)
+        assert text in words(html)
+    assert text in soup(result).select_one(".al-answer").text
+
+
+def test_terminal_escapes_and_half_characters_are_replaced(tmp_path):
+    result = Chain([says("a\x1b[2J", "x\x1b]0;title\x07\ud800"), str]).run("\ud800")
+    for shown in (plain(result), result._repr_html_()):
+        assert not re.search("[\x1b\x07\ud800]", shown)
+
+
+def test_a_lost_quorum_is_understood_at_a_glance():
+    result = MoA(proposers=[says("ada"), boom, hang], min_success=2, timeout=0.3).run("x", raises=False)
+    for shown in (at_a_glance(result), plain(result)):
+        assert "quorum lost: 1 of 3 succeeded, 2 needed" in shown
+        assert re.search(r"boom.{5,25}RuntimeError: boom", shown)
+        assert re.search(r"hang.{5,25}TimeoutError", shown)
+        assert shown.count("RuntimeError: boom") == 1
+
+
+def test_a_failure_is_not_lost_among_many_members_or_items():
+    crowd = at_least(1, *(says(f"v{n}") for n in range(40)), boom).run("x")
+    assert "RuntimeError: boom" in at_a_glance(crowd)
+    result = MapReduce(lambda n: 1 // (n != 777), min_success=1).run(range(1000))
+    for shown in (at_a_glance(result), plain(result)):
+        assert "999 of 1,000 ok, 1 failed" in shown
+        assert re.search("item 777:? ZeroDivisionError", shown)
+    assert any("item 777" in summary.text for summary in soup(result)("summary"))
+
+
+def test_scripted_and_injected_are_said_to_be_so():
+    result = at_least(1, says("ada"), faulty(says("bo"), error_rate=1)).run("x")
+    for shown in (at_a_glance(result), plain(result)):
+        assert "scripted" in shown
+        assert "injected error" in shown
+    assert "scripted" not in words(Chain([str, str.upper]).run("x"))
+
+
+def test_retries_thinking_a_cut_reply_and_an_unknown_cost(server):
+    server.play(Answer("busy", status=429), Answer("<think>let me see</think>It fell because", cut=True))
+    result = Agent("a", "Be brief.", **server.model()).run("Why?")
+    for shown in (at_a_glance(result), plain(result)):
+        assert all(
+            each in shown for each in ("1 retry", "cut at the token limit", "18 tokens", "cost unknown")
+        )
+        assert "let me see" not in shown
+        assert "$" not in shown
+    assert "system Be brief. user Why? thinking let me see reply, cut at the token limit It fell" in words(
+        result
+    )
+    assert "1 429" in words(result)
+    assert KEY not in result._repr_html_()
+
+
+def test_cost_by_agent_and_replays_that_differ_only_in_their_clocks(server, tmp_path):
+    prices = {"input_cost_per_token": 0.001, "output_cost_per_token": 0.002}
+    ada, bo = (Agent(name, name, **server.model(), **prices) for name in ("ada", "bo"))
+    panel = MoA(proposers=[ada, bo, after(0.02, "late")], aggregator=ada)
+    with agentlab.configure(cache=tmp_path / "cache"):
+        live, first, second = (panel.run("x") for _ in range(3))
+    assert "54 tokens · $0.0750" in at_a_glance(live)
+    assert re.search(rf"ada test-model ✓ 2 {CLOCK} 22 14 \$0.0500", words(live))
+    assert "cached" not in words(live)
+    assert "cached" in at_a_glance(first)
+    assert "$" not in at_a_glance(first)
+    for call in second._call.walk():
+        call.start, call.seconds = 3 * call.start + 1, 100 * call.seconds + 1234.5
+    for form in (plain, lambda result: result._repr_html_()):
+        assert form(first) != form(second)
+        assert re.sub(CLOCK, "", form(first)) == re.sub(CLOCK, "", form(second))
+
+
+def test_facts_and_what_decided():
+    def by_scores(text):
+        current_frame().call.mark(scores={"tech": 0.12, "billing": 0.71})
+        return "billing"
+
+    routed = Router({"billing": says("b"), "tech": says("t")}, classifier=by_scores).run("x")
+    for shown in (at_a_glance(routed), plain(routed)):
+        assert all(
+            each in shown for each in ("route: billing", "function by_scores", "billing 0.71, tech 0.12")
+        )
+    voted = Consensus([says("a", "yes"), says("b", "no")]).run("x")
+    assert "votes: yes (1), no (1) tie: went to the earliest expert" in at_a_glance(voted)
+    assert "stop_reason: max_iterations" in plain(agentlab.loop(str, lambda _: False, 2).run("x"))
+
+
+def test_each_prompt_of_a_tool_loop_shows_only_its_new_messages():
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    shown = words(says("a", ToolCall("add", {"a": 20, "b": 22}), "Done.", tools=[add]).run("x"))
+    assert shown.count("You are a.") == 1
+    assert "tool 42 reply Done." in shown
+
+
+def test_a_session_reads_as_a_conversation():
+    agents = [says("chef", "Butter.", "IGNORE_MESSAGE"), says("coach", "IGNORE_MESSAGE")]
+    session = Session(agents, IgnoreMessage())
+    assert "not run yet" in words(session)
+    first = session.broadcast("Eggs?")
+    session.broadcast("Taxes?")
+    assert re.search(
+        r"Eggs\?.*chef.*Butter\..*ignored by coach.*Taxes\?.*ignored by chef, coach · nobody answered",
+        at_a_glance(session),
+    )
+    assert "ignored by coach" in at_a_glance(first)
+    assert re.search(r"> Eggs\?\n  chef.*Butter\.\n  coach \(ignored", plain(session))
+
+
+def test_a_pattern_that_has_not_run():
+    panel = MoA(proposers=[says("ada"), says("bo")], aggregator=says("editor"), min_success=2, timeout=5)
+    assert all(
+        each in words(panel) for each in ("not run yet", "needs 2 of 2, timeout 5 s", "You are editor.")
+    )
+    assert "editor" in soup(panel).svg.text
+
+
+@pytest.mark.parametrize(
+    "reply", ['"<' * 20_000, "|a" * 900 + "|\n" + "|-" * 900 + "|\n" + "x\n" * 3000, "𝕏" * 30_000], ids=len
+)
+def test_the_card_is_bounded_whatever_the_replies(reply):
+    agents = [says(f"{n}{reply[:300]}", reply) for n in range(70)]
+    session = Session(agents[:8])
+    for _ in range(6):
+        session.broadcast("x")
+    for shown in (Chain(agents).run(reply), session):
+        assert len(shown._repr_html_().encode()) < 300_000
+        assert len(plain(shown)) < 100_000
+        assert "characters left out" in words(shown)
+
+
+def test_the_page_has_the_calls_that_the_card_leaves_out(tmp_path):
+    result = MapReduce(says("a", lambda messages: f"rated {messages[-1]['content']}!")).run(range(300))
+    result.to_html(tmp_path / "run.html")
+    assert "rated 250!" not in words(result)
+    assert "240 more" in words(result)
+    assert "rated 250!" in words((tmp_path / "run.html").read_text("utf-8"))
+
+
+def test_the_inspector_steps_through_calls_and_failures():
+    inspector = at_least(1, says("ada"), says("bo"), boom).run("Why?").explore()
+    graph = parts(inspector, ipywidgets.HTML)[0]
+    before = graph.value
+    button(inspector, "Previous").click()
+    assert "You are ada." in words(html_of(inspector))
+    button(inspector, "Next").click()
+    assert "You are bo." in words(html_of(inspector))
+    assert graph.value != before
+    button(inspector, "Next failure").click()
+    assert "error RuntimeError: boom" in words(html_of(inspector))
+    assert "No calls" in html_of(Session([says("a")]).explore())
+
+
+@pytest.fixture(params=["jupyter", "colab"])
+def front_end(request, monkeypatch):
+    if request.param == "colab":
+        monkeypatch.setitem(sys.modules, "google.colab", ModuleType("google.colab"))
+        start = threading.Thread.start
+
+        def no_painter(thread):
+            assert thread.name != "agentlab-view"
+            start(thread)
+
+        monkeypatch.setattr(threading.Thread, "start", no_painter)
+
+
+def test_stop_cancels_the_run_and_leaves_its_card(front_end):
+    handle = Chain([says("ada"), hang]).start("x")
+    until(lambda: len(handle._result._call.children) == 2)
+    widget = handle_widget(handle)
+    assert "running" in words(html_of(widget))
+    button(widget, "Stop").click()
+    until(lambda: "Prompts and replies" in html_of(widget))
+    assert isinstance(handle.result(raises=False).error, agentlab.RunCancelledError)
+    assert "ada says" in words(html_of(widget))
+
+
+def test_the_chat_goes_on_after_a_failed_turn(front_end):
+    session = Session([says("ada", ValueError("down"), "Hello.")])
+    chat = session.chat()
+    for text, expected in (("one", "ValueError: down"), ("  ", ""), ("two", "Hello.")):
+        send(chat, text)
+        until(lambda: not button(chat, "Send").disabled)
+        assert expected in words(html_of(chat))
+    assert session.history == [(None, "two"), ("ada", "Hello.")]
+
+
+def test_the_chat_takes_one_message_at_a_time_and_can_be_stopped():
+    session = Session([Agent("ada", model=Scripted(hang))])
+    chat = session.chat()
+    send(chat, "one")
+    until(lambda: "ada running" in words(html_of(chat)))
+    send(chat, "two")
+    button(chat, "Stop").click()
+    until(lambda: "left out of the history" in html_of(chat))
+    assert parts(chat, ipywidgets.Text)[0].value == "two"
+    assert len(session.transcript) == 1
