@@ -27,6 +27,7 @@ from agentlab.core.structure import Structure
 from agentlab.lab.evaluation import evaluate
 from agentlab.lab.faults import Outage, faulty
 from agentlab.lab.hindsight import what_if
+from agentlab.lab.quorum_lab import QuorumLab
 from agentlab.lab.reports import last_evaluation
 from agentlab.lab.routing_lab import RoutingLab
 from agentlab.lab.routing_report import evaluate_routing
@@ -68,6 +69,7 @@ __all__ = [
     "OrchestrationAgent",
     "Outage",
     "QuorumError",
+    "QuorumLab",
     "QuorumResult",
     "Result",
     "Router",

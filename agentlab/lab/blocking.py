@@ -35,7 +35,23 @@ class Blocking:
         self._threaded: set[str] = set()
         self._calls: Counter[str] = Counter()
         self._slow: Counter[str] = Counter()
-        self.sleepers: list[str] = []  # the steps whose functions take real time
+        self._trials = self._idle_trials = 0
+        self._sleepers: list[str] = []
+
+    def trial_took(self, seconds: float, cpu_seconds: float) -> None:
+        """A coroutine that blocks shows as trials in which the loop's thread is mostly idle."""
+        self._trials += 1
+        if seconds > max(_SLOW, 10 * cpu_seconds) and not self._threaded:
+            self._idle_trials += 1 if seconds < 0.25 else 3
+
+    def unseen_time(self) -> list[str]:
+        """Warnings about real time that the steps have taken so far."""
+        idle = self._idle_trials > max(self._trials / 2, 2)
+        return [
+            f"{name} takes real time (time.sleep, I/O or heavy work), which the virtual clock does not count, so "
+            "the simulated times are too short. Give it its time with asyncio.sleep or faulty(latency=...)."
+            for name in [repr(name) for name in self._sleepers] or ["A step"] * idle
+        ]
 
     def in_function(self) -> bool:
         return getattr(self._here, "wait_for", None) is not None
@@ -48,9 +64,11 @@ class Blocking:
         name = current_frame().call.name
         self._calls[name] += 1
         if name not in self._threaded:
-            self._here.wait_for, began = _ask_for_thread, time.perf_counter()
+            self._here.wait_for, began = self._ask_for_thread, time.perf_counter()
             try:
-                return function(value)
+                output = function(value)
+                if name not in self._threaded:  # else a bare `except` in it swallowed the request
+                    return output
             except _NeedsThread:
                 pass
             except RuntimeError as error:  # from asyncio.run or run_until_complete
@@ -61,6 +79,10 @@ class Blocking:
                 self._took(name, time.perf_counter() - began)
             self._threaded.add(name)
         return await self._take_turns(name, function, value)
+
+    def _ask_for_thread(self, call: object) -> None:
+        self._threaded.add(current_frame().call.name)
+        raise _NeedsThread
 
     async def _take_turns(self, name: str, function: Callable[[Any], Any], value: Any) -> Any:
         to_loop: queue.SimpleQueue[Callable[[], Awaitable[Result]] | _Outcome] = queue.SimpleQueue()
@@ -97,12 +119,8 @@ class Blocking:
         return _give(message)
 
     def _took(self, name: str, seconds: float) -> None:
-        if seconds > _SLOW and name not in self.sleepers:
+        if seconds > _SLOW and name not in self._sleepers:
             self._slow[name] += 1
             # A few slow calls among many are a busy machine, or a first import.
             if seconds > 1 or self._slow[name] >= max(self._calls[name] / 20, 1 if seconds > 0.25 else 3):
-                self.sleepers.append(name)
-
-
-def _ask_for_thread(call: object) -> None:
-    raise _NeedsThread
+                self._sleepers.append(name)

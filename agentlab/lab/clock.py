@@ -4,7 +4,6 @@ import asyncio
 import heapq
 import math
 import threading
-import time
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -15,8 +14,7 @@ from agentlab.core.loop import fork_task
 from agentlab.lab.blocking import Blocking
 from agentlab.models.client import SimulationError
 
-_MOST_TIMERS = 1_000_000  # in one trial; beyond that, something polls for ever
-_STALL = 0.02  # real seconds in one callback
+_MOST_CALLBACKS = 2_000_000  # in one trial; beyond that, something polls for ever
 _REMEDY = (
     "Stand in for it with a Scripted agent, or a function that uses asyncio.sleep or faulty(latency=...)."
 )
@@ -50,12 +48,11 @@ class VirtualLoop(asyncio.AbstractEventLoop):
     def __init__(self) -> None:
         self.blocking = Blocking()
         self.interrupted = False
-        self.stalled = False  # whether a callback of this trial held the loop in real time
         self.refusal: SimulationError | None = None  # kept, since a step may swallow what was raised
         self._thread: int | None = None
         self._ready: deque[_Handle] = deque()
         self._timers: list[tuple[float, int, _Handle]] = []
-        self._now, self._count = 0.0, 0
+        self._now, self._count, self._callbacks = 0.0, 0, 0
 
     def __enter__(self) -> None:
         self._thread = threading.get_ident()
@@ -70,34 +67,31 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         """Drop what an earlier trial abandoned, and start again at zero."""
         self._ready.clear()
         self._timers.clear()
-        self._now, self._count, self.stalled = 0.0, 0, False
+        self._now, self._count, self._callbacks = 0.0, 0, 0
 
     def settle(self) -> None:
         """Run all that is ready, without moving the clock."""
-        ready, real = self._ready, time.perf_counter
-        began = real()
+        ready = self._ready
         while ready:
-            if self.interrupted:
-                raise Interrupted
+            self._callbacks += 1
+            if self._callbacks > _MOST_CALLBACKS:
+                self.refuse(
+                    f"A trial has not ended after {_MOST_CALLBACKS:,} events. If a step polls or retries for "
+                    "ever, give it a limit or a timeout, and a pause longer than asyncio.sleep(0)."
+                )
             handle = ready.popleft()
             if handle.callback is not None:
                 try:
                     handle.context.run(handle.callback, *handle.args)
                 except Exception as error:
                     self.call_exception_handler({"message": "A callback failed", "exception": error})
-                began, before = real(), began
-                if began - before > _STALL:
-                    self.stalled = True
+        if self.interrupted:  # only here, where no task is left that has yet to start
+            raise Interrupted
         if self.refusal:
             raise self.refusal
 
     def advance(self) -> bool:
         """Jump to the next timer. False if there is none, so that nothing can ever happen again."""
-        if self._count > _MOST_TIMERS:
-            raise SimulationError(
-                f"A trial set {_MOST_TIMERS:,} timers and has not ended. If a step polls or retries "
-                "for ever, give it a limit or a timeout."
-            )
         timers, ready = self._timers, self._ready
         while timers and (not ready or timers[0][0] <= self._now):
             due, _, handle = heapq.heappop(timers)
@@ -137,7 +131,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
     def create_future(self) -> "asyncio.Future[Any]":
         return asyncio.Future(loop=self)
 
-    def create_task(self, coro: Any, **options: Any) -> "asyncio.Task[Any]":  # type: ignore[override]
+    def create_task(self, coro: Any, **options: Any) -> "asyncio.Task[Any]":
         return fork_task(self, coro, **options)
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
@@ -167,4 +161,4 @@ class VirtualLoop(asyncio.AbstractEventLoop):
     getaddrinfo = getnameinfo = create_connection = create_server = create_datagram_endpoint = _no_io
     create_unix_connection = create_unix_server = subprocess_exec = subprocess_shell = _no_io
     sock_connect = sock_accept = sock_recv = sock_recv_into = sock_sendall = _no_io
-    add_reader = add_writer = connect_read_pipe = connect_write_pipe = _no_io
+    add_reader = add_writer = connect_read_pipe = connect_write_pipe = _no_io  # type: ignore[assignment]

@@ -180,7 +180,7 @@ class _FaultyAgent(Faulty, Agent):
         return await self._inject(_Turn(self.inner), input)
 
 
-class _FaultyTool(Faulty, FunctionTool):
+class _FaultyTool(Faulty, FunctionTool):  # type: ignore[override]
     """Keeps the function's parameters in what the model is told."""
 
 

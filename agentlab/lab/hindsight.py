@@ -28,15 +28,12 @@ def _quorums(root: Call) -> Iterator[tuple[Placed, Tally, bool]]:
         if call.tally is None or call.status == "planned":
             continue
         yield placed, call.tally, True
-        layers = call.parent.marked("layers") if call.parent and call.tally.layer else None
-        if (
-            layers
-            and call.parent
-            and call is [each for each in call.parent.children if each.tally and each.tally.layer][-1]
-        ):
-            for number, (needed, timeout, wait) in enumerate(layers, 1):
-                if number > (call.tally.layer or 0):
-                    yield placed, Tally(needed, timeout, wait, number), False
+        moa, number = call.parent, call.tally.layer
+        if moa and number and not any(each.tally and each.tally.layer == number + 1 for each in moa.children):
+            for later, (needed, timeout, wait) in enumerate(
+                (moa.marked("layers") or [])[number:], number + 1
+            ):
+                yield placed, Tally(needed, timeout, wait, later), False
 
 
 def _explain(verdict: Verdict, members: int, needed: int) -> str:
@@ -101,6 +98,4 @@ def what_if(
         note = "; ".join(filter(None, notes))
         rows.append((inner_path(placed), old.layer, placed.item, *rule, held, verdict.seconds, note))
     table = _table(rows, _COLUMNS)
-    return table.assign(
-        held=table["held"].infer_objects() if "unknown" not in set(table["held"]) else table["held"]
-    )
+    return table if "unknown" in set(table["held"]) else table.astype({"held": bool})

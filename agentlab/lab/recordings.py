@@ -69,14 +69,14 @@ def _error_class(text: str) -> type[Exception]:
     return type(name if name.isidentifier() else "Exception", (Exception,), {})
 
 
-def _as_runs(like: Any) -> list[Recorded]:
+def as_runs(like: Any, taker: str = "like=") -> list[Recorded]:
     runs = list(like) if isinstance(like, Iterable) and not isinstance(like, str) else [like]
     if not runs:
-        raise ValueError("like= is empty. Give at least one result of a real run.")
+        raise ValueError(f"{taker} got an empty list. Give at least one result of a real run.")
     for run in runs:
         if not isinstance(run, Recorded):
             raise TypeError(
-                f"like= takes results or sessions, not a {type(run).__name__}. "
+                f"{taker} takes results or sessions, not a {type(run).__name__}. "
                 "Open a saved run with agentlab.load(path)."
             )
     return runs
@@ -90,7 +90,7 @@ class Recordings:
         self.decisions: dict[tuple[str, ...], list[list[Sample]]] = {}
         self.namesakes: set[str] = set()
         self.ended_early = False
-        for run in _as_runs(like):
+        for run in as_runs(like):
             self._read(run._call)
         if not (self.agents or self.decisions):
             raise ValueError(
@@ -131,11 +131,11 @@ class Recordings:
         # Faults that are injected now take the place of those injected then.
         samples = (self._unharmed if (Faulty, frame.call) in frame.run.shared else self.agents).get(step.name)
         if samples:
-            return self._answer(actor, frame, _draw(samples, frame))
+            return self._answer(actor, frame, draw(samples, frame))
         return self._assume(actor, frame) if self.ended_early and isinstance(actor, Agent) else None
 
     async def _answer(self, actor: Any, frame: Frame, sample: Sample) -> Any:
-        value = await _play(sample, frame)
+        value = await play(sample, frame)
         if isinstance(actor, Agent):
             for target in actor._targets() if "chosen" in sample.marks else ():
                 if target.name in sample.marks["chosen"]:
@@ -152,9 +152,9 @@ class Recordings:
         ]
         if model.scripted or agent._output or not answers:
             return None
-        like = _draw([each for each in answers if each.model == model.name] or answers, frame)
+        like = draw([each for each in answers if each.model == model.name] or answers, frame)
         text = f"(simulated: no reply of {agent.name} was recorded)"
-        return _play(
+        return play(
             Sample(like.seconds, False, text, text, None, model.name, (None,) * 3, {"assumed": True}), frame
         )
 
@@ -170,11 +170,11 @@ class Recordings:
         left = trial.state[place]
         sample = left.pop(0) if len(left) > 1 else left[0]
         replayed = copy.copy(decision)
-        replayed.choose = lambda _: _play(sample, frame)
+        replayed.choose = lambda _: play(sample, frame)
         return replayed.execute(input)
 
 
-def _draw(samples: list[Sample], frame: Frame) -> Sample:
+def draw(samples: list[Sample], frame: Frame) -> Sample:
     """A call that was cut off goes on as one of those that lasted longer, if there are any."""
     assert frame.run.trial is not None
     rng = frame.run.trial.rng
@@ -187,7 +187,7 @@ def _draw(samples: list[Sample], frame: Frame) -> Sample:
     return sample
 
 
-async def _play(sample: Sample, frame: Frame) -> Any:
+async def play(sample: Sample, frame: Frame) -> Any:
     call = frame.call
     call.model = sample.model
     call.mark(**{**sample.marks, "simulated": True})

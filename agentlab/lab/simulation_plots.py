@@ -30,7 +30,7 @@ def plot_outcomes(trials: Sequence[tuple[bool, float]], name: str, ax: Axes | No
     for ok, status, word, dashes in ((True, "ok", "succeeded", "-"), (False, "failed", "failed", "--")):
         times = sorted(seconds for fate, seconds in trials if fate == ok and seconds < math.inf)
         shares = [count / len(trials) for count in range(len(times) + 1)]
-        style = {"color": STYLES[status].colour, "linestyle": dashes, "linewidth": 2}
+        style: dict[str, Any] = {"color": STYLES[status].colour, "linestyle": dashes, "linewidth": 2}
         label = f"{word}: {shares[-1]:.1%}"
         ax.step([0, *times, end], [*shares, shares[-1]], where="post", label=label, **style)
     if endless := ordered.count(math.inf):

@@ -3,6 +3,7 @@
 import math
 import random
 import threading
+import time
 import warnings
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, wait
@@ -37,8 +38,8 @@ class Experiment:
 
     def run(self, numbers: Iterable[int], read: Callable[[Result], T]) -> tuple[list[T], list[str]]:
         """`read(result)` for each of these trials, and warnings about time that the clock did not see."""
-        loop, outcome = VirtualLoop(), Future[list[T]]()
-        stalls: list[bool] = []
+        loop = VirtualLoop()  # type: ignore[abstract]
+        outcome: Future[list[T]] = Future()
         notes: list[str] = []
 
         def work() -> None:
@@ -46,19 +47,20 @@ class Experiment:
                 values = []
                 with loop:
                     for number in numbers:
+                        began, cpu = time.perf_counter(), time.thread_time()
                         values.append(read(self._trial(loop, number)))
-                        stalls.append(loop.stalled)
+                        loop.blocking.trial_took(time.perf_counter() - began, time.thread_time() - cpu)
                 outcome.set_result(values)
             except BaseException as error:
                 outcome.set_exception(error)
 
-        # The calling thread may run a loop already, as a notebook's does.
-        threading.Thread(target=work, name="agentlab-simulation", daemon=True).start()
         try:
+            # The calling thread may run a loop already, as a notebook's does.
+            threading.Thread(target=work, name="agentlab-simulation", daemon=True).start()
             done = False
             while not done:
                 done = bool(wait([outcome], timeout=0.1).done)
-                for note in _unseen_time(loop.blocking.sleepers, stalls):
+                for note in loop.blocking.unseen_time():
                     if note not in notes:
                         notes.append(note)
                         warnings.warn(note, stacklevel=4)
@@ -68,7 +70,7 @@ class Experiment:
 
     def _trial(self, loop: VirtualLoop, number: int) -> Result:
         def stand_in(step: Step, frame: Frame, input: Any) -> Awaitable[Any] | None:
-            recorded = self.recordings and self.recordings.stand_in(step, frame, input)
+            recorded = self.recordings.stand_in(step, frame, input) if self.recordings else None
             if recorded is None and step.kind == "human" and not hasattr(step, "faults"):
                 loop.refuse(
                     f"A simulation cannot ask {step.name!r}. Put a function in its place, or pass like= with "
@@ -104,13 +106,3 @@ class Experiment:
 
 def seconds_of(result: Result) -> float:
     return math.inf if isinstance(result.error, HangError) else result.seconds
-
-
-def _unseen_time(sleepers: list[str], stalls: list[bool]) -> list[str]:
-    # Few trials that stall, or short stalls in a threaded function, are what a busy machine gives too.
-    names = [repr(name) for name in sleepers] or (["A step"] if sum(stalls) > max(len(stalls) / 2, 2) else [])
-    return [
-        f"{name} takes real time (time.sleep, I/O or heavy work), which the virtual clock does not count, so the "
-        "simulated times are too short. Give it its time with asyncio.sleep or faulty(latency=...)."
-        for name in names
-    ]

@@ -29,7 +29,8 @@ def fates(quorum: Call) -> list[Fate]:
     assert quorum.tally is not None
     timeout, found = quorum.tally.timeout, []
     for member in quorum.ordered_children():
-        seconds, met = clock_seconds(member), timeout_met(member)
+        # Members start a moment apart, which must not change the order in which they ended.
+        seconds, met = member.start - quorum.children[0].start + clock_seconds(member), timeout_met(member)
         if timeout is not None and met == float(f"{timeout:g}"):
             found.append(Fate(member.name, None, timeout))
             continue
@@ -37,7 +38,7 @@ def fates(quorum: Call) -> list[Fate]:
             seconds = min(seconds, math.nextafter(timeout, 0))
         ended = member.status in (*SUCCESSES, "failed", "timeout")
         found.append(Fate(member.name, member.status in SUCCESSES if ended else None, seconds))
-    # Members start a moment apart, but one that was cancelled did outlast those that ended.
+    # One that was cancelled outlasted those that ended, though replayed times may not show it.
     last = max((fate.seconds for fate in found if fate.ok is not None), default=0.0)
     return [
         Fate(fate.name, None, max(fate.seconds, last)) if fate.ok is None and not member.queued else fate

@@ -1,0 +1,65 @@
+"""Both labs in real JupyterLab. The test leaves screenshots in its `tmp_path`."""
+
+import pytest
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+MADE_UP = """from agentlab import *
+QuorumLab(trials=200)"""
+RECORDED = """async def broken(text): raise ValueError("<img src=x> costs $5 or $6")
+members = [Agent("historian", model=Scripted("a")), broken, faulty(str, latency=9, name="slow")]
+QuorumLab(at_least(2, *members, timeout=0.3).run("x", raises=False), trials=50)"""
+ROUTING = """def choose(messages):
+    word = messages[-1]["content"].split()[-1]
+    routes = [line[2:] for line in messages[0]["content"].splitlines() if line.startswith("- ")]
+    return next((route.partition(":")[0] for route in routes if word in route), "none")
+agents = [Agent("billing", "invoices and refunds"), Agent("support", "crashes and passwords")]
+RoutingLab(Router(agents, model=Scripted(choose)))"""
+
+
+def set_slider(lab, label, text):
+    readout = lab.locator(".widget-slider", has_text=label).locator(".widget-readout")
+    readout.fill(text)
+    readout.press("Enter")
+
+
+def drive_the_made_up_quorum(lab, tmp_path):
+    expect(lab).to_contain_text("3 of 5 holds in")
+    lab.locator(".widget-slider", has_text="quorum").get_by_role("slider").press("ArrowRight")
+    expect(lab).to_contain_text("4 of 5 holds in")
+    lab.get_by_role("button", name="Show a lost run").click()
+    expect(lab.get_by_label("The members of a sample run")).to_contain_text("of 5 · lost")
+    expect(lab.get_by_label("Success rate by quorum")).to_be_visible()
+    lab.screenshot(path=tmp_path / "quorum.png")
+    set_slider(lab, "shared outage", "1")
+    expect(lab).to_contain_text("holds in 0.0%")
+    expect(lab).to_contain_text("injected outage")
+
+
+def drive_the_recorded_quorum(lab, tmp_path):
+    expect(lab).to_contain_text("2 of 3 holds in 0.0%")
+    expect(lab).to_contain_text("<img src=x>")
+    set_slider(lab, "quorum", "1")
+    expect(lab).to_contain_text("1 of 3 holds in 100.0%")
+    lab.get_by_role("button", name="quorum", exact=True).click()
+    expect(lab.get_by_label("The members of a sample run")).to_contain_text("cancelled")
+    lab.screenshot(path=tmp_path / "recorded.png")
+
+
+def drive_the_router(lab, tmp_path):
+    message, outcome = lab.get_by_placeholder("Type a message"), lab.locator(".al")
+    message.fill("Where is my parcel")
+    message.press("Enter")
+    expect(outcome).to_contain_text("No description fits")
+    lab.locator("textarea").nth(1).fill("crashes, passwords and a lost parcel")
+    lab.get_by_role("button", name="Route").click()
+    expect(outcome).to_contain_text("Route: support")
+    lab.screenshot(path=tmp_path / "routing.png")
+
+
+def test_the_labs_answer_to_their_controls(notebook, tmp_path):
+    page = notebook(MADE_UP, RECORDED, ROUTING)  # one kernel, since starting it is most of the time
+    drive_the_made_up_quorum(page.run(0), tmp_path)
+    drive_the_recorded_quorum(page.run(1), tmp_path)
+    drive_the_router(page.run(2), tmp_path)
+    assert not page.foreign
