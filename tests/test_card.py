@@ -139,10 +139,11 @@ def test_terminal_escapes_and_half_characters_are_replaced(tmp_path):
 
 
 def test_a_lost_quorum_is_understood_at_a_glance():
-    result = MoA(proposers=[says("ada"), boom, hang], min_success=2, timeout=0.3).run("x", raises=False)
+    proposers = [says("ada"), says("boom", RuntimeError("boom")), hang]
+    result = MoA(proposers=proposers, min_success=2, timeout=0.3).run("x", raises=False)
     for shown in (at_a_glance(result), plain(result)):
         assert "quorum lost: 1 of 3 succeeded, 2 needed" in shown
-        assert re.search(r"boom.{5,25}RuntimeError: boom", shown)
+        assert re.search(r"boom.{5,35}RuntimeError: boom", shown)
         assert re.search(r"hang.{5,25}TimeoutError", shown)
         assert shown.count("RuntimeError: boom") == 1
 

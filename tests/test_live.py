@@ -43,7 +43,7 @@ def boom(text):
 class Cell:
     """A cell's outputs as a front end ends up showing them, and all that was painted on the way."""
 
-    def __init__(self, client, code, on_paint=None):
+    def __init__(self, client, code, on_kept=None):
         self.outputs, self.painted, self.first_seen, self.traceback = [], [], [], ""
         request, slots = client.execute(textwrap.dedent(code), stop_on_error=False), {}
         while True:
@@ -60,8 +60,9 @@ class Cell:
             elif kind == "update_display_data":
                 self.outputs[slots[content["transient"]["display_id"]]] = content["data"]
                 self.painted.append(content["data"].get("text/html", ""))
-                if on_paint and len(self.painted) == 1:
-                    on_paint()
+                if on_kept and "kept" in self.painted[-1]:
+                    on_kept()
+                    on_kept = None
             elif kind == "stream":
                 self.outputs.append({"text/plain": content["text"]})
             elif kind == "error":
@@ -140,7 +141,7 @@ def test_nothing_is_painted_when_captured_or_switched_off(cell):
 
 def test_an_interrupt_leaves_the_finished_work(cell, kernel):
     code = "Chain([lambda text: 'kept', step(lambda text: asyncio.sleep(1000))]).run('x')"
-    ran = cell(code, on_paint=kernel[0].interrupt_kernel)
+    ran = cell(code, on_kept=kernel[0].interrupt_kernel)
     assert "KeyboardInterrupt" in ran.traceback
     (card,) = ran.cards
     assert "cancelled" in card
@@ -187,7 +188,7 @@ def waits_for(text, stream):
 def test_a_terminal_gets_one_line_that_is_erased(monkeypatch, no_delay):
     monkeypatch.setattr(sys, "stderr", stream := Stderr(terminal=True))
     with agentlab.configure(progress=None):
-        waits_for("[########-", stream).run(range(2))
+        waits_for("[########-", stream).run(range(2), budget=agentlab.Budget(seconds=60))
     *_, last, erased = filter(None, stream.getvalue().split("\r"))
     assert "\n" not in stream.getvalue()
     assert erased == " " * 79
@@ -201,7 +202,7 @@ def test_a_pipe_is_silent_unless_asked(monkeypatch, no_delay):
         agentlab.step(after(0.3, "x")).run("x")
     assert stream.getvalue() == ""
     with agentlab.configure(progress=True):
-        waits_for("running item", stream).run(range(2))
+        waits_for("running item", stream).run(range(2), budget=agentlab.Budget(seconds=60))
     assert stream.getvalue().endswith("| ok\n")
     assert "\r" not in stream.getvalue()
 

@@ -86,7 +86,10 @@ def _render(root: Call, limits: _Limits, *, answer: bool) -> str:
     else:
         boards = digest.boards()
         parts = [
-            div(root.input and f"<bdi>{brief(root.input, 100 if root.items else 240)}</bdi>", kind="user"),
+            div(
+                root.input and f"<b>Input:</b> <bdi>{brief(root.input, 100 if root.items else 240)}</bdi>",
+                kind="user",
+            ),
             _answer(root, limits) if answer else "",
             _facts(digest),
             *(_board(board, digest) for board in boards),

@@ -98,7 +98,8 @@ def fold(summary: str, body: str, *, opened: bool = False) -> str:
 
 def table(rows: Iterable[Sequence[str]], columns: str, head: Sequence[str] = ()) -> str:
     """`columns` has a letter for each: "t" for text, "n" for a number, "w" for text that may break anywhere."""
-    classes = [{"t": "", "n": ' class="al-n"', "w": ' class="al-wide"'}[letter] for letter in columns]
+    left = ' style="text-align:left"'  # inline, to outlast the style sheet in a notebook that is not trusted
+    classes = [{"t": left, "n": ' class="al-n"', "w": f' class="al-wide"{left}'}[each] for each in columns]
 
     def row(cells: Sequence[str], tag: str) -> str:
         pairs = zip(classes, cells, strict=True)
