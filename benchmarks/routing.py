@@ -12,22 +12,20 @@ import csv
 import json
 from pathlib import Path
 
-from agentlab import Agent, Router, Scripted, configure
+from agentlab import Agent, Router, configure, evaluate_routing
 
 NOBODY = "nobody"
 Queries = list[tuple[str, str]]
 
 
 def measure(name: str, routes: dict[str, str], queries: Queries) -> None:
-    def stub(label: str, description: str = "") -> Agent:
-        return Agent(label, description, model=Scripted(label))
-
-    router = Router({label: stub(label, about) for label, about in routes.items()}, default=stub(NOBODY))
-    outcomes = [(expected, router.run(text).output) for text, expected in queries]
-    inside = [got == expected for expected, got in outcomes if expected != NOBODY]
-    refused = [got == NOBODY for expected, got in outcomes if expected != NOBODY]
-    outside = [got == NOBODY for expected, got in outcomes if expected == NOBODY]
-    print(f"{name:22}{share(inside):>22}{share(refused):>22}{share(outside):>22}")
+    router = Router([Agent(label, about) for label, about in routes.items()])
+    rows = evaluate_routing(router, [{"input": text, "expected": route} for text, route in queries]).rows
+    if len(errors := rows.error.dropna()):
+        print(f"{len(errors)} decisions failed and count as wrong. The first: {errors.iloc[0]}")
+    inside, outside = rows[rows.in_scope], rows[~rows.in_scope]
+    columns = inside.correct, inside.chosen == NOBODY, outside.correct
+    print(f"{name:22}" + "".join(f"{share(list(hits)):>22}" for hits in columns))
 
 
 def share(hits: list[bool]) -> str:
