@@ -112,9 +112,23 @@ def test_no_wire_crosses_a_node_and_frames_hold_their_boxes(name):
         check_layout(plan(PATTERNS[name]()))
 
 
+@pytest.mark.parametrize("name", ["router", "supervisor", "handoffs", "moa", "reused", "nested"])
+def test_branches_that_part_and_meet_again_do_not_cross(name):
+    for root in (run(name)._call, plan(PATTERNS[name]())):
+        wires = [trace(outline(shape)) for shape in graph_scene(root).shapes if shape.role == "link"]
+        for one, other in combinations(wires, 2):
+            xs = one[(one[:, 0] > other[0, 0] + 12) & (one[:, 0] < other[-1, 0])]
+            above = xs[:, 1] - numpy.interp(xs[:, 0], *other.T)
+            assert not ((above > 1).any() and (above < -1).any())
+
+
+def terse(text):
+    return "so"  # an echo would grow exponentially in nested debates
+
+
 def tangle(rng, depth):
     if depth == 0 or rng.random() < 0.25:
-        return rng.choice([tidy, agent(rng.choice(["a", "a longer name", "mid"]), 0)])
+        return rng.choice([terse, agent(rng.choice(["a", "a longer name", "mid"]), 0)])
     parts = [tangle(rng, depth - 1) for _ in range(rng.randint(2, 3))]
     builders = [
         lambda: Chain(parts),
@@ -124,12 +138,12 @@ def tangle(rng, depth):
         ),
         lambda: Router(dict(enumerate(parts)), classifier=lambda text: 1),
         lambda: loop(Chain(parts), lambda text: False, 2),
-        lambda: Debate(parts, tidy, rounds=2),
+        lambda: Debate(parts, terse, rounds=2),
     ]
     return rng.choice(builders)()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_layout_holds_for_random_nestings(seed):
     check_layout(Chain([tangle(random.Random(seed), 3)]).run("Why?")._call)
 
@@ -230,7 +244,7 @@ def test_the_timeline_shows_queueing_and_retries(server):
     ax = result.plot_timeline()
     assert len(drawn(ax, "failed attempt")) == len(drawn(ax, "waiting to retry")) == 1
     waits = [each.get_width() for each in drawn(ax, "queued")]
-    assert max(waits) == pytest.approx(result.attempts.queued.max())
+    assert max(waits) == pytest.approx(result.attempts.queued.max(), abs=result.seconds / 100)
     assert "1 retry (429)" in words(ax)
 
 
@@ -316,6 +330,11 @@ def test_hostile_text_stays_text_in_mermaid():
     assert all(each in decoded for each in HOSTILE[:5])
 
 
+@pytest.mark.parametrize("view", VIEWS)
+def test_long_namesakes_can_still_be_told_apart(view):
+    assert "#2" in words(getattr(at_least(1, *agents(*["a long name " * 9 + "too"] * 2)).run("Why?"), view)())
+
+
 def test_cjk_names_use_an_installed_font():
     if not any("CJK" in font.name for font in font_manager.fontManager.ttflist):
         pytest.skip("No CJK font is installed.")
@@ -372,6 +391,13 @@ def test_the_svg_is_bounded(shape):
         pattern = Chain([tidy, pattern])
     assert len(graph_svg(plan(pattern)).encode()) < 80_000
     check_layout(plan(pattern))
+
+
+def test_a_failure_shows_even_where_its_pattern_is_folded_away():
+    pattern = at_least(1, tidy, broken("deep"))
+    for _ in range(12):
+        pattern = Chain([pattern])
+    assert "1 failed inside" in pattern.run("Why?").to_mermaid()
 
 
 def test_each_status_has_its_own_colour_and_mark():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from agentlab.core.record import SUCCESSES, Call
 from agentlab.core.text import clip
-from agentlab.views.captions import cause, provenance, score, status_counts
+from agentlab.views.captions import FAILURES, cause, provenance, score, status_counts
 from agentlab.views.flow import NOT_TAKEN, returns, route_label
 from agentlab.views.slots import Slot, foldings, slots_of, untaken
 from agentlab.views.status_style import STYLES
@@ -84,7 +84,7 @@ def _node(slot: Slot) -> Box:
     contents, kind = slot.contents(), "group" if slot.crowd else slot.first.kind
     counts, repeats = status_counts(slot.calls), len(slot.calls or slot.plans * slot.planned)
     words = [] if kind in ("agent", "group") else [kind]
-    if repeats > 1 and not slot.crowd:
+    if repeats > (len(slot.hidden) if slot.crowd else 1):
         words.insert(0, f"×{repeats:,}")
     if slot.hidden and not slot.crowd:
         inside = sum(each.first.has_row for top in slot.hidden for each in top.walk())
@@ -92,10 +92,13 @@ def _node(slot: Slot) -> Box:
     notes: list[Note] = []
     if len(counts) > 1:
         notes += [(f"{count:,} {STYLES[status].label}", status) for status, count in counts.items()]
-    elif slot.status in ("timeout", "cancelled", "ignored"):
+    elif slot.status in (*FAILURES, "cancelled", "ignored"):
         words.insert(0, STYLES[slot.status].label)
     if slot.first.tally and not slot.crowd:
         notes += _frame_notes(slot)
+    if len(counts) == 1 and slot.status not in FAILURES:  # folding must not hide a failure
+        inner = status_counts(call for call in contents if call.has_row and call.status in FAILURES)
+        notes += [(f"{count:,} {STYLES[status].label} inside", status) for status, count in inner.items()]
     tags = provenance(contents)
     faults = [tags.pop()] if tags and tags[-1].startswith("injected") else []
     lines = [" · ".join([*words, *tags]), *faults]

@@ -6,7 +6,7 @@ from agentlab.core.record import Call
 from agentlab.views.diagram import Box, Link, diagram_of, statuses_in
 from agentlab.views.flow import NOT_TAKEN
 from agentlab.views.layout import PADDING, Block, Wire, lay_out
-from agentlab.views.lettering import fit, printable, width, wrap
+from agentlab.views.lettering import printable, width, wrap, wrap_name
 from agentlab.views.scene import GREY, MUTED, SMALL, Scene, Segment, Shape, Text, polygon, rounded
 from agentlab.views.status_style import STYLES
 
@@ -65,10 +65,7 @@ def graph_scene(root: Call, active: Collection[Call] | None = None) -> Scene:
 def _lines(box: Box) -> list[Line]:
     size = 9.0 if box.children or box.kind == "end" else _NAME
     bold = box.kind != "end"
-    name, sign, number = box.name.rpartition("#")
-    names = wrap(box.name, _ROOM, size, 1 if box.children else 2, bold)
-    if name and number.isdigit() and len(number) < 6 and names[-1].endswith("…"):
-        names[-1] = fit(names[-1], _ROOM - width(sign + number, size, bold), size, bold) + sign + number
+    names = wrap_name(box.name, _ROOM, size, 1 if box.children else 2, bold)
     lines: list[Line] = [(line, size, bold, None) for line in names]
     for note, status in box.notes:
         lines += [(line, SMALL, False, status) for line in wrap(note, _ROOM, SMALL, 1 if status else 2)]

@@ -147,8 +147,9 @@ def _add_lanes(wire: Wire, lanes: dict[tuple[object, ...], Block]) -> None:
     for frame, inner in reversed(list(pairwise(wire.source.lineage()[depth:]))):
         wire.stops += lane(frame, inner.last + 1, frame.last, wire.source)
     span = (b.first, a.last) if wire.loop else (a.last + 1, b.first - 1)
-    # Wires share a lane where that misleads nobody: into one block, or along one route into one frame.
-    owner = wire if wire.loop else (wire.source, b, wire.label) if wire.label else wire.target
+    # Wires share a lane where that misleads nobody: from one block into a frame, or from a frame to one block.
+    shared = (wire.source if b.children else a, b, wire.label)
+    owner = wire if wire.loop else shared
     for middle in lane(a.parent, *span, owner):
         wire.lane, middle.loop, middle.width = middle, wire.loop, wire.label_width
         if wire.label_width:
@@ -198,11 +199,13 @@ def _insets(blocks: list[Block], span: Block) -> tuple[float, float]:
 
 
 def _port(block: Block, ends: set[Block], to_lane: bool) -> float:
-    """The level of the one block inside at which wires end; the middle if there are several."""
-    if len(ends) != 1 or (block.first == block.last and not to_lane):
+    """The level of the innermost block that holds all the ends of its wires."""
+    if not ends or (block.first == block.last and not to_lane):
         return block.port
-    (end,) = ends
-    return end.port + sum(each.y for each in end.lineage()[len(block.lineage()) :])
+    shared: list[Block] = [
+        each[0] for each in zip(*(end.lineage() for end in ends), strict=False) if len(set(each)) == 1
+    ]
+    return shared[-1].port + sum(each.y for each in shared[len(block.lineage()) :])
 
 
 class _Columns:

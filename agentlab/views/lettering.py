@@ -56,7 +56,8 @@ def _head(text: str, room: float, size: float, bold: bool) -> str:
 
 def wrap(text: str, room: float, size: float, lines: int, bold: bool = False) -> list[str]:
     """At most `lines` lines that fit the room; the last ends in an ellipsis if something was cut."""
-    rest, done = printable(text), []
+    rest = printable(text)
+    done: list[str] = []
     while (head := _head(rest, room, size, bold)) != rest:
         if len(done) == lines - 1:
             return [*done, _head(rest, room - width("…", size, bold), size, bold).rstrip() + "…"]
@@ -69,3 +70,12 @@ def wrap(text: str, room: float, size: float, lines: int, bold: bool = False) ->
 
 def fit(text: str, room: float, size: float, bold: bool = False) -> str:
     return wrap(text, room, size, 1, bold)[0]
+
+
+def wrap_name(name: str, room: float, size: float, lines: int, bold: bool = False) -> list[str]:
+    """As `wrap`, but a cut name keeps its end, where a number tells namesakes apart."""
+    wrapped = wrap(name, room, size, lines, bold)
+    if wrapped[-1].endswith("…") and not name.endswith("…"):
+        tail = printable(name[-4:])
+        wrapped[-1] = fit(wrapped[-1], room - width(tail, size, bold), size, bold) + tail
+    return wrapped

@@ -40,7 +40,7 @@ def _is_step(box: Box) -> bool:
 def _escape(text: str) -> str:
     """Entity codes for whatever Mermaid might read as syntax, HTML, Markdown, an icon or a formula."""
     line = clip(printable(text), 80)
-    return "".join(
+    escaped = "".join(
         letter
         if not letter.isascii()
         or letter.isalnum()
@@ -49,6 +49,7 @@ def _escape(text: str) -> str:
         else f"#{ord(letter)};"
         for at, letter in enumerate(line)
     )
+    return escaped.replace("direction ", "direction#32;")  # a keyword even between quotes
 
 
 def _declare(box: Box, ids: dict[Box, str]) -> Iterator[str]:

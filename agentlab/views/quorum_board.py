@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from agentlab.core.record import SUCCESSES, Call
 from agentlab.views.captions import FAILURES, cause, counted, duration, outcome, provenance, verdict
 from agentlab.views.flow import status_of
-from agentlab.views.lettering import fit, width, wrap
+from agentlab.views.lettering import fit, width, wrap, wrap_name
 from agentlab.views.names import Names, Placed, placed_calls
 from agentlab.views.scene import GREY, INK, MUTED, SMALL, Scene, Shape, Text, rounded
 from agentlab.views.scene_plot import plot_scene
@@ -184,7 +184,12 @@ class _Board:
         name = name if len(cell) == 1 else f"{len(cell):,} more"
         scene.shapes.append(Shape(rounded(x, y, _CELL, height, 7), "node", colour, colour, 0.11, 1.2))
         scene.badge(x + 16, y + 15, status)
-        scene.texts.append(Text(x + 28, y + 15, fit(name, _CELL - 36, 10, bold=True), 10, bold=True))
+        size = 10.0 if width(name[:99], 10, bold=True) <= _CELL - 36 else SMALL
+        titles = wrap_name(name, _CELL - 36, size, 2, bold=True)
+        for number, title in enumerate(titles):
+            scene.texts.append(
+                Text(x + 28, y + 15 + 5 * (2 * number + 1 - len(titles)), title, size, bold=True)
+            )
         for number, (line, opacity) in enumerate(lines):
             scene.texts.append(Text(x + 10, y + 32 + number * _LINE, line, opacity=opacity))
         if longest and len(cell) == 1:  # its time, against the slowest member's

@@ -166,8 +166,9 @@ def _fold(slot: Slot, limit: int, depth: int) -> Slot:
     abreast = _side_by_side(slot)
     room = max(2, limit // 2 if abreast else limit // 3)
     troubled = [child for child in children if child.status in (*FAILURES, "running")][: room // 2]
-    ran = [child for child in children if child.calls]
-    kept = set(list(dict.fromkeys([children[0], children[-1], *troubled, *ran, *children]))[:room])
+    ran = sorted((child for child in children if child.calls), key=lambda child: -len(child.calls))
+    ends = children[:1] if abreast else [children[0], children[-1]]
+    kept = set(list(dict.fromkeys([*ends, *troubled, *ran, *children]))[:room])
     if abreast:
         rest = [child for child in children if child not in kept]
         crowds = [[child for child in rest if bool(child.calls) is taken] for taken in (True, False)]

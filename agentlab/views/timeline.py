@@ -10,7 +10,7 @@ from matplotlib.transforms import ScaledTranslation
 from agentlab.core.record import Call
 from agentlab.views.captions import FAILURES, outcome
 from agentlab.views.fonts import literal
-from agentlab.views.lettering import fit, width
+from agentlab.views.lettering import fit, width, wrap_name
 from agentlab.views.scene import GREY, MUTED
 from agentlab.views.schedule import Schedule
 from agentlab.views.slots import slots_of
@@ -34,7 +34,7 @@ def plot_timeline(root: Call, ax: Axes | None = None) -> Axes:
     subtitles = outcome(root, schedule.seconds(root))
     if root.marked("session"):
         subtitles[0] += " · pauses between turns left out"
-    names = [fit(row.slot.name, 170, _NAME, row.slot.is_frame) for row in rows]
+    names = [wrap_name(row.slot.name, 170, _NAME, 1, row.slot.is_frame)[0] for row in rows]
     notes = [[fit(line, 240, _NOTE) for line in row.notes(schedule)] for row in rows]
     left = 10 + max(
         width(name, _NAME, row.slot.is_frame) + row.depth * _INDENT
@@ -69,7 +69,7 @@ def _make_room(
         return figure.add_axes(
             ((left + 10) / outer[0], _BELOW / outer[1], _PLOT / outer[0], plot_height / outer[1])
         ), 1.0
-    given_wide, given_high = ax.bbox.size * 72 / ax.figure.dpi
+    given_wide, given_high = (pixels * 72 / ax.figure.dpi for pixels in (ax.bbox.width, ax.bbox.height))
     scale = min(1.0, given_wide / (wide - _PLOT / 2), given_high / high)
     engine = ax.figure.figure.get_layout_engine()
     if engine is None or engine.adjust_compatible:  # as a colorbar does, take the room from the axes
@@ -163,6 +163,7 @@ class _Margins:
             frameon=False,
             fontsize=_NOTE * self.scale,
             handlelength=1.4,
+            markerscale=self.scale,
             columnspacing=1.4,
             handletextpad=0.5,
             borderpad=0,

@@ -129,15 +129,19 @@ class Bars:
     def _strips(self, row: Row) -> None:
         boxes: dict[str, list[list[Point]]] = defaultdict(list)
         colours = {phase: look["facecolor"] for phase, look in _PHASES.items()}
+        # Failures are thickened to be seen, but never so much that they seem to be the rule.
+        bold = min(0.08, 0.2 * row.height / (1 + sum(call.status in FAILURES for call in row.calls)))
         for call, y, thickness in row.strips():
             start, end = self.schedule.spans[call]
             colours[call.status] = self._look(call)["facecolor"]
-            half = max(thickness, 0.08 if call.status in FAILURES else 0.04) / 2
+            half = max(thickness, bold if call.status in FAILURES else 0.04) / 2
             for a, b, kind in [(start, max(end, start + self.least), call.status), *self._phases(call)]:
                 boxes[kind].append([(a, y - half), (b, y - half), (b, y + half), (a, y + half)])
         # The rare and the bad go on top, where thousands of successes cannot hide them.
         for kind in sorted(boxes, key=lambda kind: (kind in _PHASES, kind in FAILURES)):
-            strips = PolyCollection(boxes[kind], facecolors=colours[kind], linewidths=0, label=f"_{kind}")
+            strips = PolyCollection(
+                boxes[kind], facecolors=colours[kind], linewidths=0, snap=False, label=f"_{kind}"
+            )
             self.ax.add_collection(strips, autolim=False)
 
     def _phases(self, call: Call) -> list[tuple[float, float, str]]:
@@ -149,7 +153,8 @@ class Bars:
         for attempt, following in zip(attempts, [*attempts[1:], None], strict=False):
             sent = attempt.start + shift
             if attempt.queued > max(self.least, _NOTICEABLE):
-                phases.append((sent - attempt.queued, sent, "queued"))
+                joined = sent - attempt.queued
+                phases.append((start if joined - start < 2 * self.least else joined, sent, "queued"))
             if following and attempt.error:
                 phases.append(
                     (sent + attempt.seconds, following.start - following.queued + shift, "waiting to retry")
