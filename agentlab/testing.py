@@ -5,8 +5,8 @@ from typing import Any
 
 from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import as_messages
-from agentlab.agents.reader import UnreadableError, ask_and_read, closed_object, json_values, read_choice
-from agentlab.core.record import Call
+from agentlab.agents.reader import UnreadableError, ask_and_read, closed_object, exact_choice, json_values
+from agentlab.core.record import ROW_KINDS, Call
 from agentlab.core.result import Recorded
 from agentlab.core.seam import views
 from agentlab.core.step import as_step
@@ -28,9 +28,13 @@ def _root(run: Recorded) -> Call:
     return run._call
 
 
-def _rows(run: Recorded) -> list[tuple[str, Call]]:
+def _rows(run: Recorded, *, patterns: bool = False) -> list[tuple[str, Call]]:
+    """With `patterns`, a team that stands in an agent's place counts under its name too."""
+    kinds = ROW_KINDS | {"pattern"} if patterns else ROW_KINDS
     placed = views().placed_calls(_root(run))
-    return [(each.name, each.call) for each in placed if each.call.has_row and each.call.status != "planned"]
+    return [
+        (each.name, each.call) for each in placed if each.call.kind in kinds and each.call.status != "planned"
+    ]
 
 
 def _check(run: Recorded, holds: object, complaint: str) -> None:
@@ -51,7 +55,7 @@ def _name(agent: Any) -> str:
 def assert_agent_participated(run: Recorded, agent: Any) -> None:
     """The agent, given by name or as itself, answered at least once."""
     __tracebackhide__ = True
-    answered = any(name == _name(agent) and call.status == "ok" for name, call in _rows(run))
+    answered = any(name == _name(agent) and call.status == "ok" for name, call in _rows(run, patterns=True))
     _check(run, answered, f"{_name(agent)} gave no answer.")
 
 
@@ -61,12 +65,13 @@ def assert_agent_silent(run: Recorded, agent: Any) -> None:
     root, who = _root(run), _name(agent)
     known = {
         *views().Flow(root).nodes,
+        *(each.name for call in root.walk() for each in (call, *(call.offered or {}).values())),
         *(name for call in root.walk() for name in call.marked("present") or ()),
     }
     _check(
         run, who in known or not isinstance(agent, str), f"There is no {who!r} here, only {sorted(known)}."
     )
-    statuses = {call.status for name, call in _rows(run) if name == who} - {"ignored"}
+    statuses = {call.status for name, call in _rows(run, patterns=True) if name == who} - {"ignored"}
     _check(run, not statuses, f"{who} was not silent: its calls ended as {', '.join(sorted(statuses))}.")
 
 
@@ -88,7 +93,7 @@ def assert_order(run: Recorded, *agents: Any) -> None:
     listed = agents[0] if len(agents) == 1 and isinstance(agents[0], list | tuple) else agents
     if not listed:
         raise ValueError("assert_order needs the agents whose order to check.")
-    answered = iter([name for name, call in _rows(run) if call.status == "ok"])
+    answered = iter([name for name, call in _rows(run, patterns=True) if call.status == "ok"])
     wanted = [_name(agent) for agent in listed]
     _check(run, all(name in answered for name in wanted), f"They did not answer in the order {wanted}.")
 
@@ -142,13 +147,11 @@ def _outcome(name: str, call: Call) -> str:
 
 
 def _read(reply: str, numbers: list[str]) -> dict[str, bool]:
-    given = next(json_values(reply), {numbers[0]: reply} if len(numbers) == 1 else {})
+    # The last JSON value, since an earlier one may only repeat the format.
+    *_, given = {numbers[0]: reply} if len(numbers) == 1 else {}, *json_values(reply)
     words = ["pass", "true", "yes", "fail", "false", "no"]
-    met = {
-        number: read_choice(to_text(given[number]), words) in words[:3]
-        for number in numbers
-        if number in given
-    }
-    if not met:
+    verdicts = {number: exact_choice(to_text(given[number]), words) for number in numbers if number in given}
+    met = {number: verdict in words[:3] for number, verdict in verdicts.items()}
+    if not met or None in verdicts.values():
         raise UnreadableError('Give "pass" or "fail" for each number, as in {"1": "pass"}.')
     return met

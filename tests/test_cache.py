@@ -6,11 +6,21 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import python, says, statuses, until
+from helpers import after, python, says, statuses, until
 from loopback import Answer
 
 import agentlab
-from agentlab import Agent, Budget, CacheMissError, FormatError, MapReduce, ModelError, at_least, race
+from agentlab import (
+    Agent,
+    Budget,
+    CacheMissError,
+    FormatError,
+    MapReduce,
+    ModelError,
+    at_least,
+    parallel,
+    race,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -202,3 +212,42 @@ def test_an_empty_reply_is_not_replayed_as_a_success(server, agent):
     with agentlab.configure(retries=0), pytest.raises(ModelError, match="empty"):
         agent.run("q")
     assert agent.run("q").output == "fine"
+
+
+def test_rows_keep_their_replies_when_they_move(server, agent):
+    rows = ["x", "y", "x"]
+    pipeline = (lambda path: rows) >> MapReduce(agent)
+    first = pipeline.run("data.csv").output
+    rows.insert(0, "new")
+    assert (pipeline.run("data.csv").output[1:], len(set(first)), len(server.requests)) == (first, 3, 4)
+
+
+def test_a_borrowed_sample_is_never_counted_twice_and_a_refreshed_one_wins(agent):
+    old = agent.run("q").output
+    assert (agent >> str).run("q").output == old
+    assert len(set(at_least(2, agent, agent).run("q").output.succeeded)) == 2
+    with agentlab.configure(cache_mode="refresh"):
+        new = agent.run("q").output
+    assert (agent >> str.strip).run("q").output == new
+
+
+def test_a_member_that_sits_out_stops_no_enclosing_timeout(server, agent):
+    server.play(Answer("late", delay=60))
+    delays = [0.1]
+
+    async def lookup(_):
+        await asyncio.sleep(delays[0])
+        return "found"
+
+    panel = at_least(1, race(lookup, agent), says("other"), timeout=1)
+    panel.run("q")
+    delays[0] = 1000
+    assert panel.start("q").result(timeout=30).output.succeeded == ["other says"]
+
+
+def test_failures_replay_as_they_were(server, agent):
+    server.reply = lambda seen: Answer("no", status=404, delay=60 if seen.last == "q" else 0)
+    pattern = parallel(agent, after(0.1, "other") >> agent).recover(lambda e: e.http_status)
+    assert pattern.run("q").output == 404
+    with agentlab.configure(cache_mode="replay"):
+        assert pattern.run("q").output == 404

@@ -26,6 +26,12 @@ def cases(name):
 
 
 MORE = [
+    {"choices": ["math", "code"], "reply": "Route: math\nAlternative: code", "means": "math"},
+    {"choices": ["math", "code"], "reply": '{"answer": "write code", "choice": "math"}', "means": "math"},
+    {"choices": ["math", "code"], "reply": "This doesn't fit math.", "means": "unreadable"},
+    {"choices": ["math", "code"], "reply": "It is not code but math.", "means": "math"},
+    {"choices": ["math", "code"], "reply": "No option fits; it is unrelated to math.", "means": "nobody"},
+    {"choices": ["math", "code"], "reply": "code_review", "means": "unreadable"},
     {"choices": ["math", "code"], "reply": "This is not math.", "means": "unreadable"},
     {"choices": ["math", "code"], "reply": "None of these: it is hardly math.", "means": "nobody"},
     {"choices": ["math", "code"], "reply": '{"reason": "no code here", "choice": "math"}', "means": "math"},

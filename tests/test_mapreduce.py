@@ -1,4 +1,5 @@
 import asyncio
+import sqlite3
 
 import pandas as pd
 import pydantic
@@ -97,6 +98,8 @@ def test_items_join_with_routes_and_structured_fields(tickets):
         pd.period_range("2026-01", periods=2, freq="M"),
         pd.CategoricalIndex(["x", "y"]),
         pd.Index([1.5, None]),
+        pd.Index([1, None], dtype="Int64"),
+        pd.Index(pd.date_range("2026-01-01", periods=2).date),
     ],
 )
 def test_items_keep_their_index_when_saved(index, tmp_path):
@@ -122,3 +125,22 @@ def test_overflow_suggests_batch_and_batch_reduces_in_stages(server):
         MapReduce(str, reducer).run(range(10))
     assert set(overflow.value.result.items.status) == {"ok"}
     assert MapReduce(str, reducer, batch=3).run(range(10)).graph.nodes["r"]["calls"] == 4 + 2 + 1
+
+
+def test_a_function_can_test_for_a_missing_cell_but_not_pass_it_on(tickets):
+    guarded = MapReduce(lambda row: "none" if pd.isna(row["text"]) else row["text"])
+    assert guarded.run(tickets).output["b"] == "none"
+    passed_on = MapReduce(
+        (lambda row: {"text": row["text"]}) >> parrot("p"), map_fn=lambda row: row, min_success=0
+    )
+    assert "Row 'b'" in passed_on.run(tickets).items.error["b"]
+    with pytest.raises(ValueError, match="Row 1 has no value in column 'text'"):
+        MapReduce(parrot("p")).run(tickets[["text"]].itertuples())
+    with pytest.raises(ValueError, match="Row 1 has no value in column 'body'"):
+        MapReduce(parrot("p"), map_fn="{title}: {body}").run([{"title": "a", "body": "b"}, {"title": "c"}])
+
+
+def test_a_generator_is_read_on_the_callers_thread():
+    database = sqlite3.connect(":memory:")
+    assert MapReduce(abs).run(row[0] for row in database.execute("values (-1), (-2)")).output == [1, 2]
+    database.close()

@@ -206,3 +206,18 @@ def test_a_budget_of_seconds_ends_a_run_that_hangs(server):
     server.play(Answer("late", delay=60))
     with pytest.raises(BudgetError, match="seconds"):
         Agent("a", **server.model()).recover(str).run("q", budget=Budget(seconds=0.2))
+
+
+def test_a_placeholder_key_changes_no_prompt_and_no_answer(server):
+    agent = Agent("a", model=Endpoint(f"{server.url}/v1", "m", api_key="anything"))
+    assert agent.run({"anything": 1}).output == 'echo {"anything": 1}'
+
+
+def test_a_member_that_queues_behind_itself_is_not_charged_but_can_still_time_out(server):
+    agent = Agent("a", **server.model())
+    pattern = at_least(1, agentlab.parallel(*[agent] * 12), timeout=1)
+    with agentlab.configure(max_concurrency=1):
+        server.play(Answer("fine", delay=0.1))
+        assert pattern.run("q").ok
+        server.play(Answer("late", delay=600))
+        assert set(pattern.run("q", raises=False).transcript.status) == {"timeout"}

@@ -44,7 +44,12 @@ def test_a_loaded_run_gives_the_same_tables_graph_and_views(result, saved):
     assert dict(loaded.graph.nodes(data=True)) == dict(result.graph.nodes(data=True))
     assert list(loaded.graph.edges(data=True)) == list(result.graph.edges(data=True))
     assert (loaded._repr_html_(), loaded.to_mermaid()) == (result._repr_html_(), result.to_mermaid())
-    assert (loaded.output, loaded.route, loaded.votes, loaded.usage) == (["7"], "vote", {7: 1}, result.usage)
+    assert (loaded.output, loaded.route, loaded.votes, loaded.usage) == (
+        {"row": "7"},
+        "vote",
+        {7: 1},
+        result.usage,
+    )
     assert (loaded.started_at, loaded.seconds) == (result.started_at, result.seconds)
 
 

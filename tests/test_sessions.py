@@ -160,4 +160,14 @@ def test_judged_requirements(talk):
     with pytest.raises(AssertionError, match="no verdict"):
         check.assert_requirements(talk, wanted, Scripted('{"1": "pass"}'))
     with pytest.raises(DecisionError):
+        check.assert_requirements(talk, "b is rude", Scripted("It cannot pass."))
+    with pytest.raises(DecisionError):
         check.assert_requirements(talk, wanted, Scripted("Looks good to me!"))
+
+
+def test_assertions_know_a_team_by_its_name():
+    session = Session([agentlab.Chain([says("a")], name="team")])
+    session.broadcast("hello")
+    check.assert_agent_participated(session, "team")
+    with pytest.raises(AssertionError, match="not silent"):
+        check.assert_agent_silent(session, "team")

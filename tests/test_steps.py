@@ -311,3 +311,13 @@ def test_configure_restores_and_refuses_nonsense():
     for bad in ({"timeout": -1}, {"cache_mode": "record"}, {"max_concurrency": 0}, {"retries": 1.5}):
         with pytest.raises(ValueError, match=next(iter(bad))):
             agentlab.configure(**bad)
+
+
+def test_a_returned_failure_or_a_stray_cancellation_is_a_failure():
+    async def hides(text):
+        return await step(boom).arun(text, raises=False)
+
+    async def stray(_):
+        raise asyncio.CancelledError
+
+    assert len(at_least(1, str, hides, stray).run("x").output.failed) == 2

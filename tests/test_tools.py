@@ -4,6 +4,7 @@ import json
 import threading
 from typing import Annotated, Literal
 
+import pandas as pd
 import pydantic
 import pytest
 from helpers import parrot, says, statuses, taken
@@ -106,3 +107,21 @@ def test_how_an_agent_reads_its_input():
     assert parrot("a").run(["x", {"k": "é"}]).output == '1. x\n2. {"k": "é"}'
     with pytest.raises(ValueError, match="empty input"):
         parrot("a").run(None)
+
+
+def test_a_table_keeps_the_labels_of_its_rows():
+    sales = pd.DataFrame({"city": ["Oslo", "Lima"], "sales": [1, 9]}).groupby("city").sum()
+    assert json.loads(parrot("a").run(sales).output)[0] == {"city": "Lima", "sales": 9}
+    assert parrot("a").run(sales.sales).output == '{"Lima": 9, "Oslo": 1}'
+
+
+def test_a_fragment_of_broken_json_is_no_answer():
+    agent = says("a", '{"urgency": 1, "before": {"urgency": 2},}', '{"urgency": 3}', output_type=Ticket)
+    assert agent.run("q").output.urgency == 3
+
+
+def test_a_field_as_a_tools_default():
+    def search(limit: int = pydantic.Field(5, description="How many")) -> int:
+        return limit
+
+    assert says("a", ToolCall("search"), results_sent, tools=[search]).run("q").output == '["5"]'

@@ -73,7 +73,14 @@ def as_prompt(value: Any) -> str:
         return "\n\n".join(parts)
     if isinstance(value, list | tuple):
         return "\n".join(f"{number}. {as_prompt(item)}" for number, item in enumerate(value, 1))
-    return to_text(value)
+    if isinstance(value, dict):
+        value = {name: None if _is_nan(cell) else cell for name, cell in value.items()}
+    return "" if _is_nan(value) else to_text(value)
+
+
+def _is_nan(value: Any) -> bool:
+    # Formatting a table's missing cell raises the error that names its row and column.
+    return isinstance(value, float) and format(value) == "nan"
 
 
 def as_messages(system: Sequence[str | None], value: Any) -> list[Message]:

@@ -16,9 +16,16 @@ from agentlab.models.thinking import split_thinking
 T = TypeVar("T")
 
 _DECORATION = " \t\r\n*_`'\"“”‘’[](){}<>.,:;!"
-_NOBODY = re.compile(r"(none|nobody|no one|neither|null|n/a)($| of\b| fits?\b| appl|\s*[.,;:(–—])")
+_NOBODY = re.compile(
+    r"(none|nobody|no one|neither|null|n/a|no (option|route|agent|choice|match))"
+    r"($| of\b| fits?\b| appl| match|\s*[.,;:(–—])"
+)
 _CHOICE_KEYS = ("choice", "route", "agent", "label", "name", "next", "speaker", "worker", "verdict", "answer")
-_NEGATION = re.compile(r"(\bnot|n't|\bnever|\bnor)( (a|an|the|about|for|to))* $")
+_NEGATION = re.compile(
+    r"(\b(not|no|non|never|nor|cannot|unrelated|without)|n['’]t)\b((?! but | so )[^.,;:!?])*$"
+)
+_JSON_START = re.compile(r'[{\[]\s*["{\[]')
+_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\]]')
 _ABSTENTION = re.compile(r"""[\s*_`'"“”\[(<]*ignore\\?_message(?![^\W_])""", re.IGNORECASE)
 _MOST_JSON_STARTS = 200
 
@@ -37,9 +44,21 @@ def json_values(reply: str, opening: str = "{") -> Iterator[Any]:
         try:
             value, position = decoder.raw_decode(reply, start.start())
         except (ValueError, RecursionError):
-            position = start.end()
+            position = _end_of_broken(reply, start.start())
         else:
             yield value
+
+
+def _end_of_broken(reply: str, start: int) -> int:
+    """Where to look next. A whole value inside broken JSON is a fragment, and no answer."""
+    if not _JSON_START.match(reply, start):
+        return start + 1
+    depth = 0
+    for token in _BRACKETS.finditer(reply, start):
+        depth += (token[0] in "{[") - (token[0] in "}]")
+        if depth == 0:
+            return token.end()
+    return len(reply)
 
 
 def _fold(text: str) -> str:
@@ -68,7 +87,7 @@ def _mentions(text: str, choices: Sequence[str]) -> set[str]:
         haystack, needle = (text, choice) if len(choice) == 1 else (folded, _fold(choice))
         for found in re.finditer(rf"(?<!\w){re.escape(needle)}(?![\w+#])", haystack) if needle else ():
             spans.append(
-                (found.start(), found.end(), choice, _NEGATION.search(haystack[: found.start()][-30:]))
+                (found.start(), found.end(), choice, _NEGATION.search(haystack[: found.start()][-60:]))
             )
     return {
         choice
@@ -77,22 +96,26 @@ def _mentions(text: str, choices: Sequence[str]) -> set[str]:
     }
 
 
+def _choice_field(value: dict[str, Any]) -> str | None:
+    fields = {key.lower(): field for key, field in value.items() if not isinstance(field, dict)}
+    keys = [key for key in _CHOICE_KEYS if key in fields] or (list(fields) if len(value) == 1 else [])
+    return str(fields[keys[0]]) if keys else None
+
+
 def read_choice(reply: str, choices: Sequence[str]) -> str | None:
     """The choice that a reply means, or None for "nobody fits". Raises UnreadableError."""
     text = split_thinking(reply)[0].strip()[:4000]
-    for value in json_values(text):
-        keys = [key for key in value if key.lower() in _CHOICE_KEYS] or (
-            list(value) if len(value) == 1 else []
-        )
-        if keys and not isinstance(named := value[keys[0]], dict):
-            text = str(named)
-            break
-    for part in (text, text.partition("\n")[0], text.rpartition(":")[2]):
+    named = dict.fromkeys(field for value in json_values(text) if (field := _choice_field(value)) is not None)
+    if named:
+        text = " or ".join(named)
+    first_line = text.partition("\n")[0]
+    for part in (text, first_line, first_line.partition(":")[2]):
         if (choice := exact_choice(part, choices)) is not None:
             return choice
         if _NOBODY.match(_fold(part).strip(_DECORATION)):
             return None
-    mentioned = _mentions(text, choices)
+    # One word that is no label, such as "billing_dispute", is another label and not a sentence.
+    mentioned = _mentions(text, choices) if len(text.split()) > 1 else set()
     if len(mentioned) != 1:
         raise UnreadableError(f"Name exactly one of: {', '.join(choices)}.")
     return mentioned.pop()

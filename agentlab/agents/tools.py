@@ -7,7 +7,7 @@ import re
 import typing
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from agentlab.core.frame import call_function, is_async
 from agentlab.core.member import fan_out
@@ -76,8 +76,8 @@ class FunctionTool(Step):
             # Aliased, because pydantic keeps names such as "json" and "schema" for itself.
             fields: dict[str, Any] = {
                 f"field_{position}": (
-                    hints.get(each.name, Any),
-                    pydantic.Field(... if each.default is each.empty else each.default, alias=each.name),
+                    Annotated[hints.get(each.name, Any), pydantic.Field(alias=each.name)],
+                    ... if each.default is each.empty else each.default,
                 )
                 for position, each in enumerate(self.parameters)
             }

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
-from agentlab.core.errors import AgentLabError, NestingError, RunEndingError
+from agentlab.core.errors import AgentLabError, NestingError, RunCancelledError, RunEndingError
 from agentlab.core.loop import FRAME, in_thread
 from agentlab.core.record import KINDS, MAX_DEPTH, UNFINISHED, Call
 from agentlab.core.result import Result, unwrap
 from agentlab.core.settings import Settings
-from agentlab.core.text import describe, snapshot, to_data, to_text
+from agentlab.core.text import describe, snapshot, to_data
 
 if TYPE_CHECKING:
     from agentlab.core.member import Member
@@ -167,7 +167,7 @@ class Frame:
             sources = (parent,) if parent.has_row else parent.sources
         self.count += 1
         id = f"{self.prefix}{self.count}"
-        call = Call(id, step.name, kind_of(step), actor, parent, run.now(), to_text(value), sources)
+        call = Call(id, step.name, kind_of(step), actor, parent, run.now(), snapshot(value)[0], sources)
         frame = call.frame = Frame(run, self)
         frame.call, frame.result = call, Result(call, run.began)
         frame.prefix, frame.depth = id + ".", self.depth + 1
@@ -191,10 +191,16 @@ class Frame:
         try:
             stand_in = trial.stand_in(step, self, value) if trial and trial.stand_in else None
             output = await (stand_in or step.execute(value))
+            if type(output) is Result and isinstance(output.error, Exception):
+                raise output.error
         except GeneratorExit:  # being collected, in whatever context happens to be current
             raise
         except asyncio.CancelledError:
             FRAME.set(outer)
+            task = asyncio.current_task()
+            if task and not task.cancelling() and not self.over:  # nobody asked: it is the step's own failure
+                self.close("failed", RunCancelledError(f"{step.name} awaited something that was cancelled."))
+                return self.result
             self.close("cancelled")
             raise
         except BaseException as error:

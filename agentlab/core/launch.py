@@ -70,6 +70,7 @@ class Launch:
             self.run.loop.call_soon_threadsafe(self._join, outer, step, input)
             return
         remember_environment()
+        input = step._receive(input)
         self.run = Run(background_loop(), snapshot())
         if self.run.settings.budget:
             self._budgets.append(self.run.settings.budget)

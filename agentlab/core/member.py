@@ -88,6 +88,7 @@ class Member:
         if self._paused_at is not None:
             self.frame.call.queued += self.frame.run.loop.time() - self._paused_at
         self.frame.task = self.value = self._timer = None
+        self.frame.member = None  # without this cycle, a long MapReduce leaves the collector less to do
         self.on_end(self)
 
     def lineage(self) -> "Iterator[Member]":
@@ -98,20 +99,22 @@ class Member:
             member = member.outer
 
     def _count(self, waiting: int, busy: int) -> None:
-        """The timeout stands still while all of the member's requests wait in our own queues."""
+        """The timeout stands still while a request of the member waits in our own queues."""
         self._waiting += waiting
         self._busy += busy
-        if self.ended or self.contest is None:
+        if self.ended or self.contest is None or not (self._waiting or self._paused_at is not None):
             return
-        loop, paused = self.frame.run.loop, self._waiting > 0 and self._busy == 0
-        if paused and self._paused_at is None:
-            self._paused_at = loop.time()
-            if self._timer:
-                self._timer.cancel()
-        elif not paused and self._paused_at is not None:
+        loop = self.frame.run.loop
+        if self._timer:
+            self._timer.cancel()
+        if self._waiting:
+            self._paused_at = loop.time() if self._paused_at is None else self._paused_at
+            if self._busy and self.timeout is not None:  # or one that hangs would keep the others waiting
+                self._timer = loop.call_later(self.timeout, self.time_out)
+        elif self._paused_at is not None:
             pause, self._paused_at = loop.time() - self._paused_at, None
             self.frame.call.queued += pause
-            if self._timer:
+            if self.timeout is not None:
                 self._deadline += pause
                 self._timer = loop.call_at(self._deadline, self.time_out)
 
@@ -122,7 +125,7 @@ class Activity:
     __slots__ = ("_busy", "_members", "_waiting")
 
     def __init__(self, frame: Frame, *, waiting: bool) -> None:
-        self._members = frame.member
+        self._members = None if frame.run.trial else frame.member  # a simulation has no queues
         self._waiting, self._busy = int(waiting), int(not waiting)
 
     def _count(self, sign: int) -> None:
@@ -151,7 +154,11 @@ class Contest:
         """Hold back a member that lost before. Returns only if the others cannot do without it."""
         _, turn = self.parked.setdefault(member, (fate, asyncio.Event()))
         self.settle()
-        await turn.wait()
+        member._count(1, 0)  # only its own timeout stands still, since the others may hang
+        try:
+            await turn.wait()
+        finally:
+            member._count(-1, 0)
 
     def settle(self) -> None:
         if all(member.ended or member in self.parked for member in self.members):

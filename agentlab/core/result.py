@@ -189,6 +189,9 @@ class Result(Recorded):
         body = str(self) if self.ok else ": ".join(filter(None, (self._call.status, self._call.error)))
         return f"Result({self.name}: {body})"
 
+    # IPython would take this class's __repr__ before an inherited _repr_pretty_.
+    _repr_pretty_ = Recorded._repr_pretty_
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_text, (encode(self._call, self._began), "a pickled result")
 

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-# Shorter values are placeholders such as "EMPTY"; hiding those would mangle ordinary text.
 _SHORTEST = 8
+# Placeholders such as "anything" also occur in ordinary text, so they are hidden in errors only.
+_KEY_LIKE = re.compile(r"^sk-|\d|.{16}")
 _SECRET_NAME = re.compile(
     r"(api.?key|access.?key(.?id)?|(^|[_-])key|secret|password|credentials|(?<!per_)token|auth(orization)?|cookie)$",
     re.IGNORECASE,
 )
 _secrets: tuple[str, ...] = ()
+_keys: tuple[str, ...] = ()
 
 
 def is_secret(option: str) -> bool:
@@ -20,11 +22,12 @@ def is_secret(option: str) -> bool:
 
 
 def _remember(value: object) -> None:
-    global _secrets
+    global _secrets, _keys
     if isinstance(value, str):
         secret = value.strip().removeprefix("Bearer ")
         if len(secret) >= _SHORTEST and secret not in _secrets:
             _secrets = tuple(sorted((*_secrets, secret), key=len, reverse=True))
+            _keys = tuple(filter(_KEY_LIKE.search, _secrets))
 
 
 def remember_secrets(options: Mapping[str, Any]) -> None:
@@ -50,8 +53,8 @@ def secrets_in(data: bytes) -> list[str]:
     return [secret for secret in _secrets if secret.encode(errors="surrogatepass") in data]
 
 
-def redact(text: str) -> str:
-    for secret in _secrets:
+def redact(text: str, *, error: bool = False) -> str:
+    for secret in _secrets if error else _keys:
         if secret in text:
             text = text.replace(secret, "[redacted]")
     return text

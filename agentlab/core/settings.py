@@ -153,6 +153,10 @@ def configure(
         check_model(model)
     if cache is not _KEEP:
         paths = [cache] if isinstance(cache, str | os.PathLike) else cache or []
+        if not isinstance(paths, Sequence):
+            raise TypeError(
+                f'cache must be a file such as "replies.jsonl", or a list of files, not {cache!r}.'
+            )
         changes["cache"] = tuple(map(_absolute, paths))
     if runs is not _KEEP and runs is not None:
         changes["runs"] = _absolute(runs)

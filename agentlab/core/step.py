@@ -49,7 +49,9 @@ class Step:
 
     def __init_subclass__(cls) -> None:
         if not is_async(inspect.unwrap(cls.execute)):
-            raise TypeError(f"{cls.__name__}.execute must be `async def`. For sync code, use a plain function.")
+            raise TypeError(
+                f"{cls.__name__}.execute must be `async def`. For sync code, use a plain function."
+            )
 
     async def execute(self, input: Any) -> Any:
         """Do the work. Call other steps with `await other.arun(...)`."""
@@ -62,6 +64,10 @@ class Step:
     def _actor(self) -> object:
         """The object whose calls make one node of the graph."""
         return self
+
+    def _receive(self, input: Any) -> Any:
+        """A run's input, while still on the caller's thread, to which a database cursor may be bound."""
+        return input
 
     def _summary(self) -> str:
         """What a router or a manager is told about this step."""
@@ -235,6 +241,9 @@ class Chain(Step):
 
     def structure(self) -> Structure:
         return Structure.sequence(*self.steps)
+
+    def _receive(self, input: Any) -> Any:
+        return self.steps[0]._receive(input)
 
 
 def _links(thing: StepLike) -> list[Any]:

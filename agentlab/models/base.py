@@ -48,6 +48,7 @@ class Reply:
     tool_calls: list[ToolCall] = field(default_factory=list)
     thinking: str = ""
     truncated: bool = False
+    filtered: bool = False
     tokens_in: int | None = None
     tokens_out: int | None = None
     cost: float | None = None

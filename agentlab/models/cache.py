@@ -1,25 +1,31 @@
 """Which recorded reply belongs to a request.
 
-An entry's key covers all that changes the reply. Its sample, "run/branch/repeat", tells apart
-requests with one key. A run that was made before finds its own samples, whatever the timing.
-Any other run borrows them in order, each at most once, so that tried rows hit in the full table.
+An entry's key covers all that changes the reply. Its sample, "pattern/branch/repeat", tells apart
+requests with one key. A pattern that ran before finds its own samples, whatever the timing, and a
+row of a table finds its own wherever it now stands. Failing that, a run borrows the samples of other
+patterns, each at most once, and records that it did.
 """
 
+import contextlib
 import hashlib
 import json
+import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from agentlab.core.errors import CacheMissError
+from agentlab.core.errors import CacheMissError, ModelError
 from agentlab.core.frame import Frame, Run
 from agentlab.core.member import Member
+from agentlab.core.record import Call
 from agentlab.core.secrets import is_secret
 from agentlab.core.structure import plan
 from agentlab.core.text import to_data
 from agentlab.models.base import PRICE_OPTIONS, Model, Reply, Request, public_url
 from agentlab.models.cache_file import Cut, Entry, open_cache
 from agentlab.models.cache_miss import explain_miss
+from agentlab.models.failures import EmptyReplyError
 
 _NOT_IN_KEY = frozenset({*PRICE_OPTIONS, "timeout", "num_retries", "max_retries", "metadata"})
 
@@ -55,20 +61,43 @@ class _Samples:
     """One run's claims on the cache."""
 
     def __init__(self, run: Run) -> None:
-        shape = [call.name for call in plan(run.root.step).walk()]
-        self.run_id = _digest([shape, run.root.frame.call.input], 8)
-        self.repeats: Counter[tuple[str, tuple[int, ...]]] = Counter()
+        self.pattern = _digest([call.name for call in plan(run.root.step).walk()], 8)
+        self.repeats: Counter[tuple[str, str]] = Counter()
         self.to_borrow: dict[str, list[Entry]] = {}
+        self._row_names: dict[Call, str] = {}
+        self._tables: dict[Call, tuple[Iterator[Call], Counter[str]]] = {}
+
+    def branch(self, frame: Frame) -> str:
+        parts = list(map(str, frame.place))
+        for member in frame.member.lineage() if frame.member else ():
+            if member.frame.call.item is not None:
+                parts[len(member.frame.place) - 1] = self._row_name(member.frame.call)
+        return ".".join(parts)
+
+    def _row_name(self, item: Call) -> str:
+        """By its content and the number of its equals before it, not by its position."""
+        assert item.parent is not None
+        rows, seen = self._tables.setdefault(item.parent, (iter(item.parent.children), Counter()))
+        while item not in self._row_names:
+            row = next(rows)
+            content = _digest(row.input, 8)
+            seen[content] += 1
+            self._row_names[row] = f"{content}-{seen[content]}"
+        return self._row_names[item]
 
 
-def _in_order(entries: dict[str, Entry]) -> list[Entry]:
-    runs = {run: order for order, run in enumerate(dict.fromkeys(name.split("/")[0] for name in entries))}
+def _to_borrow(entries: dict[str, Entry], pattern: str) -> list[Entry]:
+    """Other patterns' samples, the latest pattern's first, without copies of one reply."""
+    latest = {entry.sample.partition("/")[0]: position for position, entry in enumerate(entries.values())}
 
-    def order(entry: Entry) -> tuple[int, list[tuple[int, str]]]:
-        run, _, rest = entry.sample.partition("/")
-        return runs[run], [(len(number), number) for number in rest.replace("/", ".").split(".")]
+    def order(entry: Entry) -> tuple[bool, int, list[tuple[int, str]]]:
+        owner, _, rest = entry.sample.partition("/")
+        return owner != pattern, -latest[owner], [(len(part), part) for part in re.split("[./]", rest)]
 
-    return sorted(entries.values(), key=order)
+    distinct: dict[object, Entry] = {}
+    for entry in sorted(entries.values(), key=order):
+        distinct.setdefault((entry.seconds, str(entry.reply)) if entry.reply else entry.sample, entry)
+    return [entry for entry in distinct.values() if not entry.sample.startswith(pattern)]
 
 
 class Ticket:
@@ -80,11 +109,10 @@ class Ticket:
         self.samples: _Samples = run.shared.get(_Samples) or run.shared.setdefault(_Samples, _Samples(run))
         described = _described(model, request)
         key = _digest(described, 24)
-        self.samples.repeats[key, frame.place] += 1
-        branch = ".".join(map(str, frame.place))
-        self.entry = Entry(
-            key, f"{self.samples.run_id}/{branch}/{self.samples.repeats[key, frame.place]}", described
-        )
+        branch = self.samples.branch(frame)
+        self.samples.repeats[key, branch] += 1
+        self.place = f"/{branch}/{self.samples.repeats[key, branch]}"
+        self.entry = Entry(key, self.samples.pattern + self.place, described)
         self.recorded: dict[str, Entry] = {}
         for path in self.paths:
             self.recorded |= open_cache(path).entries.get(key, {})
@@ -97,15 +125,17 @@ class Ticket:
         if own and self._usable(own):
             return own
         if self.entry.key not in self.samples.to_borrow:
-            others = [
-                each for each in _in_order(self.recorded) if not each.sample.startswith(self.samples.run_id)
-            ]
-            self.samples.to_borrow[self.entry.key] = others
+            self.samples.to_borrow[self.entry.key] = _to_borrow(self.recorded, self.samples.pattern)
         spare = self.samples.to_borrow[self.entry.key]
-        for position, entry in enumerate(spare):
-            if entry.reply or self.loser(entry):
-                return spare.pop(position)
-        return None
+        fitting = [entry for entry in spare if entry.reply or self.loser(entry)]
+        if not fitting:
+            return None
+        borrowed = next((entry for entry in fitting if entry.sample.endswith(self.place)), fitting[0])
+        spare.remove(borrowed)
+        if self.mode != "replay":
+            with contextlib.suppress(OSError):  # a cache that cannot be written still serves hits
+                open_cache(self.paths[-1]).append(replace(borrowed, sample=self.entry.sample))
+        return borrowed
 
     def _usable(self, entry: Entry) -> bool:
         return bool(entry.reply or self.loser(entry) or (entry.error and self.mode == "replay"))
@@ -133,14 +163,17 @@ class Ticket:
 
     def record_reply(self, reply: Reply, seconds: float) -> None:
         self.open = False
-        self._write(reply=reply, seconds=round(seconds, 4))
+        self._write(reply=reply, seconds=round(seconds, 6))  # fine enough to tell equal replies from copies
 
-    def record_error(self, error: Exception, seconds: float) -> None:
+    def record_error(self, error: ModelError, seconds: float) -> None:
         """For replay mode only: elsewhere a failed request is made again."""
         self.open = False
         earlier = self.recorded.get(self.entry.sample)
         if not (earlier and (earlier.reply or earlier.error == str(error))):
-            self._write(error=str(error), seconds=round(seconds, 4))
+            empty = isinstance(error, EmptyReplyError)
+            self._write(
+                error=str(error), http_status=error.http_status, empty=empty, seconds=round(seconds, 4)
+            )
 
     def record_cut(self, member: Member) -> None:
         call = member.frame.call

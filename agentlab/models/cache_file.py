@@ -36,6 +36,8 @@ class Entry:
     seconds: float = 0.0
     reply: Reply | None = None
     error: str | None = None
+    http_status: int | None = None
+    empty: bool = False
     cut: Cut | None = None
 
 
@@ -88,7 +90,11 @@ class CacheFile:
                 self._has_header = True
             elif content:
                 entry = from_fields(Entry, json.loads(content.decode()))
-                self.entries.setdefault(entry.key, {})[entry.sample] = entry
+                if entry.reply and not (entry.reply.text.strip() or entry.reply.tool_calls):
+                    raise ValueError("an empty reply")
+                samples = self.entries.setdefault(entry.key, {})
+                samples.pop(entry.sample, None)  # so that the latest is last
+                samples[entry.sample] = entry
         except FormatError:
             raise
         except RecursionError:

@@ -8,14 +8,16 @@ from typing import Any
 
 from agentlab.core.errors import ModelError, RunEndingError
 from agentlab.core.frame import Frame, current_frame, refuse_if_over
-from agentlab.core.member import Activity, Member
+from agentlab.core.member import Member
 from agentlab.core.record import Exchange
 from agentlab.core.secrets import redact
+from agentlab.core.text import to_data
 from agentlab.models import local
 from agentlab.models.base import Model, Reply, Request
 from agentlab.models.cache import Ticket
 from agentlab.models.cache_file import Cut, Entry
 from agentlab.models.embeddings import Embedder
+from agentlab.models.failures import EmptyReplyError
 from agentlab.models.live import LiveRequest, add_usage
 from agentlab.models.resolve import named, resolve
 
@@ -103,7 +105,8 @@ async def _ask(
 
 def _redacted(message: dict[str, Any]) -> dict[str, Any]:
     content = message.get("content")
-    return {**message, "content": redact(content)} if isinstance(content, str) else dict(message)
+    plain = isinstance(content, str) and "tool_calls" not in message
+    return {**message, "content": redact(message["content"])} if plain else dict(to_data(message))
 
 
 def _keep(exchange: Exchange, reply: Reply) -> None:
@@ -118,7 +121,9 @@ async def _replay(frame: Frame, exchange: Exchange, entry: Entry, *, stream: boo
     call.cached = all(each.cached for each in call.exchanges)
     call.seconds += entry.seconds
     if entry.reply is None:
-        raise ModelError(entry.error or "")
+        raise (EmptyReplyError if entry.empty else ModelError)(
+            entry.error or "", http_status=entry.http_status
+        )
     _keep(exchange, entry.reply)
     add_usage(frame, entry.reply)
     if stream and entry.reply.text:
@@ -136,8 +141,7 @@ async def _lose_again(frame: Frame, loser: Member, cut: Cut) -> None:
         await asyncio.sleep(0)
         loser.time_out()
     else:
-        with Activity(frame, waiting=True):
-            await loser.contest.sit_out(loser, cut.status)
+        await loser.contest.sit_out(loser, cut.status)
     await refuse_if_over(frame)
     for call, state in before.items():
         call.cached, call.seconds = state

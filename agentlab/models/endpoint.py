@@ -56,7 +56,6 @@ class Endpoint(Model):
             if loop not in _sessions:
                 _sessions[loop] = aiohttp.ClientSession(
                     connector=aiohttp.TCPConnector(limit=0),  # max_concurrency is the one limit
-                    timeout=aiohttp.ClientTimeout(sock_connect=30, sock_read=600),
                     cookie_jar=aiohttp.DummyCookieJar(),
                 )
                 atexit.register(_close, loop, os.getpid())
@@ -69,12 +68,13 @@ class Endpoint(Model):
         if key := options.pop("api_key", None):
             headers["Authorization"] = f"Bearer {key.strip()}"
         extra = options.pop("extra_body", {})
+        timeout = aiohttp.ClientTimeout(options.pop("timeout", None), sock_connect=30, sock_read=600)
         fields = {"model": self.name, **options, **extra, **wire.body(request, stream=on_text is not None)}
         data, status = json.dumps(fields).encode(), None
         session = _sessions[asyncio.get_running_loop()]
         try:
             async with session.post(
-                self._url, data=data, headers=headers, proxy=_proxy(self.base_url)
+                self._url, data=data, headers=headers, timeout=timeout, proxy=_proxy(self.base_url)
             ) as response:
                 status = response.status
                 if status >= 300:

@@ -36,7 +36,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def refusal(model: str, status: int, detail: str, *, key_name: str, wait: float | None = None) -> ModelError:
-    detail = clip(redact(detail), 400)
+    detail = clip(redact(detail, error=True), 400)
     retryable = status in (408, 409, 429) or status >= 500
     remedy = ""
     if status in (401, 403):
@@ -56,7 +56,7 @@ def refusal(model: str, status: int, detail: str, *, key_name: str, wait: float 
 def broken(model: str, detail: str, status: int | None = None) -> ModelError:
     """No connection, a dropped one, or a body that is no reply."""
     return ModelError(
-        f"{model} gave no whole reply: {clip(redact(detail), 400)} "
+        f"{model} gave no whole reply: {clip(redact(detail, error=True), 400)} "
         "Check that the server is running and that its address is right.",
         http_status=status,
         retryable=True,

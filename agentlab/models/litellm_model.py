@@ -3,14 +3,17 @@
 import contextlib
 import copy
 import functools
+import gc
 import os
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from agentlab.core.errors import ModelError
+from agentlab.core.frame import current_frame
 from agentlab.core.loop import in_thread
 from agentlab.core.secrets import redact, remember_environment
 from agentlab.core.text import clip
@@ -19,12 +22,30 @@ from agentlab.models.base import Model, OnText, Reply, Request
 from agentlab.models.failures import broken, refusal, retry_after
 
 _NO_KEY = re.compile(r"missing .{0,20}(credentials|api.key)|api.key.{0,40}(must be set|not set)", re.I)
+_loading = threading.Lock()
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """The import makes many lasting objects, and each pass of the collector over them stops all threads."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # together these file them as old, without a pass
+            gc.freeze()
+            gc.unfreeze()
+        if enabled:
+            gc.enable()
 
 
 @functools.cache
 def _litellm() -> Any:
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # else the import fetches a price list
-    import litellm
+    os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")  # fetched on the loop, blocking it
+    with _uncollected():
+        import litellm
 
     litellm.suppress_debug_info = True
     # pydantic's remarks on litellm's own types would land in the user's cell.
@@ -41,11 +62,23 @@ class LiteLLM(Model):
         self._target = re.sub(r"^ollama/", "ollama_chat/", name)
         self._provider = ""
         self._price: tuple[float, float] | None = None
-        self._takes_schema = False
+        self._takes_schema = self._streams = False
 
     async def prepare(self) -> None:
-        if not self._provider:
-            await in_thread(self._load)
+        frame = current_frame()
+        streams = bool(frame.listeners or frame.run.watched)
+        if not self._provider or (streams and not self._streams):
+            await in_thread(self._load_once, streams)
+
+    def _load_once(self, streams: bool) -> None:
+        with _loading:
+            if not self._provider:
+                self._load()
+            if streams and not self._streams:
+                # The first stream would load a tokenizer on the loop. If that fails, it will say so itself.
+                with contextlib.suppress(Exception):
+                    _litellm().token_counter(model=self._target, text="warm")
+                self._streams = True
 
     def _load(self) -> None:
         litellm = _litellm()
@@ -115,7 +148,9 @@ class LiteLLM(Model):
         if _NO_KEY.search(detail):
             return ModelError(f"{self.name} needs an API key: give api_key=, or set {key_name}.")
         if isinstance(error, litellm.BadRequestError | litellm.AuthenticationError | TypeError):
-            return ModelError(f"litellm refused the request to {self.name}: {clip(redact(detail), 400)}")
+            return ModelError(
+                f"litellm refused the request to {self.name}: {clip(redact(detail, error=True), 400)}"
+            )
         return broken(self.name, detail)
 
 

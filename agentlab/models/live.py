@@ -20,7 +20,7 @@ from agentlab.models.thinking import AnswerStream, split_thinking
 
 _LONGEST_RETRY_AFTER = 120.0
 _jitter = random.Random()  # not the module's generator, which users seed
-_without_schema: set[str] = set()  # servers that refused constrained output
+_without_schema: set[str] = set()  # each a server and a schema that it refused
 
 
 def _pause(error: ModelError, failures: int, rng: random.Random) -> float:
@@ -35,13 +35,15 @@ class LiveRequest:
         self.given_price = spending.take_price(options)
         # litellm's names for it, taken over so that two layers of retries cannot multiply.
         self.retries: Any = options.pop("num_retries", options.pop("max_retries", frame.run.settings.retries))
-        self.request = replace(request, options=options)
+        options.pop("stream", None)  # whoever listens decides that
+        self.request = request if model.scripted else replace(request, options=options)
         self.seconds = 0.0  # without the time in our own queues
         self.last: Reply | None = None
 
     async def send(self) -> Reply:
         frame, model = self.frame, self.model
-        if self.request.schema and str(model.identity()) in _without_schema:
+        constraint = str((model.identity(), self.request.schema)) if self.request.schema else None
+        if constraint in _without_schema:
             self.request = replace(self.request, schema=None)
         failures, dropped_schema = 0, False
         while True:
@@ -65,8 +67,8 @@ class LiveRequest:
                     with Activity(frame, waiting=False):
                         await asyncio.sleep(pause)
             else:
-                if dropped_schema:
-                    _without_schema.add(str(model.identity()))
+                if dropped_schema and constraint:
+                    _without_schema.add(constraint)
                 return reply
 
     async def _attempt(self) -> Reply:
@@ -144,6 +146,8 @@ class LiveRequest:
         reply.text, thinking = split_thinking(redact(reply.text))
         reply.thinking = redact(reply.thinking or thinking)
         self.last = reply
+        if reply.filtered:
+            raise ModelError(f"The content filter of {self.model.name} stopped its reply. Reword the prompt.")
         if reply.tool_calls or reply.text.strip():
             return reply
         if reply.truncated:

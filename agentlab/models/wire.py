@@ -59,6 +59,7 @@ class Assembler:
             self._add_call(piece, whole=part == "message")
         if reason := choice.get("finish_reason"):
             self.finished, reply.truncated = True, reply.truncated or reason == "length"
+            reply.filtered = reply.filtered or reason == "content_filter"
 
     def _add_call(self, piece: Any, *, whole: bool) -> None:
         call, id = self._by_index.get(piece.get("index")), piece.get("id") or ""

@@ -52,20 +52,19 @@ def rails(waiting: Sequence[str], *, may_finish: bool) -> dict[str, Any]:
 
 
 def _first(fields: Mapping[str, Any], *names: str) -> Any:
-    return next((fields[name] for name in names if fields.get(name)), None)
+    return next((fields[name] for name in names if fields.get(name) not in (None, "", [])), None)
 
 
 def read_orders(reply: str, workers: Sequence[str], request: str) -> Orders:
     """The asked-for JSON, its near relatives, or a line such as "writer: shorten it"."""
     fields = next(json_values(reply), None)
-    # A lone task object may be what is left of a list that was cut off; it still stands.
     if fields is None:
         head, _, rest = reply.strip().partition(":")
         if exact_choice(head, workers) is None and exact_choice(head, _FINISH) is None:
             raise UnreadableError(f"The workers are: {', '.join(workers)}. {_FORMAT}")
         fields = {"worker": head, "task": rest.strip()}
     listed = _first(fields, "delegate", "delegations", "tasks") or [fields]
-    answer = to_text(_first(fields, "answer", "final_answer", "finish"))
+    answer = to_text(_first(fields, "answer", "final_answer", "response", "result", "output"))
     tasks: list[Task] = []
     for entry in listed if isinstance(listed, list) else [listed]:
         entry = entry if isinstance(entry, dict) else {**fields, "worker": entry}
@@ -74,7 +73,7 @@ def read_orders(reply: str, workers: Sequence[str], request: str) -> Orders:
             to_text(_first(entry, "task", "input")),
         )
         if named is None:
-            if entry is not fields or not fields.keys() & {"delegate", "answer", "final_answer", "finish"}:
+            if entry is not fields or not (answer or fields.keys() & {"delegate", "answer", "finish"}):
                 raise UnreadableError(_FORMAT)
         elif exact_choice(str(named), workers) is None and exact_choice(str(named), _FINISH):
             answer = answer or task

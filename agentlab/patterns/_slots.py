@@ -28,7 +28,7 @@ async def holds(predicate: Any, input: Any) -> bool:
     verdict = await apply(predicate, input)
     if not (isinstance(predicate, Step) and isinstance(verdict, str)):
         return bool(verdict)
-    words = ["yes", "true", "no", "false"]
+    words = ["yes", "true", "no", "false", "not"]
     for text in (verdict.strip().partition(" ")[0], verdict):
         try:
             return read_choice(text, words) in words[:2]

@@ -1,8 +1,8 @@
 """MapReduce's input: its items, their labels, missing cells, and the template that shapes an item."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any, NoReturn
 
 from agentlab.core.quorum import QuorumResult
@@ -31,7 +31,8 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
         if columns is not None and not columns.is_unique:
             raise ValueError(f"The columns {list(columns[columns.duplicated()])} appear twice. Rename them.")
         values = table.tolist() if columns is None else table.to_dict("records")
-        dtypes = [str(index.get_level_values(level).dtype) for level in range(index.nlevels)]
+        levels = map(index.get_level_values, range(index.nlevels))
+        dtypes = ["date" if level.inferred_type == "date" else str(level.dtype) for level in levels]
         names = [str(name) for name in ([table.name] if columns is None else columns) if name is not None]
         items = Items(to_data(index.tolist()), to_data(list(index.names)), dtypes, names, index=index)
     if not values:
@@ -40,11 +41,24 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
 
 
 def is_missing(value: Any) -> bool:
-    return (
-        value is None
-        or (isinstance(value, float) and math.isnan(value))
-        or type(value).__name__ in ("NAType", "NaTType")
-    )
+    if type(value) is str:
+        return False
+    not_a_number = isinstance(value, Real) and value != value
+    return value is None or not_a_number or type(value).__name__ in ("NAType", "NaTType")
+
+
+def cells(item: Any) -> dict[Any, Any] | None:
+    """A row's cells by name or position; None for a single value."""
+    if isinstance(item, tuple | list):
+        return dict(zip(getattr(item, "_fields", range(len(item))), item, strict=True))
+    return item if isinstance(item, dict) else None
+
+
+def with_cells(item: Any, changes: dict[Any, Any]) -> Any:
+    changed = {**(cells(item) or {}), **changes}
+    if isinstance(item, dict):
+        return changed
+    return getattr(item, "_make", type(item))(changed.values())
 
 
 def missing_cell(label: Any, column: Any) -> ValueError:
@@ -52,34 +66,39 @@ def missing_cell(label: Any, column: Any) -> ValueError:
     return ValueError(f"{where}. {_REMEDY}")
 
 
-class Hole:
-    """A missing cell on its way to a function, which may not need it. Using it is the error."""
+class Hole(float):
+    """A missing cell on its way to a function, which may not need it. It is a NaN that refuses to be used."""
 
-    def __init__(self, label: Any, column: Any) -> None:
-        self._where = label, column
+    _where: tuple[Any, Any]
+
+    def __new__(cls, label: Any, column: Any) -> "Hole":
+        hole = super().__new__(cls, "nan")
+        hole._where = label, column
+        return hole
 
     def _refuse(self, *args: Any) -> NoReturn:
         raise missing_cell(*self._where)
 
-    __str__ = __repr__ = __format__ = __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = _refuse
-    __lt__ = __le__ = __gt__ = __ge__ = __float__ = __int__ = __len__ = __getitem__ = __truediv__ = _refuse
+    __str__ = __format__ = __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = _refuse
+    __int__ = __len__ = __getitem__ = __truediv__ = __rtruediv__ = __round__ = _refuse
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") or not hasattr("", name):
             raise AttributeError(name)
         self._refuse()
 
     def __bool__(self) -> bool:
         return False
 
-    def _snapshot_(self) -> None:
-        return None
+    def __repr__(self) -> str:
+        return "<missing>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hole, self._where
 
 
 def refuse_holes(value: Any) -> None:
-    for part in (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-    ):
+    for part in (value, *(cells(value) or {}).values()):
         if isinstance(part, Hole):
             part._refuse()
 

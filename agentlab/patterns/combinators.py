@@ -5,7 +5,7 @@ from typing import Any
 from agentlab.agents.decision import Decision
 from agentlab.core.checks import check_count
 from agentlab.core.frame import current_frame, note
-from agentlab.core.member import fan_out
+from agentlab.core.member import Contest, fan_out
 from agentlab.core.quorum import Quorum
 from agentlab.core.result import Result, checked, derive
 from agentlab.core.step import Step, StepLike, as_step, as_steps, function_name
@@ -58,7 +58,8 @@ class _Parallel(Step):
                 failures.append(result)
             return not result.ok
 
-        results = await fan_out([(step, input) for step in self.steps], enough=failed)
+        contest = Contest(self.steps, needed=len(self.steps))
+        results = await fan_out([(step, input) for step in self.steps], contest=contest, enough=failed)
         return checked(failures[0]) if failures else results
 
 

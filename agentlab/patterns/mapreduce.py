@@ -5,7 +5,7 @@ from typing import Any
 
 from agentlab.core.checks import check_count
 from agentlab.core.errors import ModelError
-from agentlab.core.frame import current_frame
+from agentlab.core.frame import call_function, current_frame
 from agentlab.core.member import fan_out
 from agentlab.core.quorum import quorum_error
 from agentlab.core.record import Items
@@ -14,7 +14,16 @@ from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
 from agentlab.models.failures import is_overflow
 from agentlab.patterns._slots import apply, as_helper
-from agentlab.patterns._table import Hole, Template, is_missing, missing_cell, read_items, refuse_holes
+from agentlab.patterns._table import (
+    Hole,
+    Template,
+    cells,
+    is_missing,
+    missing_cell,
+    read_items,
+    refuse_holes,
+    with_cells,
+)
 
 # Items under way at once, unless max_concurrency is higher. It bounds threads and memory, not requests.
 _WINDOW = 256
@@ -73,28 +82,39 @@ class MapReduce(Step):
         )
         return Structure.sequence(map_fn, self.mapper, reduce_fn, self.reducer)
 
+    def _receive(self, input: Any) -> Any:
+        return list(input) if isinstance(input, Iterator) else input
+
     def _prepare(self, values: list[Any], items: Items) -> dict[int, Any]:
         """The items to map by position, with missing cells dealt with before anything is paid for."""
         template = Template(self.map_fn) if isinstance(self.map_fn, str) else None
         # Only a function can do without a cell. Whether it does is known once it has run.
         for_function = template is None and (self.map_fn is not None or self.mapper.kind == "function")
+        keys = (key for item in values if isinstance(item, dict) for key in item)
+        wanted = dict.fromkeys(key for key in keys if key in template.names) if template else {}
         prepared = {}
         for position, item in enumerate(values):
-            label, is_row = items.labels[position], isinstance(item, dict)
-            if is_row:
-                holes = [name for name, cell in item.items() if is_missing(cell)]
-                holes = [name for name in holes if template is None or template.uses(name, item)]
-            else:
+            if wanted and isinstance(item, dict):
+                item = wanted | item  # a key that only other items have is missing too
+            label, row = items.labels[position], cells(item)
+            if row is None:
                 holes = [next(iter(items.columns), None)] if is_missing(item) else []
+            else:
+                holes = [name for name, cell in row.items() if is_missing(cell)]
+                holes = [name for name in holes if template is None or template.uses(name, row)]
             if holes and self.missing == "skip":
                 items.skipped.append(position)
                 continue
             if holes and self.missing == "blank":
-                item = {**item, **dict.fromkeys(holes, "")} if is_row else ""
+                item = "" if row is None else with_cells(item, dict.fromkeys(holes, ""))
             elif holes and self.missing == "error":
-                if not (is_row and for_function):
+                if row is None or not for_function:
                     raise missing_cell(label, holes[0])
-                item = {**item, **{name: Hole(label, name) for name in holes}}
+                # None in the user's own dicts and tuples stays, so that `is None` works.
+                own = items.index is None
+                item = with_cells(
+                    item, {name: Hole(label, name) for name in holes if not (own and row[name] is None)}
+                )
             if template:
                 template.check(item, items.columns)
             prepared[position] = template.fill(item, items.columns) if template else item
@@ -102,7 +122,7 @@ class MapReduce(Step):
 
     async def execute(self, input: Any) -> Any:
         frame = current_frame()
-        values, items = read_items(input)
+        values, items = read_items(await call_function(list, input) if isinstance(input, Iterator) else input)
         prepared = self._prepare(values, items)
         needed = len(prepared) if self.min_success is None else self.min_success
         if not prepared:

@@ -92,6 +92,9 @@ class Session(Recorded):
     def __repr__(self) -> str:
         return f"<Session of {', '.join(self.agents)}: {len(self._turns)} turns>"
 
+    # IPython would take this class's __repr__ before an inherited _repr_pretty_.
+    _repr_pretty_ = Recorded._repr_pretty_
+
     @property
     def history(self) -> list[tuple[str | None, str]]:
         """All that was said, as (speaker, text). The user's speaker is None."""
@@ -169,7 +172,7 @@ class Session(Recorded):
         heard = [derive(self._view(name, opening, may_abstain=may_abstain), *decisions) for name in names]
 
         def mark_silence(result: Result) -> bool:
-            if result.ok and (result.output is None or (may_abstain and is_abstention(result.output))):
+            if result.ok and (not str(result).strip() or (may_abstain and is_abstention(result.output))):
                 for call in (result._call, *result._call.producers):
                     if call.id.startswith(result._call.id):
                         call.status = "ignored"
@@ -210,7 +213,7 @@ class Session(Recorded):
             for turn in range(turns):
                 name = names[turn % len(names)]
                 replies.append(await self.agents[name].arun(derive(self._view(name, new), *replies[-1:])))
-                new.append([(name, str(replies[-1]))])
+                new.append([(name, str(replies[-1]))] if str(replies[-1]).strip() else [])
             note(responder=replies[-1].name, replies={reply.name: reply.output for reply in replies})
             self._rounds += new
             return replies[-1]

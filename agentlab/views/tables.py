@@ -87,6 +87,18 @@ def recorded_cost(root: Call) -> float | None:
     return None if None in costs else sum(cost or 0.0 for cost in costs)
 
 
+def _level(labels: list[Any], name: Any, dtype: str) -> Any:
+    level = pandas.Index(labels, name=name, tupleize_cols=False)
+    try:
+        return (
+            pandas.Index(pandas.to_datetime(level).date, name=name)
+            if dtype == "date"
+            else level.astype(dtype)
+        )
+    except (TypeError, ValueError):  # intervals and other objects were saved as text, and stay so
+        return level
+
+
 def _index(items: Items) -> Any:
     if items.index is not None:
         return items.index
@@ -95,7 +107,7 @@ def _index(items: Items) -> Any:
     labels = [item_label(items, position) for position in range(len(items.labels))]
     levels = zip(*labels, strict=True) if len(items.dtypes) > 1 else [labels]
     rebuilt = [
-        pandas.Index(list(level), name=as_label(name), tupleize_cols=False).astype(dtype)
+        _level(list(level), as_label(name), dtype)
         for level, name, dtype in zip(levels, items.names, items.dtypes, strict=True)
     ]
     return pandas.MultiIndex.from_arrays(rebuilt) if len(rebuilt) > 1 else rebuilt[0]
