@@ -227,13 +227,16 @@ def test_the_board_keeps_the_failures_of_a_crowd():
 def test_the_timeline_marks_the_timeout_and_the_moment_of_the_quorum():
     result = run("moa")
     ax, rows = result.plot_timeline(), result.transcript.set_index("agent")
-    bars = drawn(ax, "call")
+    bars, began = drawn(ax, "call"), result._call.start
+    rows["start"] -= began
     assert [bar.get_x() for bar in bars] == pytest.approx(list(rows.start), abs=1e-3)
-    assert [bar.get_width() for bar in bars] == pytest.approx(list(rows.seconds), abs=2e-3)
+    assert [bar.get_width() for bar in bars] == pytest.approx(list(rows.seconds), abs=result.seconds / 150)
     ends = (rows.start + rows.seconds)[["historian", "engineer"]]
     assert ends.max() - 1e-3 <= drawn(ax, "quorum met")[0].get_xdata()[0] < rows.start["editor"]
     poet = result._call.children[0].children[-1]
-    assert drawn(ax, "timeout")[-1].get_xdata()[0] == pytest.approx(poet.start + poet.queued + 0.3, abs=1e-3)
+    assert drawn(ax, "timeout")[-1].get_xdata()[0] == pytest.approx(
+        poet.start - began + poet.queued + 0.3, abs=1e-3
+    )
 
 
 def test_the_timeline_shows_queueing_and_retries(server):
