@@ -31,13 +31,13 @@ def main() -> int:
     task.add_argument(
         "--fetch", metavar="FOLDER", help="download the local models into FOLDER, for offline use"
     )
-    parser.add_argument("--model", help="in place of AGENTLAB_MODEL or the local default")
+    parser.add_argument("--model", help="the model to ask or to fetch, in place of the default")
     arguments = parser.parse_args()
     try:
         if arguments.fetch:
-            from agentlab.models.hub import fetch
+            from agentlab.models.hub import CHAT, EMBEDDER, fetch
 
-            fetch(arguments.fetch)
+            print(f"Set AGENTLAB_MODELS_DIR to {fetch(arguments.fetch, [arguments.model or CHAT, EMBEDDER])}")
         else:
             configure(model=arguments.model)
             _ask(arguments.question)
