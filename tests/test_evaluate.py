@@ -104,6 +104,9 @@ def test_a_failing_score_is_told_apart_from_a_failing_pattern():
         ("The answer is correct and has no flaws.", 1),
         ("The answer is wrong as the correct answer is B", 0),
         ('<think>no</think>{"verdict": "yes"}', 1),
+        ("Correct: no", 0),
+        ("Incorrect: the correct answer is B", 0),
+        ("Correct answer is B, so this is wrong", 0),
         ("Score: 0.75", 0.75),
     ],
 )

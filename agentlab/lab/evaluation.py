@@ -16,7 +16,7 @@ from agentlab.lab.exam import Exam
 from agentlab.lab.reports import Report, is_scripted
 from agentlab.lab.scoring import as_scorer
 from agentlab.lab.workers import check_executor
-from agentlab.views.wording import money
+from agentlab.views.wording import clock, money
 
 if TYPE_CHECKING:
     import pandas
@@ -79,7 +79,7 @@ class Evaluation(Report):
                     ),
                     "rows": each.rows,
                     "failures": each.failures,
-                    "seconds a row": "" if math.isnan(each.seconds) else f"{each.seconds:.2f}",
+                    "time a row": "" if math.isnan(each.seconds) else clock(each.seconds),
                     "calls": each.calls,
                     "tokens": "unknown" if pandas.isna(each.tokens) else f"{each.tokens:,}",
                     "cost": money(None if math.isnan(each.cost) else each.cost),

@@ -21,7 +21,7 @@ Scorer = Callable[[Case, Result], Awaitable[float]]
 
 _GOOD, _BAD = ("correct", "yes", "true", "pass"), ("incorrect", "no", "false", "fail", "wrong")
 _RULES = 'Judge the answer. Unless you were told to give a number, reply with "correct" or "incorrect".'
-_NO_VERDICT = re.compile(r"\bthe (correct|true) (?=\w)|\bno (?=\w)", re.IGNORECASE)
+_NO_VERDICT = re.compile(r"\bthe (correct|true) (?=\w)|^\W*correct (?=answer)|\bno (?=\w)", re.IGNORECASE)
 _NUMBER = re.compile(r"(?:score\W+?)?(-?\d+(?:\.\d+)?)\.?", re.IGNORECASE)
 
 
@@ -104,7 +104,7 @@ def _read(verdict: Any) -> float:
     if number := _NUMBER.fullmatch(text):
         return float(number[1])
     # "No, the correct answer is 4" names two verdicts, and means its first word.
-    first = re.match(r"\W*(\w+)[*_]*[,.:;!]", text)
+    first = re.match(r"\W*(\w+)[*_]*[,.;!]", text)
     # In prose, "the correct answer is 4" and "has no units" are no verdicts.
     prose = _NO_VERDICT.sub(" ", text)
     for part in (first[1], prose) if first else (prose,):
