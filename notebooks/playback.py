@@ -1,0 +1,94 @@
+"""Running a lesson and then its solution in a kernel, for `record.py` and the tests."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import nbformat
+from jupyter_client import AsyncKernelManager
+from nbclient import NotebookClient
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell
+
+HERE = Path(__file__).parent
+LESSONS = sorted(HERE.glob("[0-9][0-9]_*.ipynb"))
+
+# The cache does not tell which entries it gave out, so this watches it do so.
+_WATCH = """\
+%reset -f
+import agentlab.models.cache as _cache
+
+def _watch(ticket, find=vars(_cache).setdefault("_find", _cache.Ticket.find)):
+    entry = find(ticket)
+    _used.append([(entry or ticket.entry).key, (entry or ticket.entry).sample])
+    return entry
+
+_used, _cache.Ticket.find = [], _watch
+"""
+_REPORT = "import json; print(json.dumps(_used))"
+
+
+@dataclass
+class Played:
+    notebook: NotebookNode  # with new outputs
+    unsolved: str  # what the check printed before the solution ran
+    solved: str  # and after it
+    used: set[tuple[str, str]]  # the key and sample of each cache entry that was needed
+
+
+def environment(mode: str, personal: Path, scratch: Path) -> dict[str, str]:
+    """A kernel's variables, without the developer's own model, keys and display settings."""
+    own = re.compile(r"AGENTLAB_(?!MODELS_DIR)|.*_API_KEY$|MPLBACKEND$|PYTHONWARNINGS$")
+    kept = {name: value for name, value in os.environ.items() if not own.match(name)}
+    return kept | {
+        "AGENTLAB_CACHE_MODE": mode,
+        "WORKSHOP_PERSONAL": str(personal),
+        "IPYTHONDIR": str(scratch / "ipython"),
+    }
+
+
+def recording_of(lesson: Path) -> Path:
+    return lesson.parent / "recordings" / f"{lesson.stem}.jsonl"
+
+
+def entry_id(line: str) -> tuple[str, str]:
+    entry = json.loads(line)
+    return entry["key"], entry["sample"]
+
+
+def tagged(notebook: NotebookNode, tag: str) -> NotebookNode:
+    (cell,) = (cell for cell in notebook.cells if tag in cell.metadata.get("tags", ()))
+    return cell
+
+
+def printed(cell: NotebookNode) -> str:
+    return "".join(output.text for output in cell.outputs if output.get("name") == "stdout").strip()
+
+
+def new_kernel() -> AsyncKernelManager:
+    """A kernel of this interpreter, whatever others are installed. The first `play` starts it."""
+    kernel = AsyncKernelManager()
+    kernel.kernel_spec_manager.kernel_dirs = []
+    return kernel
+
+
+def play(notebook: NotebookNode, kernel: AsyncKernelManager, variables: dict[str, str]) -> Played:
+    """Run all cells, then the folded solution, then the check again. A cell that raises is an error."""
+    (solution,) = re.findall(r"```python\n(.*?)```", tagged(notebook, "solution").source, re.DOTALL)
+    check = tagged(notebook, "check")
+    again, report = new_code_cell(check.source), new_code_cell(_REPORT)
+    whole = nbformat.v4.new_notebook()
+    whole.cells = [new_code_cell(_WATCH), *notebook.cells, new_code_cell(solution), again, report]
+    client = NotebookClient(
+        whole, km=kernel, record_timing=False, store_widget_state=False, iopub_timeout=60
+    )
+    client.startup_timeout, client.extra_arguments = 180, ["--log-level=ERROR"]
+    try:
+        client.execute(cwd=str(HERE), env=variables)
+    finally:
+        if client.kc:
+            client.kc.stop_channels()
+    used = {(key, sample) for key, sample in json.loads(printed(report))}
+    return Played(notebook, printed(check), printed(again), used)

@@ -1,0 +1,135 @@
+"""Record the replies that the lessons lack, drop those they no longer use, and save fresh outputs.
+
+The model is the default one: AGENTLAB_MODEL, else the local model. With nothing to record, none is loaded.
+"""
+
+import argparse
+import base64
+import io
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+from jupyter_core.utils import run_sync
+from nbclient.exceptions import CellExecutionError
+from nbformat import NotebookNode
+from PIL import Image
+
+from playback import LESSONS, Played, entry_id, environment, new_kernel, play, recording_of
+
+_LIVE_VIEW = {"agentlab": "live"}
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def _play(lesson: Path, mode: str) -> Played:
+    model = {name: value for name, value in os.environ.items() if name.startswith("AGENTLAB_")}
+    keys = {name: value for name, value in os.environ.items() if name.endswith("_API_KEY")}
+    kernel = new_kernel()
+    with tempfile.TemporaryDirectory() as scratch:
+        variables = model | keys | environment(mode, recording_of(lesson).parent, Path(scratch))
+        try:
+            return play(nbformat.read(lesson, 4), kernel, variables)
+        finally:
+            if kernel.has_kernel:
+                run_sync(kernel.shutdown_kernel)(now=True)
+
+
+def _entries(lesson: Path) -> dict[tuple[str, str], str]:
+    """The recording's lines. A later one replaces an earlier one, as in the cache."""
+    recording = recording_of(lesson)
+    lines = recording.read_bytes().splitlines()[1:] if recording.exists() else []
+    return {entry_id(line.decode()): line.decode() for line in lines}
+
+
+def _replay(lesson: Path) -> Played | None:
+    """None if a reply is missing, even where `raises=False` hides it."""
+    try:
+        played = _play(lesson, "replay")
+    except CellExecutionError:
+        return None  # if the cell itself is broken, the live run will say so
+    return played if played.used <= _entries(lesson).keys() else None
+
+
+def _prune(lesson: Path, used: set[tuple[str, str]]) -> None:
+    recording = recording_of(lesson)
+    if kept := [line.encode() for entry, line in _entries(lesson).items() if entry in used]:
+        recording.write_bytes(b"\n".join([recording.read_bytes().splitlines()[0], *kept, b""]))
+    else:
+        recording.unlink(missing_ok=True)
+    Path(f"{recording}.lock").unlink(missing_ok=True)
+
+
+def _smaller(png: str) -> str:
+    """A plot needs no more than 256 colours, which take a third of the room."""
+    packed = io.BytesIO()
+    image = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
+    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(packed, "png", optimize=True)
+    return base64.b64encode(packed.getvalue()).decode()
+
+
+def _save(lesson: Path, notebook: NotebookNode) -> None:
+    """With outputs that read well without a kernel: no widgets, and nothing left of the live view."""
+    for number, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), 1):
+        cell.execution_count = number
+        cell.outputs = [output for output in cell.outputs if output.get("metadata") != _LIVE_VIEW]
+        for output in cell.outputs:
+            data = output.get("data", {})
+            data.pop(_WIDGET, None)
+            if "image/png" in data:
+                data["image/png"] = _smaller(data["image/png"])
+            if "execution_count" in output:
+                output.execution_count = number
+    notebook.metadata = {
+        "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+        "language_info": {"name": "python"},
+    }
+    nbformat.write(notebook, lesson)
+
+
+def record(lesson: Path, *, anew: bool) -> Played:
+    if anew:
+        recording_of(lesson).unlink(missing_ok=True)
+    played = None if anew else _replay(lesson)
+    if played is None:
+        print(
+            f"{lesson.name}: asking {os.environ.get('AGENTLAB_MODEL') or 'the local model'}",
+            flush=True,
+        )
+        _play(lesson, "auto")
+        played = _replay(lesson)
+    if played is None:
+        sys.exit(f"{lesson.name} sends other prompts each time it runs, so it cannot be replayed.")
+    _prune(lesson, played.used)
+    _save(lesson, played.notebook)
+    return played
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("numbers", nargs="*", type=int, help="lessons, such as 3 7; by default all")
+    parser.add_argument("--anew", action="store_true", help="discard the lessons' recordings first")
+    arguments = parser.parse_args()
+    lessons = {int(lesson.name[:2]): lesson for lesson in LESSONS}
+    if unknown := set(arguments.numbers) - lessons.keys():
+        parser.error(f"there is no lesson {min(unknown)}")
+    failed = False
+    for lesson in map(lessons.__getitem__, arguments.numbers or lessons):
+        try:
+            played = record(lesson, anew=arguments.anew)
+        except CellExecutionError as error:
+            print(f"{lesson.name}: {error}", file=sys.stderr)
+            failed = True
+            continue
+        size = lesson.stat().st_size // 1000
+        print(
+            f"{lesson.name}: {len(played.used)} replies, {size} kB. Solution: {played.solved}",
+            flush=True,
+        )
+        failed |= not played.solved.startswith("✓")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
