@@ -1,5 +1,7 @@
+import multiprocessing
 import pickle
 import random
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from helpers import parrot, says, statuses, taken
@@ -160,3 +162,30 @@ def test_bad_settings_fail_at_once(options, words):
 def test_a_broken_latency_function_is_no_members_failure(latency):
     with pytest.raises(ValueError, match="latency function of a"):
         simulate(at_least(1, faulty(says("a"), latency=latency), says("b")), "x")
+
+
+def failed_rows(step, **options):
+    rows = [{"input": "x", "expected": "x"}] * 40
+    return agentlab.evaluate({"it": step}, rows, **options).rows.status.eq("failed").tolist()
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_each_row_of_an_evaluation_draws_its_own_outage(seed):
+    down = Outage(0.5, seed)
+    assert 2 < sum(failed_rows(at_least(1, *(faulty(says(name), outage=down) for name in "ab")))) < 38
+
+
+def test_an_evaluations_faults_follow_the_seed_on_workers_too():
+    flaky = faulty(str.strip, error_rate=0.5, seed=1)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert failed_rows(flaky, executor=pool) == failed_rows(flaky)
+    unseeded = faulty(str.strip, error_rate=0.5)
+    assert failed_rows(unseeded) != failed_rows(unseeded)
+
+
+def test_a_router_reads_the_description_given_to_faulty():
+    seen = []
+    route = faulty(Agent("a", "Old."), error_rate=1, description="New.")
+    chooser = agentlab.Scripted(lambda messages: seen.append(str(messages)) or "a")
+    agentlab.Router([route, says("b")], model=chooser).run("x", raises=False)
+    assert "New." in seen[0]

@@ -12,6 +12,7 @@ import pandas
 import pydantic
 import pytest
 from helpers import after, hang, python, says, statuses, taken, until
+from loopback import Answer
 from matplotlib import pyplot
 
 import agentlab
@@ -437,3 +438,24 @@ def test_simulating_loads_no_heavy_library():
         print(sorted({"pandas", "numpy", "matplotlib", "ipywidgets", "litellm"} & set(sys.modules)))
     """)
     assert done.stdout.strip() == "[]", done.stderr
+
+
+def test_a_trial_does_not_see_what_an_earlier_one_did_to_the_input():
+    given = []
+    assert simulate(lambda items: items.append(1) or len(items), given, trials=3).trial(2).output == 1
+    assert given == []
+
+
+def test_like_knows_an_agent_by_the_name_that_faulty_gave_it():
+    run = faulty(says("a"), name="b").run("x")
+    renamed = faulty(Agent("a", model="openai/gpt-4o-mini"), name="b")
+    assert simulate(renamed, "x", trials=1, like=run).trial(0).output == "a says"
+
+
+def test_like_counts_the_cost_of_agents_used_as_tools(server):
+    priced = {**server.model("openai"), "input_cost_per_token": 0.001, "output_cost_per_token": 0.002}
+    server.play(Answer(tools=[("helper", {"input": "x"})]), "done")
+    lead = Agent("lead", tools=[Agent("helper", **priced)], **priced)
+    run = lead.run("x")
+    assert run.usage.calls == 3
+    assert simulate(lead, "x", trials=1, like=run).summary.cost == pytest.approx(run.usage.cost)

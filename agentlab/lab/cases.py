@@ -1,5 +1,6 @@
 """A table's rows as cases: what each pattern is given, and what is expected of it."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,12 @@ class Case:
     label: Any  # the row's index label
     input: Any
     expected: Any
+    position: int  # among all the cases, whichever batch it travels in
+
+
+def own_copy(input: Any) -> Any:
+    """A pattern may change its input, which the next one to get it must not see."""
+    return copy.copy(input) if isinstance(input, dict | list | set) else input
 
 
 class _GapError(Exception):
@@ -103,10 +110,10 @@ def read_cases(
                 return None
             raise
 
-    cases = []
+    cases: list[Case] = []
     for label, row in zip(table.index.tolist(), table.to_dict("records"), strict=True):
         try:
-            cases.append(Case(label, given(label, row), expectation(label, row)))
+            cases.append(Case(label, given(label, row), expectation(label, row), len(cases)))
         except _GapError as gap:
             if missing != "skip":
                 raise missing_cell(label, gap.args[0]) from None

@@ -1,7 +1,6 @@
 """Putting every case to every pattern, here or on workers, and keeping each answer as it comes."""
 
 import contextlib
-import copy
 import functools
 import math
 import sys
@@ -19,7 +18,8 @@ from agentlab.core.settings import snapshot
 from agentlab.core.step import Step
 from agentlab.core.structure import Structure
 from agentlab.core.text import describe, to_data
-from agentlab.lab.cases import Case
+from agentlab.lab.cases import Case, own_copy
+from agentlab.lab.luck import RowLuck, fresh_seed
 from agentlab.lab.scoring import Scorer
 from agentlab.lab.workers import run_jobs, travels
 
@@ -52,6 +52,7 @@ class Exam(Step):
         super().__init__(name=name)
         self.patterns, self.cases, self.scorer = patterns, cases, scorer
         self.answers: Answers = {}
+        self.sitting = fresh_seed()
 
     def structure(self) -> Structure:
         return Structure.parallel(*self.patterns.values())
@@ -74,7 +75,7 @@ class Exam(Step):
             return
         size = min(math.ceil(len(self.cases) / _FEWEST_BATCHES), _LARGEST_BATCH)
         starts = range(0, len(self.cases), size)
-        job = functools.partial(_sit_batch, self.name, self.patterns, self.scorer)
+        job = functools.partial(_sit_batch, self.name, self.patterns, self.scorer, self.sitting)
         batches = run_jobs(job, (self.cases[start : start + size] for start in starts), executor)
         with contextlib.closing(batches), _counter(self.name, len(self.cases)) as count:
             for start, (answers, ending) in zip(starts, batches, strict=True):
@@ -85,9 +86,10 @@ class Exam(Step):
 
 
 def _sit_batch(
-    name: str, patterns: Mapping[str, Step], scorer: Scorer, cases: Sequence[Case]
+    name: str, patterns: Mapping[str, Step], scorer: Scorer, sitting: str, cases: Sequence[Case]
 ) -> tuple[Answers, RunEndingError | None]:
     exam, ending = Exam(name, patterns, cases, scorer), None
+    exam.sitting = sitting
     try:
         # In the background, or each thread of a pool would draw a live view of its own.
         exam.start([case.input for case in cases]).result()
@@ -141,8 +143,8 @@ class _Go(Step):
 
     async def execute(self, input: Any) -> Any:
         exam = self.exam
-        own = copy.copy(input) if isinstance(input, dict | list) else input  # a pattern may change its input
-        result = await exam.patterns[self.name].arun(own, raises=False)
+        RowLuck(exam.cases[self.position].position, exam.sitting).applies_to(current_frame())
+        result = await exam.patterns[self.name].arun(own_copy(input), raises=False)
         answer = exam.answers[self.position, self.name] = Answer(result, result.output)
         if not result.ok:
             answer.status, answer.score, answer.error = result._call.status, 0.0, result._call.error

@@ -16,6 +16,7 @@ from agentlab.core.frame import Frame, current_frame
 from agentlab.core.record import Call
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
+from agentlab.lab.luck import Dice, drawn_so_far
 
 Latency = float | Callable[[random.Random], float] | None
 
@@ -53,16 +54,16 @@ class Outage:
         _check_rate("An outage's rate", rate)
         check_seed(seed)
         self.rate = rate
-        self._rng = None if seed is None else random.Random(f"{seed}/outage")
+        self._dice = None if seed is None else Dice(f"{seed}/outage")
 
     def __repr__(self) -> str:
         return f"Outage({self.rate:g})"
 
     def _is_down(self, frame: Frame, rng: random.Random) -> bool:
-        run = frame.run
-        if self not in run.shared:
-            run.shared[self] = (rng if run.trial else self._rng or rng).random() < self.rate
-        return bool(run.shared[self])
+        drawn = drawn_so_far(frame)
+        if self not in drawn:
+            drawn[self] = (self._dice.rng(frame) if self._dice else rng).random() < self.rate
+        return bool(drawn[self])
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,11 +72,11 @@ class Faults:
     hang_rate: float
     latency: Latency
     outage: Outage | None
-    rng: random.Random
+    dice: Dice
 
     def draw(self, frame: Frame) -> tuple[str | None, float]:
         """The next call's fault and delay. It draws alike at any rate, so two settings meet the same luck."""
-        rng = frame.run.trial.rng if frame.run.trial else self.rng
+        rng = self.dice.rng(frame)
         luck, delay = rng.random(), self._delay(rng, frame.call.name)
         if self.outage and self.outage._is_down(frame, rng):
             return "outage", 0.0
@@ -128,7 +129,7 @@ class Faulty(Step):
         return self.inner._actor()
 
     def _summary(self) -> str:
-        return self.inner._summary()
+        return self.description or self.inner._summary()
 
     def _plan(self, call: Call) -> None:
         if plan := getattr(self.inner, "_plan", None):
@@ -225,8 +226,10 @@ def faulty(
             f"outage must be an Outage that the steps share, such as Outage(0.1), not {outage!r}."
         )
     check_seed(seed)
-    rng = random.Random(None if seed is None else f"{seed}/{name or inner.name}")
-    faults = Faults(error_rate, hang_rate, latency if callable(latency) else float(latency or 0), outage, rng)
+    dice = Dice(None if seed is None else f"{seed}/{name or inner.name}")
+    faults = Faults(
+        error_rate, hang_rate, latency if callable(latency) else float(latency or 0), outage, dice
+    )
     plain_agent = isinstance(inner, _FaultyAgent) or type(inner).execute is Agent.execute
     wrapper = (_FaultyAgent if plain_agent else Faulty)(inner, faults, step)
     Step.__init__(wrapper, name=name, description=description)

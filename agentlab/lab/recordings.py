@@ -36,7 +36,6 @@ class Sample:
     @classmethod
     def of(cls, call: Call) -> "Sample":
         error = None if call.status in SUCCESSES else call.error
-        usage = call.tokens_in, call.tokens_out, call.cost
         marks = dict(call.marks or {})
         return cls(
             clock_seconds(call),
@@ -45,7 +44,7 @@ class Sample:
             call.output or "",
             error,
             call.model,
-            usage,
+            _usage(call),
             marks,
         )
 
@@ -58,6 +57,19 @@ class Sample:
             return None
         marks = {name: mark for name, mark in self.marks.items() if name not in ("injected", "delay")}
         return replace(self, seconds=max(seconds, 0.0), marks=marks)
+
+
+def _usage(call: Call) -> tuple[int | None, int | None, float | None]:
+    """With that of the agents that it used as tools, since a stand-in calls none."""
+    answered = [each for each in call.walk() if any(one.reply is not None for one in each.exchanges)] or [
+        call
+    ]
+
+    def total(name: str) -> Any:
+        figures = [getattr(each, name) for each in answered]
+        return None if None in figures else sum(figures)
+
+    return total("tokens_in"), total("tokens_out"), total("cost")
 
 
 def _error_class(text: str) -> type[Exception]:
@@ -129,8 +141,8 @@ class Recordings:
         if step.kind not in ("agent", "human"):
             return None
         # Faults that are injected now take the place of those injected then.
-        samples = (self._unharmed if (Faulty, frame.call) in frame.run.shared else self.agents).get(step.name)
-        if samples:
+        known = self._unharmed if (Faulty, frame.call) in frame.run.shared else self.agents
+        if samples := known.get(frame.call.name) or known.get(step.name):  # `faulty` may have renamed it
             return self._answer(actor, frame, draw(samples, frame))
         return self._assume(actor, frame) if self.ended_early and isinstance(actor, Agent) else None
 

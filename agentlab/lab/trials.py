@@ -16,6 +16,7 @@ from agentlab.core.launch import start_trial
 from agentlab.core.result import Result
 from agentlab.core.settings import Settings
 from agentlab.core.step import Step
+from agentlab.lab.cases import own_copy
 from agentlab.lab.clock import VirtualLoop
 from agentlab.lab.recordings import Recordings
 
@@ -81,7 +82,7 @@ class Experiment:
         loop.rewind()
         rng = random.Random(f"{self.seed}/{number}")
         trial = Trial(rng, loop.blocking.call, loop.blocking.wait_for, stand_in)
-        run = start_trial(self.step, self.input, self.settings, trial)
+        run = start_trial(self.step, own_copy(self.input), self.settings, trial)
         result = run.root.frame.result
         result._call.mark(simulated=True)
         loop.settle()
