@@ -272,3 +272,15 @@ def test_progress_on_an_executor_counts_rows(capsys):
     with ThreadPoolExecutor(2) as pool:
         shout({"up": str.upper}, executor=pool)
     assert "evaluate: 4 of 4 rows" in "".join(capsys.readouterr())
+
+
+def test_a_hedged_verdict_gets_no_full_marks():
+    judge = Agent("judge", model=Scripted("Partially correct", "Incorrect"))
+    assert shout({"up": str.upper}, WORDS[:1], score=judge).summary.score["up"] == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_odd_names_can_be_drawn_and_shown():
+    found = shout({"历史 \ud800": str.upper})
+    found.plot().figure.canvas.draw()
+    assert "历史".encode() in found._repr_html_().encode()

@@ -176,3 +176,11 @@ def test_the_lab_shows_a_failure_and_tries_again():
     assert "OSError: down" in lab.outcome.value
     lab.button.click()
     assert '"al-name">trips<' in lab.outcome.value
+
+
+@pytest.mark.filterwarnings("error")
+def test_non_latin_routes_are_drawn_without_missing_glyphs():
+    router = Router({"历史": str.upper, "b": str.lower}, classifier=lambda _: "历史")
+    report = evaluate_routing(router, [{"input": "x", "expected": "历史"}])
+    report.plot().figure.canvas.draw()
+    report.plot_flow().figure.canvas.draw()

@@ -7,6 +7,7 @@ import pandas
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 
+from agentlab.views.fonts import literal
 from agentlab.views.wording import line
 
 _PRICES = {"cost": "dollars", "tokens": "tokens", "calls": "model calls", "seconds": "seconds"}
@@ -62,5 +63,6 @@ def plot_scores(summary: pandas.DataFrame, ax: Axes | None, against: str | None,
     ax.spines[["top", "right"]].set_visible(False)
     legend = ax.legend(handles, [""] * len(labels), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False)  # set here, since a legend drops labels that start with "_"
+        shown, font = literal(label)
+        text.set(text=shown, **font)  # set here, since a legend drops labels that start with "_"
     return ax

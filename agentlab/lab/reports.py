@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from agentlab.lab.exam import Exam
+from agentlab.views.wording import printable
 
 if TYPE_CHECKING:
     import pandas
@@ -40,13 +41,13 @@ class Report:
 
     def __repr__(self) -> str:
         table, remarks = self._shown()
-        return "\n".join([table.to_string(), *remarks])
+        return printable("\n".join([table.to_string(), *remarks]))
 
     def _repr_html_(self) -> str:
         table, remarks = self._shown()
         lines = "".join(f"<p>{html.escape(remark)}</p>" for remark in remarks)
         # The classes keep MathJax from reading "$5 to $6" as a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{table.to_html(border=0)}{lines}</div>'
+        return printable(f'<div class="tex2jax_ignore mathjax_ignore">{table.to_html(border=0)}{lines}</div>')
 
 
 def is_scripted(exam: Exam) -> bool:

@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 
+from agentlab.lab.simulation_plots import label_ticks
+from agentlab.views.fonts import literal
 from agentlab.views.status_style import STYLES
 from agentlab.views.wording import line
 
@@ -32,9 +34,9 @@ def plot_confusion(confusion: pandas.DataFrame, title: str, ax: Axes | None) -> 
         weight = "bold" if row == column else "normal"
         ax.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", fontweight=weight)
     ax.imshow(cells, aspect="auto", interpolation="nearest")
-    chosen, expected = ([line(label, _LABEL_LENGTH) for label in axis] for axis in confusion.axes[::-1])
-    ax.set_xticks(range(columns), chosen, rotation=30, ha="right", rotation_mode="anchor", parse_math=False)
-    ax.set_yticks(range(rows), expected, parse_math=False)
+    label_ticks(ax.xaxis, confusion.columns, _LABEL_LENGTH)
+    label_ticks(ax.yaxis, confusion.index, _LABEL_LENGTH)
+    pyplot.setp(ax.get_xticklabels(), rotation=30, ha="right", rotation_mode="anchor")
     ax.set(xlabel="chosen", ylabel="expected")
     ax.tick_params(length=0)
     ax.spines[:].set_color("lightgrey")
@@ -48,9 +50,9 @@ def _stack(ax: Axes, totals: "pandas.Series[int]", x: int, gap: float) -> dict[s
     for label, total in totals.items():
         tops[str(label)] = y
         ax.fill_between([x - 0.012, x + 0.012], y, y + total, color="dimgrey", linewidth=0, zorder=3)
-        text = f"{line(label, _LABEL_LENGTH)} ({total:,})"
+        text, font = literal(f"{line(label, _LABEL_LENGTH)} ({total:,})")
         side, at = ("left", 1.03) if x else ("right", -0.03)
-        ax.text(at, y + total / 2, text, ha=side, va="center", parse_math=False)
+        ax.text(at, y + total / 2, text, ha=side, va="center", **font)
         y += total + gap
     return tops
 

@@ -22,6 +22,9 @@ Scorer = Callable[[Case, Result], Awaitable[float]]
 _GOOD, _BAD = ("correct", "yes", "true", "pass"), ("incorrect", "no", "false", "fail", "wrong")
 _RULES = 'Judge the answer. Unless you were told to give a number, reply with "correct" or "incorrect".'
 _NO_VERDICT = re.compile(r"\bthe (correct|true) (?=\w)|^\W*correct (?=answer)|\bno (?=\w)", re.IGNORECASE)
+_HEDGE = re.compile(
+    r"\b(partly|partially|half|mostly|almost|nearly|somewhat)\W+(correct|true)\b", re.IGNORECASE
+)
 _NUMBER = re.compile(r"(?:score\W+?)?(-?\d+(?:\.\d+)?)\.?", re.IGNORECASE)
 
 
@@ -107,6 +110,8 @@ def _read(verdict: Any) -> float:
     first = re.match(r"\W*(\w+)[*_]*[,.;!]", text)
     # In prose, "the correct answer is 4" and "has no units" are no verdicts.
     prose = _NO_VERDICT.sub(" ", text)
+    if _HEDGE.search(prose):  # "partially correct" must not get full marks
+        prose = ""
     for part in (first[1], prose) if first else (prose,):
         try:
             choice = read_choice(part, [*_GOOD, *_BAD])

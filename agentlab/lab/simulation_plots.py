@@ -1,12 +1,13 @@
 """The pictures of simulations: outcomes over time, and a sweep's heat map."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
 from matplotlib import pyplot
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import PercentFormatter
 
 from agentlab.lab.stats import percentile
@@ -20,6 +21,13 @@ _MOST_LABELLED_CELLS = 200
 
 def _label(text: object, length: int = 60) -> tuple[str, dict[str, Any]]:
     return literal(line(text, length))
+
+
+def label_ticks(axis: Axis, labels: Iterable[object], length: int) -> None:
+    texts = [_label(label, length) for label in labels]
+    axis.set_ticks(range(len(texts)))
+    for tick, (_, font) in zip(axis.set_ticklabels([text for text, _ in texts]), texts, strict=True):
+        tick.set(**font)
 
 
 def plot_outcomes(trials: Sequence[tuple[bool, float]], name: str, ax: Axes | None) -> Axes:
@@ -96,10 +104,7 @@ def plot_grid(
             column, row, text.replace("nan", "unknown"), ha="center", va="center", color="w" if dark else "k"
         )
     for axis, labels, title in ((ax.xaxis, column_labels, across), (ax.yaxis, row_labels, ", ".join(down))):
-        axis.set_ticks(range(len(labels)))
-        texts = [_label(label, 30) for label in labels]
-        for tick, (_, font) in zip(axis.set_ticklabels([text for text, _ in texts]), texts, strict=True):
-            tick.set(**font)
+        label_ticks(axis, labels, 30)
         title, font = _label(title)
         axis.set_label_text(title, **font)
     if max(map(len, column_labels)) > 9:

@@ -10,6 +10,7 @@ from typing import Any
 import ipywidgets
 
 from agentlab.core.launch import Handle
+from agentlab.views.wording import printable
 
 _PAUSE = 0.2
 
@@ -18,7 +19,7 @@ class Panel(ipywidgets.VBox):  # type: ignore[misc]
     """Where there is no kernel, as in a saved notebook, it shows `label` in place of its whole state."""
 
     def __init__(self, label: str, *children: Any) -> None:
-        self._label = label
+        self._label = printable(label)
         super().__init__(children)
 
     def __repr__(self) -> str:
