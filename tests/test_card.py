@@ -326,3 +326,10 @@ def test_the_chat_takes_one_message_at_a_time_and_can_be_stopped():
     until(lambda: "left out of the history" in html_of(chat))
     assert parts(chat, ipywidgets.Text)[0].value == "two"
     assert len(session.transcript) == 1
+
+
+def test_the_stars_of_arithmetic_are_not_emphasis():
+    sums = "2*3*4, 2**3 + 3**2, (1+2)*3 and 4*(5+6)"
+    answer = soup(says("a", f"{sums} make **24**.").run("x")).select_one(".al-answer")
+    assert answer.text.strip() == f"{sums} make 24."
+    assert answer.strong.text == "24"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from agentlab.views.markup import esc, pre, size
@@ -20,8 +21,21 @@ def _image_as_text(renderer: Any, tokens: Sequence[Token], at: int, *_: Any) -> 
     return esc(f"![{tokens[at].content}]({tokens[at].attrGet('src')})")
 
 
+_OPERATOR = re.compile(r"(?<=[\d)])\*{1,2}(?=\.?\d)|(?<=\d)\*(?=[($])")
+
+
+def _operator_as_text(state: StateInline, silent: bool) -> bool:
+    """As emphasis, the stars in 2*3*4 would vanish and leave 234."""
+    found = _OPERATOR.match(state.src, state.pos, state.posMax)
+    if found:
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return found is not None
+
+
 _parser = _Parser("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
 _parser.disable("reference")  # it would swallow a reply's "[1]: https://..." list of sources
+_parser.inline.ruler.before("emphasis", "operator", _operator_as_text)
 _parser.add_render_rule("image", _image_as_text)
 # A reply's headings must not enter the notebook's table of contents.
 _parser.add_render_rule("heading_open", lambda *_: "<p><strong>")
