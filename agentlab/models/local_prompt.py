@@ -137,4 +137,9 @@ def _closed(node: Any, bounded: bool) -> Any:
     elif bounded and kind in ("string", "array") and not node.keys() & {"const", "enum", "format", "pattern"}:
         least, most, bound = _BOUNDS[kind]
         node.setdefault(most, max(bound, node.get(least, 0)))
+    elif bounded and kind == "integer" and not node.keys() & {"const", "enum"}:
+        node.setdefault(
+            "maximum", max(node.get("minimum", 0), 0) + 10**15
+        )  # else it may write zeros for ever
+        node.setdefault("minimum", min(node["maximum"], 0) - 10**15)
     return node
