@@ -15,15 +15,14 @@ from nbformat.v4 import new_code_cell
 HERE = Path(__file__).parent
 LESSONS = sorted(HERE.glob("[0-9][0-9]_*.ipynb"))
 
-# The cache does not tell which entries it gave out, so this watches it do so.
+# The cache does not tell which entries a run looked for, so this watches it.
 _WATCH = """\
 %reset -f
 import agentlab.models.cache as _cache
 
 def _watch(ticket, find=vars(_cache).setdefault("_find", _cache.Ticket.find)):
-    entry = find(ticket)
-    _used.append([(entry or ticket.entry).key, (entry or ticket.entry).sample])
-    return entry
+    _used.append([ticket.entry.key, ticket.entry.sample])
+    return find(ticket)
 
 _used, _cache.Ticket.find = [], _watch
 """

@@ -94,7 +94,7 @@ def record(lesson: Path, *, anew: bool) -> Played:
     played = None if anew else _replay(lesson)
     if played is None:
         print(
-            f"{lesson.name}: asking {os.environ.get('AGENTLAB_MODEL') or 'the local model'}",
+            f"{lesson.name}: recording {os.environ.get('AGENTLAB_MODEL') or 'the local model'}",
             flush=True,
         )
         _play(lesson, "auto")
