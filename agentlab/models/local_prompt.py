@@ -123,7 +123,7 @@ def own_voice(messages: list[Message]) -> dict[str, str]:
 
 
 def _closed(node: Any, bounded: bool) -> Any:
-    """Forbid invented fields and, if `bounded`, endless strings and lists, so that the JSON ends."""
+    """Forbid invented fields and, if `bounded`, endless strings, lists and integers, so that the JSON ends."""
     if isinstance(node, list):
         return [_closed(item, bounded) for item in node]
     if not isinstance(node, dict):
@@ -138,8 +138,6 @@ def _closed(node: Any, bounded: bool) -> Any:
         least, most, bound = _BOUNDS[kind]
         node.setdefault(most, max(bound, node.get(least, 0)))
     elif bounded and kind == "integer" and not node.keys() & {"const", "enum"}:
-        node.setdefault(
-            "maximum", max(node.get("minimum", 0), 0) + 10**15
-        )  # else it may write zeros for ever
+        node.setdefault("maximum", max(node.get("minimum", 0), 0) + 10**15)
         node.setdefault("minimum", min(node["maximum"], 0) - 10**15)
     return node
