@@ -17,6 +17,7 @@ def setup(lesson: str) -> None:
     files = [folder / f"{lesson}.jsonl" for folder in (HERE / "recordings", personal)]
     agentlab.configure(cache=files, timeout=120)  # an old laptop needs more than the usual 30 s
     pandas.set_option("display.max_colwidth", 300)
+    pandas.set_option("display.html.use_mathjax", False)  # "$12 = $84" is no formula
     if shell := get_ipython():
         # A plot shows as its picture, without a line that says "<Axes: >".
         formatter = shell.display_formatter.ipython_display_formatter
