@@ -44,14 +44,14 @@ def describe():
         if not inspect.isclass(thing):
             yield name + parameters(thing)
         elif issubclass(thing, Exception):
-            yield f"{name}: {', '.join(base.__name__ for base in thing.__mro__[1:-3] if is_known(base))}".rstrip(
-                ": "
-            )
+            bases = [base.__name__ for base in thing.__mro__[1:-3] if is_known(base)]
+            yield f"{name}: {', '.join(bases)}" if bases else name
         else:
             yield name if name in RETURNED else name + parameters(thing)
             for member in own_members(thing):
                 found = getattr(thing, member, None)
-                yield f"{name}.{member}{parameters(found) if inspect.isroutine(found) else ''}"
+                is_method = inspect.isfunction(found) or inspect.ismethod(found)
+                yield f"{name}.{member}{parameters(found) if is_method else ''}"
 
 
 def is_known(base):
