@@ -110,6 +110,15 @@ def test_a_key_echoed_by_the_server_is_nowhere(server, agent, tmp_path):
     assert KEY not in "".join(shown)
 
 
+def test_a_key_in_the_instructions_of_a_route_not_taken_is_not_saved(server, tmp_path):
+    careless = Agent("careless", f"Sign in with {KEY}.", **server.model())
+    router = agentlab.Router({"a": str, "b": careless}, lambda text: "a")
+    router.run("q").save(tmp_path / "run.json")
+    shown = (tmp_path / "run.json").read_text() + router._repr_html_()
+    assert "Sign in with" in shown
+    assert KEY not in shown
+
+
 @pytest.mark.parametrize("backend", ["openai", "anthropic"])
 def test_a_missing_key_names_the_variable(server, backend):
     with pytest.raises(ModelError, match=f"{backend.upper()}_API_KEY") as refused:

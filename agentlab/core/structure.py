@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from agentlab.core.errors import NestingError
 from agentlab.core.frame import actor_of, current_frame, kind_of
 from agentlab.core.record import MAX_DEPTH, Call
+from agentlab.core.secrets import redact
 
 if TYPE_CHECKING:
     from agentlab.core.step import Step
@@ -57,7 +58,7 @@ class _Planner:
             raise NestingError(f"Steps are nested more than {MAX_DEPTH} deep, which is the limit.")
         id = f"{parent.id}.{len(parent.children) + 1}" if parent else "1"
         call = Call(id, step.name, kind_of(step), actor_of(step, self.actors), parent, status="planned")
-        call.mark(description=step._summary())
+        call.mark(description=redact(step._summary()))
         if parent:
             parent.children.append(call)
         if describe := getattr(step, "_plan", None):
