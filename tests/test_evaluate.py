@@ -108,6 +108,7 @@ def test_a_failing_score_is_told_apart_from_a_failing_pattern():
         ("Incorrect: the correct answer is B", 0),
         ("Correct answer is B, so this is wrong", 0),
         ("Score: 0.75", 0.75),
+        ("**Score:** **8**", 8),
     ],
 )
 def test_a_judges_words_are_read(verdict, score):

@@ -56,7 +56,7 @@ def plot_scores(summary: pandas.DataFrame, ax: Axes | None, against: str | None,
         unknown = f", {column} unknown" if math.isnan(price) else ""
         labels.append(f"{line(each.Index, 32)}: {each.score:.3g}{unknown}")
     ax.axhline(summary.score.iloc[0], color="grey", linewidth=0.8, linestyle=":", zorder=0)
-    ax.set_xlim(0, widest * 1.15)
+    ax.set_xlim(-widest * 0.04, widest * 1.15)  # room for the mark of a pattern that costs nothing
     ax.set_xlabel(f"{_PRICES[column]} a row{reason}", parse_math=False)
     ax.set_ylabel("score, with its 95% interval")
     ax.set_title(f"Score against {column}" + (" (scripted replies)" if scripted else ""), loc="left")

@@ -104,7 +104,7 @@ def _read(verdict: Any) -> float:
         for name in ("score", "correct"):
             if isinstance(fields.get(name), int | float):
                 return _number(fields[name])
-    if number := _NUMBER.fullmatch(text):
+    if number := _NUMBER.fullmatch(text.replace("*", "")):
         return float(number[1])
     # "No, the correct answer is 4" names two verdicts, and means its first word.
     first = re.match(r"\W*(\w+)[*_]*[,.;!]", text)
