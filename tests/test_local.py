@@ -79,6 +79,15 @@ def test_identical_proposers_are_different_samples():
     assert len(set(answers)) > 1
 
 
+def test_engines_that_start_at_different_points_give_different_replies(monkeypatch):
+    def first_reply(point):
+        monkeypatch.setattr(local_engine.secrets, "randbelow", lambda _: point)
+        asked, options = [{"role": "user", "content": "Invent a story."}], {"temperature": 1, "max_tokens": 6}
+        return local_engine.Engine(TINY).generate(asked, options, lambda _: None, threading.Event()).text
+
+    assert first_reply(0) != first_reply(1)
+
+
 def test_text_streams_in_pieces_and_a_cut_reply_is_counted():
     async def watch():
         return [event async for event in tiny("a", **{**NEVER_ENDS, "max_tokens": 8}).stream("Tell a story.")]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ from agentlab.models.base import Message, OnText, Reply
 from agentlab.models.native import exiting, native_call
 
 _SMALL_BYTES, _TINY_BYTES = 1_000_000_000, 400_000_000  # of weights, at two bytes a parameter
+_STARTING_POINTS = 16  # each costs a token's time at loading
 
 _loading = threading.Lock()
 _engines: "dict[str, Engine]" = {}
@@ -37,10 +39,14 @@ def load(name: str) -> "Engine":
 @contextlib.contextmanager
 def _engine_environment() -> Iterator[None]:
     """Variables that the engine reads once, at its start. The user's own values win."""
-    # Its decoding threads spin while they wait for each other: with one on every core, any other
-    # busy process slows them fivefold, and on an idle machine half the cores are no slower.
+    # Its threads spin while they wait for each other, so a busy process on one of their cores slows them
+    # all. Hence half the cores, and less spinning. Two at least, since one writes at half the speed.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    wanted = {"RUST_LOG": "off", "CANDLE_NUM_THREADS": str(min(max(cores // 2, 1), 4))}
+    wanted = {
+        "RUST_LOG": "off",
+        "CANDLE_NUM_THREADS": str(min(max(cores // 2, 2), cores, 4)),
+        "CANDLE_BARRIER_POOL_SPIN_LIMIT": "3000",
+    }
     added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -71,9 +77,9 @@ class Engine:
             config = json.loads((folder / "config.json").read_bytes())
             self.end_token = config.get("eos_token_id")
             with native_call(), _engine_environment():
-                # Half precision reads a prompt twice as fast as 8 bits do. Larger models need the
-                # memory more, and other families can overflow in it.
-                self._runner = self._start(str(folder), half=self.small and config["model_type"] == "llama")
+                # Half precision reads a prompt faster, but where memory is slow it writes at half the
+                # speed of 8 bits, which only a tiny model can afford. Other families overflow in it.
+                self._runner = self._start(str(folder), half=self.tiny and config["model_type"] == "llama")
         except Exception as error:
             raise ModelError(
                 f"Could not load {name}: {_first_line(error)}. If the files in {folder} are damaged, get "
@@ -90,7 +96,11 @@ class Engine:
             token_source="none",
         )
         # Its thread pools start with the first request, which therefore must see our environment.
-        runner.send_completion_request(library.CompletionRequest("a", model="default", max_tokens=2))
+        # Its sampler has a fixed seed: a random number of draws keeps a new kernel from repeating the last.
+        draws = 2 + secrets.randbelow(_STARTING_POINTS)
+        runner.send_completion_request(
+            library.CompletionRequest("1, 2, 3,", model="default", max_tokens=draws, temperature=0.5)
+        )
         return runner
 
     def generate(
