@@ -7,6 +7,9 @@ from loopback import Server
 import agentlab
 
 os.environ["MPLBACKEND"] = "Agg"
+# The tests start dozens of interpreters, each of which would compile pandas and litellm anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ.setdefault("CANDLE_NUM_THREADS", "1")  # of the local engine: the other cores run tests too
 # Whatever the developer has set, no test may reach a paid provider or a class server.
 for name in list(os.environ):
     if name.endswith("_API_KEY") or (name.startswith("AGENTLAB_") and name != "AGENTLAB_MODELS_DIR"):

@@ -1,5 +1,6 @@
 """The Python in the README and the manual runs, and their links lead somewhere."""
 
+import os
 import re
 from pathlib import Path
 
@@ -16,7 +17,8 @@ def code_of(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    done = python(code_of(page), cwd=tmp_path)
+    quicker = {"AGENTLAB_MODEL": "local/HuggingFaceTB/SmolLM2-135M-Instruct"}  # test_local has the default
+    done = python(code_of(page), cwd=tmp_path, env=os.environ | quicker)
     assert done.returncode == 0, done.stderr
 
 

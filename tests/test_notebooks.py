@@ -131,7 +131,7 @@ def test_nbval_fails_a_changed_answer_or_route_whatever_the_environment_says(cop
     recording.write_text(re.sub(r'("text": ")(?!\[)', r"\1No. ", recording.read_text("utf-8")), "utf-8")
 
     live = {"AGENTLAB_BASE_URL": server.url, "AGENTLAB_MODEL": "big", "AGENTLAB_CACHE_MODE": "refresh"}
-    report = run_in(copy.parent, "-m", "pytest", "--color=no", str(lesson), **live).stdout
+    report = run_in(copy.parent, "-m", "pytest", "-n0", "--color=no", str(lesson), **live).stdout
 
     assert set(re.findall(r"Cell (\d): Cell outputs differ", report)) == {"1", "3"}, report
     assert "2 failed, 2 passed" in report
