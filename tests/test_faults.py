@@ -189,3 +189,9 @@ def test_a_router_reads_the_description_given_to_faulty():
     chooser = agentlab.Scripted(lambda messages: seen.append(str(messages)) or "a")
     agentlab.Router([route, says("b")], model=chooser).run("x", raises=False)
     assert "New." in seen[0]
+
+
+def test_an_agent_struck_in_a_session_records_the_message_as_a_healthy_one_does():
+    down = faulty(Agent("down", model=agentlab.Scripted("b")), error_rate=1)
+    turn = Session([Agent("up", model=agentlab.Scripted("a")), down]).broadcast("Hello?")
+    assert list(turn.transcript.input) == ["Hello?", "Hello?"]

@@ -10,10 +10,12 @@ from numbers import Integral, Real
 from typing import Any
 
 from agentlab.agents.agent import Agent, _Turn
+from agentlab.agents.prompts import Conversation
 from agentlab.agents.tools import FunctionTool, as_tool
 from agentlab.core.errors import ModelError, RunEndingError
 from agentlab.core.frame import Frame, current_frame
 from agentlab.core.record import Call
+from agentlab.core.secrets import redact
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
 from agentlab.lab.luck import Dice, drawn_so_far
@@ -153,6 +155,8 @@ class Faulty(Step):
             call.mark(injected=fault)
             if call.kind == "agent":
                 self._plan(call)  # the model is named even if it is never reached
+                if isinstance(input, Conversation):
+                    call.input = redact(input[-1]["content"])  # as the agent itself would record it
             if fault == "hang":
                 await frame.run.loop.create_future()
             if delay:
