@@ -248,7 +248,20 @@ def test_a_small_model_does_not_speak_as_somebody_else():
         return engine.generate(messages, options, lambda _: None, threading.Event()).text
 
     assert reply().startswith(("Zoë:", "User:"))
-    assert not reply(**local_prompt.own_voice(messages)).startswith(("Zoë:", "User:"))
+    assert not reply(**local_prompt.prose_grammar(messages)).startswith(("Zoë:", "User:"))
+
+
+def test_a_small_model_does_not_stop_at_a_colon():
+    engine, messages = local_engine.load(TINY), [{"role": "user", "content": "Name a fruit."}]
+    colon = 42  # in this model's vocabulary
+    eager = {"logit_bias": {colon: 60, engine.end_token: 50}, "presence_penalty": 60}
+
+    def reply(**options):
+        options = {"temperature": 0.1, "max_tokens": 8, **eager, **options}
+        return engine.generate(messages, options, lambda _: None, threading.Event()).text
+
+    assert reply() == ":"
+    assert reply(**local_prompt.prose_grammar(messages)).strip(":* \n")
 
 
 def test_subjects_leave_out_boilerplate_and_what_is_ruled_out():

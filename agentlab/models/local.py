@@ -72,7 +72,7 @@ class Local(Model):
             options = {**_JSON, **local_prompt.grammar(schema, bounded=brief)}
         elif brief and isinstance(engine.end_token, int):
             bias = {engine.end_token: _TINY_BREVITY if engine.tiny else _BREVITY}
-            options = {**_PROSE, "logit_bias": bias, **local_prompt.own_voice(request.messages)}
+            options = {**_PROSE, "logit_bias": bias, **local_prompt.prose_grammar(request.messages)}
         else:
             options = {**_PROSE, "max_tokens": 1024}
         messages = local_prompt.for_answer(request.messages, brief=brief and not schema)

@@ -112,13 +112,14 @@ def grammar(schema: dict[str, Any], *, bounded: bool) -> dict[str, str]:
     return {"grammar_type": "json_schema", "grammar": json.dumps(styled)}
 
 
-def own_voice(messages: list[Message]) -> dict[str, str]:
-    """Options that keep a small model from opening with another speaker's label, as in "Alice: ..."."""
+def prose_grammar(messages: list[Message]) -> dict[str, str]:
+    """Options that keep a small model from stopping at "Here it is:", or opening with another's label."""
+    banned = [r"(?s:.*):[*\s]*"]
     heard = (text_of(message) for message in messages if message["role"] == "user")
     labels = sorted({label for text in heard for label in _LABEL.findall(text)})
-    if "User" not in labels:  # not a conversation of several, so a label may be the format asked for
-        return {}
-    rule = f"start: TEXT\nTEXT: /(?s:.*)/ & ~/ *({'|'.join(labels)}):(?s:.*)/"
+    if "User" in labels:  # outside a conversation of several, a label may be the format asked for
+        banned.append(f" *({'|'.join(labels)}):(?s:.*)")
+    rule = "start: TEXT\nTEXT: /(?s:.*)/" + "".join(f" & ~/{pattern}/" for pattern in banned)
     return {"grammar_type": "lark", "grammar": rule}
 
 
