@@ -32,3 +32,15 @@ def test_the_first_streamed_calls_fetch_nothing_and_load_nothing_heavy_on_the_lo
     assert outputs == ["echo hi"] * 2
     assert (hosts, heavy) == ([], [])
     assert (collecting, frozen) == (True, 0)
+
+
+def test_the_exit_is_silent_after_calls_with_many_clients(server):
+    script = """
+import json, sys
+from agentlab import Agent
+
+for number in range(12):  # litellm keeps a client for each key
+    Agent("a", **json.loads(sys.argv[1]) | {"api_key": f"key-number-{number}"}).run("hi")
+"""
+    command = [sys.executable, "-c", script, json.dumps(server.model("openai"))]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""

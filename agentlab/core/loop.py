@@ -1,12 +1,13 @@
 """The one background event loop, and the threads on which sync functions run."""
 
 import asyncio
+import atexit
 import contextlib
 import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
@@ -58,6 +59,17 @@ def background_loop() -> asyncio.AbstractEventLoop:
             _loop.set_default_executor(_DaemonExecutor())
             threading.Thread(target=_serve, args=(_loop,), name="agentlab-loop", daemon=True).start()
         return _loop
+
+
+def close_at_exit(close: Callable[[], Coroutine[Any, Any, Any]]) -> None:
+    """Close connections on the loop that owns them. One that is stuck does not hold up the exit."""
+    loop, pid = background_loop(), os.getpid()
+
+    @atexit.register
+    def finish() -> None:
+        if pid == os.getpid():
+            with contextlib.suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(close(), loop).result(timeout=1)
 
 
 def _forget_threads() -> None:

@@ -1,17 +1,14 @@
 """Any OpenAI-compatible server, spoken to directly."""
 
 import asyncio
-import atexit
-import contextlib
 import functools
 import importlib
 import json
-import os
 from typing import Any
 from urllib.parse import urlsplit
 
 from agentlab.core.errors import ModelError
-from agentlab.core.loop import in_thread
+from agentlab.core.loop import close_at_exit, in_thread
 from agentlab.core.secrets import remember_secrets
 from agentlab.models import wire
 from agentlab.models.base import Model, OnText, Reply, Request, public_url
@@ -58,7 +55,7 @@ class Endpoint(Model):
                     connector=aiohttp.TCPConnector(limit=0),  # max_concurrency is the one limit
                     cookie_jar=aiohttp.DummyCookieJar(),
                 )
-                atexit.register(_close, loop, os.getpid())
+                close_at_exit(_sessions[loop].close)
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         import aiohttp
@@ -123,12 +120,6 @@ def _proxy(url: str) -> str | None:
     parts = urlsplit(url)
     proxy = getproxies().get(parts.scheme)
     return proxy if proxy and not proxy_bypass(parts.netloc) else None
-
-
-def _close(loop: asyncio.AbstractEventLoop, pid: int) -> None:
-    if pid == os.getpid():
-        with contextlib.suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(_sessions[loop].close(), loop).result(timeout=1)
 
 
 def from_environment(model: str, base_url: str, api_key: str) -> Endpoint:

@@ -14,7 +14,7 @@ from typing import Any
 
 from agentlab.core.errors import ModelError
 from agentlab.core.frame import current_frame
-from agentlab.core.loop import in_thread
+from agentlab.core.loop import close_at_exit, in_thread
 from agentlab.core.secrets import redact, remember_environment
 from agentlab.core.text import clip
 from agentlab.models import wire
@@ -48,6 +48,10 @@ def _litellm() -> Any:
         import litellm
 
     litellm.suppress_debug_info = True
+    # Its own exit handler uses a new loop, and from Python 3.12 on prints "Task was destroyed".
+    # Ours must be registered later to run first, and litellm registers at its first lazy look-up.
+    hasattr(litellm, "no_such_attribute")
+    close_at_exit(litellm.close_litellm_async_clients)
     # pydantic's remarks on litellm's own types would land in the user's cell.
     warnings.filterwarnings("ignore", message="Item .* on TypedDict class .* `ReadOnly`", module="pydantic")
     return litellm
