@@ -44,19 +44,20 @@ class Decision(Step):
 
 
 class Chooser:
-    """A model that picks one label."""
+    """A model that picks one label. With `by_meaning`, the embedder stands in for a local default model."""
 
-    def __init__(self, model: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, model: Any, options: Mapping[str, Any], *, by_meaning: bool = True) -> None:
         check_model(model)
         remember_secrets(options)
         self.model, self.options = model, options
+        self._by_meaning = by_meaning and model is None
 
     async def pick(
         self, input: Any, choices: Mapping[str, str], *, rules: str = "", earlier: Sequence[str] = ()
     ) -> str | None:
         """`choices` describes each label. `earlier` are the user's turns before this one."""
         text = as_prompt(input)
-        if self.model is None and (matched := await self._by_meaning(text, choices, earlier)):
+        if self._by_meaning and (matched := await matching.match(text, dict(choices), earlier=earlier)):
             label, scores = matched
             current_frame().call.mark(scores=scores)
             return label
@@ -72,18 +73,6 @@ class Chooser:
         return await ask_and_read(
             self.model, self.options, messages, schema, lambda reply: read_choice(reply, labels)
         )
-
-    async def _by_meaning(
-        self, text: str, choices: Mapping[str, str], earlier: Sequence[str]
-    ) -> tuple[str | None, dict[str, float]] | None:
-        return await matching.match(text, dict(choices), earlier=earlier)
-
-
-class _Judge(Chooser):
-    """For bare labels such as "yes" and "no", which nearness in meaning cannot tell apart."""
-
-    async def _by_meaning(self, text: str, choices: Mapping[str, str], earlier: Sequence[str]) -> None:
-        return None
 
 
 def menu(choices: Mapping[str, str]) -> str:
@@ -108,7 +97,8 @@ async def decide(input: Any, choices: Iterable[Any], model: Any = None, **model_
         str(label): what if isinstance(what, str) else as_step(what)._summary()
         for label, what in given.items()
     }
-    chooser = (Chooser if any(described.values()) else _Judge)(model, model_options)
+    # Nearness in meaning cannot tell bare labels such as "yes" and "no" apart.
+    chooser = Chooser(model, model_options, by_meaning=any(described.values()))
     frame = FRAME.get()
     name, owner = (frame.call.name, frame.run.actors[frame.call.actor]) if frame else ("decide", decide)
     result = await Decision(name, owner, routes, lambda value: chooser.pick(value, described)).arun(input)

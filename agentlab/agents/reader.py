@@ -37,8 +37,9 @@ class UnreadableError(ValueError):
 def json_values(reply: str, opening: str = "{") -> Iterator[Any]:
     """The JSON values in a reply, whatever prose or fences surround them."""
     decoder, position = json.JSONDecoder(strict=False), 0
+    opener = re.compile(f"[{re.escape(opening)}]")
     for _ in range(_MOST_JSON_STARTS):
-        start = re.compile(f"[{re.escape(opening)}]").search(reply, position)
+        start = opener.search(reply, position)
         if start is None:
             return
         try:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from agentlab.core.frame import call_function, is_async
 from agentlab.core.member import fan_out
-from agentlab.core.step import Step, as_step, function_name
+from agentlab.core.step import Step, as_step, function_name, is_step
 from agentlab.core.text import clip, describe
 from agentlab.models.base import Message, ToolCall
 
@@ -134,8 +134,7 @@ _STEP_PARAMETERS = {"type": "object", "properties": {"input": {"type": "string"}
 def as_tool(thing: Any) -> Step:
     if isinstance(thing, Step) and hasattr(thing, "_as_tool"):  # a wrapper that keeps a function's parameters
         return as_step(thing._as_tool())
-    is_step = isinstance(thing, Step) or (isinstance(thing, type) and issubclass(thing, Step))
-    return FunctionTool(thing) if callable(thing) and not is_step else as_step(thing)
+    return FunctionTool(thing) if callable(thing) and not is_step(thing) else as_step(thing)
 
 
 class Toolbox:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 
 
@@ -19,6 +19,11 @@ def check_amount(name: str, value: object, *, zero: bool = False) -> None:
     if not (number > 0 or (zero and number == 0)):
         least = "of zero or more" if zero else "above zero"
         raise ValueError(f"{name} must be a number {least}, or None for no limit, not {value!r}.")
+
+
+def check_option(name: str, value: object, options: Sequence[str]) -> None:
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(options)}, not {value!r}.")
 
 
 def check_unique(what: str, names: Iterable[str]) -> None:

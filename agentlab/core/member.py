@@ -190,16 +190,17 @@ async def fan_out(
     window: int | None = None,
     timeout: float | None = None,
     contest: Contest | None = None,
-    on_start: Callable[[Result], None] | None = None,
+    items: Iterable[int] = (),
     enough: Callable[[Result], bool] | None = None,
 ) -> list[Result]:
     """Run the jobs at once, at most `window` at a time, and give their results in order.
 
+    `items` gives each job its position in a table.
     `enough` sees each result as it comes; when it says so, the rest are cancelled.
     """
     frame = current_frame()
     await refuse_if_over(frame)
-    pending = iter(jobs)
+    pending, positions = iter(jobs), iter(items)
     context = copy_context()  # later jobs start from an earlier one's task, and must not inherit from it
     results: list[Result] = []
     running: dict[Member, None] = {}
@@ -212,8 +213,7 @@ async def fan_out(
             running[member] = None
             if contest:
                 contest.members.append(member)
-            if on_start:
-                on_start(member.frame.result)
+            member.frame.call.item = next(positions, None)
             member.start(context.copy())
             if len(running) == window:
                 return

@@ -9,7 +9,7 @@ from agentlab.core.checks import check_amount, check_count
 from agentlab.core.errors import QuorumError
 from agentlab.core.frame import current_frame
 from agentlab.core.member import Contest, fan_out
-from agentlab.core.record import Call, Tally
+from agentlab.core.record import FAILURES, Call, Tally
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
@@ -48,7 +48,7 @@ class QuorumResult:
 
     @property
     def failed(self) -> list[Any]:
-        return [outcome.error for outcome in self.outcomes if outcome.status in ("failed", "timeout")]
+        return [outcome.error for outcome in self.outcomes if outcome.status in FAILURES]
 
     def __str__(self) -> str:
         return format_references(self)
@@ -151,7 +151,7 @@ class Quorum(Step):
             where = f"{parent.name}, {self.name}" if parent and self.kind == "group" else self.name
             raise quorum_error(
                 f"{where}: {tally.achieved} of {len(results)} succeeded, and {self.needed} needed to.",
-                [(each.name, each.error) for each in results if each._call.status in ("failed", "timeout")],
+                [(each.name, each.error) for each in results if each._call.status in FAILURES],
                 "Mend these failures, lower the quorum or raise the timeout.",
             )
         return results

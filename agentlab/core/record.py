@@ -10,7 +10,8 @@ from typing import Any
 ROW_KINDS = frozenset({"agent", "function", "tool", "human", "decision"})
 KINDS = ROW_KINDS | {"pattern", "group"}
 SUCCESSES = frozenset({"ok", "ignored"})
-STATUSES = SUCCESSES | {"failed", "timeout", "cancelled", "running", "planned"}
+FAILURES = frozenset({"failed", "timeout"})
+STATUSES = SUCCESSES | FAILURES | {"cancelled", "running", "planned"}
 MAX_DEPTH = 100
 UNFINISHED = "unfinished"  # the error of an attempt that is under way, or was cut off
 

@@ -174,6 +174,11 @@ class _Fresh(Step):
         return self.cls
 
 
+def is_step(thing: Any) -> bool:
+    """A `Step` or a subclass, as opposed to a plain function."""
+    return isinstance(thing, Step) or (isinstance(thing, type) and issubclass(thing, Step))
+
+
 def as_step(thing: Any) -> Step:
     if isinstance(thing, Step):
         return thing

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from agentlab.core.checks import check_option
 from agentlab.core.text import clip
-from agentlab.patterns._table import Hole, Template, is_missing, missing_cell, refuse_holes
+from agentlab.patterns._table import Hole, Template, check_columns, is_missing, missing_cell, refuse_holes
 
 Row = dict[Any, Any]
 Source = Any  # a column's name, a template such as "Rate {text}", or a function of the row
@@ -43,10 +44,7 @@ def as_table(data: Any) -> Any:
         data = pandas.DataFrame(data if isinstance(data, Mapping) else list(data), dtype=object)
     if data.empty:
         raise ValueError("data has no rows. Check the filter or the file that made it.")
-    if not data.columns.is_unique:
-        raise ValueError(
-            f"The columns {list(data.columns[data.columns.duplicated()])} appear twice. Rename them."
-        )
+    check_columns(data.columns)
     return data
 
 
@@ -92,8 +90,7 @@ def read_cases(
     data: Any, input: Source, expected: Source, missing: str, *, may_expect_nothing: bool = False
 ) -> list[Case]:
     """Every case, so that a bad row is found before anything is paid for."""
-    if missing not in _MISSING:
-        raise ValueError(f"missing must be one of {', '.join(_MISSING)}, not {missing!r}.")
+    check_option("missing", missing, _MISSING)
     for slot, source in (("input", input), ("expected", expected)):
         if hasattr(source, "__len__") and not isinstance(source, str | tuple):
             raise TypeError(f"{slot}= takes a column's name, not its values. Put them in a column of data.")

@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.checks import check_unique
+from agentlab.core.record import FAILURES
 from agentlab.core.result import Result
 from agentlab.core.step import StepLike, as_step
 from agentlab.core.text import clip
@@ -89,7 +90,7 @@ class Evaluation(Report):
             index=list(summary.index),
         )
         table.iloc[0, 1] = ""
-        remarks = [*self._troubles("failed", "timeout"), *self._troubles("unscored")]
+        remarks = [*self._troubles(*FAILURES), *self._troubles("unscored")]
         if unfinished := int((self.rows.status == "unfinished").sum()):
             remarks.append(f"It was stopped early: {unfinished} of {len(self.rows)} answers are not counted.")
         return table, remarks + ["Replies are scripted."] * is_scripted(self._exam)

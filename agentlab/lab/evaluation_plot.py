@@ -7,6 +7,7 @@ import pandas
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 
+from agentlab.core.checks import check_option
 from agentlab.views.fonts import literal
 from agentlab.views.wording import line
 
@@ -22,8 +23,7 @@ def _per_row(summary: pandas.DataFrame, column: str) -> "pandas.Series[float]":
 def _price(summary: pandas.DataFrame, against: str | None) -> tuple[str, str]:
     """The column to draw against, and why it is not the cost."""
     if against is not None:
-        if against not in _PRICES:
-            raise ValueError(f"against must be one of {', '.join(_PRICES)}, not {against!r}.")
+        check_option("against", against, list(_PRICES))
         if summary[against].isna().all():
             raise ValueError(f"No pattern's {against} is known. Leave against= out to draw what is known.")
         return against, ""

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas
 
-from agentlab.core.record import Call
+from agentlab.core.record import FAILURES, Call
 from agentlab.lab.exam import Answer, Exam
 from agentlab.lab.latency import unhurried_seconds
 from agentlab.lab.stats import mean_interval, paired_interval
@@ -61,7 +61,7 @@ def _summed(own: pandas.DataFrame, baseline: pandas.Series) -> tuple[Any, ...]:
     gain = paired_interval(paired.tolist(), base.tolist())
     return (
         done.score.mean(), *mean_interval(done.score.tolist()), (paired - base).mean(), *gain,
-        len(done), done.status.isin(["failed", "timeout"]).sum(), (done.status == "unscored").sum(),
+        len(done), done.status.isin(FAILURES).sum(), (done.status == "unscored").sum(),
         done.seconds.median(), done.seconds.quantile(0.95) if len(done) else math.nan,
         done.calls.sum(), done.tokens.sum(skipna=False), done.cost.sum(skipna=False),
     )  # fmt: skip

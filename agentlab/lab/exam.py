@@ -58,15 +58,11 @@ class Exam(Step):
         return Structure.parallel(*self.patterns.values())
 
     async def execute(self, input: Any) -> Any:
-        frame, positions = current_frame(), iter(range(len(self.cases)))
+        frame = current_frame()
         frame.call.items = Items(to_data([case.label for case in self.cases]))
-
-        def label(result: Result) -> None:
-            result._call.item = next(positions)
-
         window = max(_WINDOW // len(self.patterns), frame.run.settings.max_concurrency)
         rows = ((_Row(self, position), case.input) for position, case in enumerate(self.cases))
-        await fan_out(rows, window=window, on_start=label)
+        await fan_out(rows, window=window, items=range(len(self.cases)))
 
     def sit(self, executor: Executor | None) -> None:
         """Fill `answers`. Whatever ends it early, they hold the work that was finished."""

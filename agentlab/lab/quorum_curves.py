@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from agentlab.lab.stats import percentile, wilson
 from agentlab.views.lettering import width
-from agentlab.views.scene import MUTED, SMALL, Point, Scene, Shape, Text, rounded
+from agentlab.views.scene import GREY, MUTED, SMALL, Point, Scene, Shape, Text, rounded
 from agentlab.views.status_style import STYLES
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 30.0, 300.0, 24.0, 134.0
-_GREY, _INK = "#858C96", "currentColor"
+_INK = "currentColor"
 _MOST_TICKS = 12
 
 
@@ -32,7 +32,7 @@ class _Chart:
         self.scene.texts.append(Text(0, 5, title, 10, bold=True))
         self.scene.texts.append(Text((_LEFT + _RIGHT) / 2, _BOTTOM + 24, across, centred=True, opacity=MUTED))
         for share in (0, 0.25, 0.5, 0.75, 1):
-            self.line([(0, share), (1, share)], _GREY, weight=0.5, opacity=0.45)
+            self.line([(0, share), (1, share)], GREY, weight=0.5, opacity=0.45)
             label = f"{share:.0%}"
             self.scene.texts.append(
                 Text(_LEFT - 4 - width(label, SMALL), self.at(0, share)[1], label, opacity=MUTED)
@@ -96,7 +96,7 @@ def latency_curve(seconds: Mapping[str, list[float]], wait: str, timeout: float 
     for number in range(round(end / step) + 1):
         chart.tick(number * step / end, f"{number * step:g}")
     for rule, times in seconds.items():
-        colour, weight = (STYLES["running"].colour, 2.2) if rule == wait else (_GREY, 1.2)
+        colour, weight = (STYLES["running"].colour, 2.2) if rule == wait else (GREY, 1.2)
         points = [(0.0, 0.0)]
         for percent in range(1, 101):
             if (x := percentile(times, percent) / end) < math.inf:

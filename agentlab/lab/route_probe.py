@@ -7,6 +7,7 @@ from agentlab.core.result import Result, derive
 from agentlab.core.step import Step
 from agentlab.patterns.router import Router
 from agentlab.patterns.session import OrchestrationAgent, Session
+from agentlab.views.names import ranked_scores
 
 NOBODY, UNREADABLE, FAILED = "nobody", "(unreadable)", "(failed)"
 
@@ -52,5 +53,4 @@ def destination(result: Result) -> str:
 
 def scores_of(result: Result) -> dict[str, float] | None:
     """Each route's score, the best first, where the decision was made by nearness in meaning."""
-    scores = next(filter(None, (call.marked("scores") for call in result._call.children)), None)
-    return dict(sorted(scores.items(), key=lambda pair: -pair[1])) if scores else None
+    return next((dict(scores) for scores in map(ranked_scores, result._call.children) if scores), None)

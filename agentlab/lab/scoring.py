@@ -12,7 +12,7 @@ from agentlab.agents.reader import UnreadableError, json_values, read_choice
 from agentlab.core.errors import DecisionError
 from agentlab.core.frame import call_function
 from agentlab.core.result import Result, derive, unwrap
-from agentlab.core.step import Step, as_step
+from agentlab.core.step import Step, as_step, is_step
 from agentlab.core.text import clip, to_text
 from agentlab.lab.cases import Case
 from agentlab.models.thinking import split_thinking
@@ -33,7 +33,7 @@ def as_scorer(score: Any, *, has_expected: bool) -> Scorer:
         if not has_expected:
             raise ValueError("Exact match needs expected=. Name that column, or give a judge as score=.")
         return _exact
-    if isinstance(score, Step) or (isinstance(score, type) and issubclass(score, Step)):
+    if is_step(score):
         return _Judge(as_step(score))
     if not callable(score):
         raise TypeError(

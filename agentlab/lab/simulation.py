@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentlab.core.checks import check_count
-from agentlab.core.record import ROW_KINDS, SUCCESSES, Call
+from agentlab.core.record import FAILURES, ROW_KINDS, SUCCESSES, Call
 from agentlab.core.result import Result
 from agentlab.core.secrets import remember_environment
 from agentlab.core.settings import snapshot
@@ -51,7 +51,7 @@ def _cause(call: Call) -> str:
 
 def _at_fault(call: Call) -> list[Call]:
     """The innermost failures from which this call's failure came."""
-    failed = [child for child in call.ordered_children() if child.status in ("failed", "timeout")]
+    failed = [child for child in call.ordered_children() if child.status in FAILURES]
     return [inner for child in failed for inner in _at_fault(child)] or [call]
 
 

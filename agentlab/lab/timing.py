@@ -2,7 +2,7 @@
 
 import re
 
-from agentlab.core.record import SUCCESSES, Call
+from agentlab.core.record import FAILURES, SUCCESSES, Call
 from agentlab.lab.latency import unhurried_seconds
 
 _TIMED_OUT = re.compile(r"TimeoutError: .* gave no answer within its timeout of (\S+) s", re.DOTALL)
@@ -15,7 +15,7 @@ def timeout_met(call: Call) -> float | None:
 
 
 def was_cut_off(call: Call) -> bool:
-    return call.status not in (*SUCCESSES, "failed", "timeout") or timeout_met(call) is not None
+    return call.status not in (*SUCCESSES, *FAILURES) or timeout_met(call) is not None
 
 
 def clock_seconds(call: Call) -> float:

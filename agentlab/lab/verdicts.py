@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agentlab.core.record import SUCCESSES, Call
+from agentlab.core.record import FAILURES, SUCCESSES, Call
 from agentlab.lab.timing import clock_seconds, timeout_met
 
 
@@ -36,7 +36,7 @@ def fates(quorum: Call) -> list[Fate]:
             continue
         if timeout is not None:  # a busy loop can let it end a moment late, and still in time
             seconds = min(seconds, math.nextafter(timeout, 0))
-        ended = member.status in (*SUCCESSES, "failed", "timeout")
+        ended = member.status in (*SUCCESSES, *FAILURES)
         found.append(Fate(member.name, member.status in SUCCESSES if ended else None, seconds))
     # One that was cancelled outlasted those that ended, though replayed times may not show it.
     last = max((fate.seconds for fate in found if fate.ok is not None), default=0.0)

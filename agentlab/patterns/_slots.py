@@ -6,7 +6,7 @@ from agentlab.agents.reader import UnreadableError, read_choice
 from agentlab.core.errors import DecisionError
 from agentlab.core.frame import call_function
 from agentlab.core.result import unwrap
-from agentlab.core.step import Step, as_step
+from agentlab.core.step import Step, as_step, is_step
 from agentlab.core.text import clip
 
 
@@ -14,7 +14,7 @@ def as_helper(thing: Any, slot: str) -> Any:
     """A step, or a plain function, which gets no row of its own."""
     if not (callable(thing) or isinstance(thing, Step)):
         raise TypeError(f"{slot} must be a function or a step, not {thing!r}.")
-    return as_step(thing) if isinstance(thing, type) and issubclass(thing, Step) else thing
+    return as_step(thing) if is_step(thing) else thing
 
 
 async def apply(helper: Any, input: Any) -> Any:

@@ -28,8 +28,8 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
     else:
         table: Any = input
         columns, index = getattr(table, "columns", None), table.index
-        if columns is not None and not columns.is_unique:
-            raise ValueError(f"The columns {list(columns[columns.duplicated()])} appear twice. Rename them.")
+        if columns is not None:
+            check_columns(columns)
         values = table.tolist() if columns is None else table.to_dict("records")
         levels = map(index.get_level_values, range(index.nlevels))
         dtypes = ["date" if level.inferred_type == "date" else str(level.dtype) for level in levels]
@@ -38,6 +38,11 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
     if not values:
         raise ValueError("MapReduce was given no items. Check the filter or the step that made its input.")
     return values, items
+
+
+def check_columns(columns: Any) -> None:
+    if not columns.is_unique:
+        raise ValueError(f"The columns {list(columns[columns.duplicated()])} appear twice. Rename them.")
 
 
 def is_missing(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from agentlab.core.checks import check_count
+from agentlab.core.checks import check_count, check_option
 from agentlab.core.errors import ModelError
 from agentlab.core.frame import call_function, current_frame
 from agentlab.core.member import fan_out
@@ -68,8 +68,7 @@ class MapReduce(Step):
             check_count("batch", batch, least=2)
             if reducer is None:
                 raise ValueError("batch= reduces in stages, so it needs a reducer.")
-        if missing not in _MISSING:
-            raise ValueError(f"missing must be one of {', '.join(_MISSING)}, not {missing!r}.")
+        check_option("missing", missing, _MISSING)
         self.mapper = as_step(mapper)
         self.reducer = None if reducer is None else as_step(reducer)
         self.map_fn = map_fn if map_fn is None or isinstance(map_fn, str) else as_helper(map_fn, "map_fn")
@@ -131,13 +130,9 @@ class MapReduce(Step):
             raise ValueError(f"min_success is {needed}, but there are only {len(prepared)} items. Lower it.")
         frame.call.items = items
         plain = self.map_fn is None or isinstance(self.map_fn, str)
-        mapper, positions = self.mapper if plain else _Shaped(self.map_fn, self.mapper), iter(prepared)
-
-        def label(result: Result) -> None:
-            result._call.item = next(positions)
-
+        mapper = self.mapper if plain else _Shaped(self.map_fn, self.mapper)
         window = max(_WINDOW, frame.run.settings.max_concurrency)
-        results = await fan_out(((mapper, item) for item in prepared.values()), window=window, on_start=label)
+        results = await fan_out(((mapper, item) for item in prepared.values()), window=window, items=prepared)
         successes = [result for result in results if result.ok]
         mapped = dict(zip(prepared, results, strict=True))
         if len(successes) < needed:

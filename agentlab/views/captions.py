@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from agentlab.core.record import Call
 from agentlab.views.status_style import STYLES
-
-FAILURES = ("failed", "timeout")
+from agentlab.views.wording import count
 
 
 def duration(seconds: float) -> str:
@@ -77,8 +76,8 @@ def outcome(root: Call, seconds: float) -> list[str]:
     calls = list(root.walk())
     rows = sum(call.has_row for call in calls)
     time = duration(seconds) + (" as recorded" if any(call.cached for call in calls) else "")
-    words = [STYLES[root.status].label, f"{rows:,} call{'s' * (rows != 1)}", time]
+    words = [STYLES[root.status].label, count(rows, "call"), time]
     if root.marked("session"):
-        words[0] = f"{len(root.children):,} turn{'s' * (len(root.children) != 1)}"
+        words[0] = count(len(root.children), "turn")
     error = (root.error or "").partition("\n")[0]
     return [" · ".join([*words, *provenance(calls)]), *filter(None, [error])]

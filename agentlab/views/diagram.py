@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from agentlab.core.record import SUCCESSES, Call
+from agentlab.core.record import FAILURES, SUCCESSES, Call
 from agentlab.core.text import clip
-from agentlab.views.captions import FAILURES, cause, provenance, score, status_counts
+from agentlab.views.captions import cause, provenance, score, status_counts
 from agentlab.views.flow import NOT_TAKEN, returns, route_label
 from agentlab.views.slots import Slot, foldings, slots_of, untaken
 from agentlab.views.status_style import STYLES
+from agentlab.views.wording import count
 
 _MAX_BOXES = 56
 _MAX_LINKS = 110
@@ -29,6 +30,10 @@ class Box:
     stacked: bool = False  # it stands for several calls or steps
     calls: list[Call] = field(default_factory=list)
     children: "list[Box]" = field(default_factory=list)
+
+    @property
+    def is_step(self) -> bool:
+        return not self.children and self.kind not in ("end", "junction")
 
     def walk(self) -> "Iterator[Box]":
         yield self
@@ -69,12 +74,12 @@ def _frame_notes(slot: Slot) -> list[Note]:
         return [(text, status)]
     notes: list[Note] = []
     if items := sum(len(call.items.labels) for call in calls if call.items):
-        notes.append((f"{items:,} item{'s' * (items != 1)}", None))
+        notes.append((count(items, "item"), None))
     elif len(calls) > 1:
         notes.append((f"×{len(calls):,}", None))
-    if slot.status in ("failed", "timeout", "cancelled"):
-        count = f"{status_counts(calls)[slot.status]:,} " if len(calls) > 1 else ""
-        notes.append((count + STYLES[slot.status].label, slot.status))
+    if slot.status in (*FAILURES, "cancelled"):
+        number = f"{status_counts(calls)[slot.status]:,} " if len(calls) > 1 else ""
+        notes.append((number + STYLES[slot.status].label, slot.status))
     if tags := provenance(calls):
         notes.append((" · ".join(tags), None))
     return notes
@@ -225,7 +230,7 @@ class _Builder:
 
 def statuses_in(diagram: Diagram) -> list[str]:
     """The statuses that a legend has to explain."""
-    nodes = [box for box in diagram.top.walk() if not box.children and box.kind not in ("end", "junction")]
+    nodes = [box for box in diagram.top.walk() if box.is_step]
     seen = {box.status for box in nodes} | {status for box in nodes for _, status in box.notes}
     if not all(link.taken for link in diagram.links):
         seen.add(NOT_TAKEN)

@@ -4,13 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentlab.core.record import Call, Tally, usage_of
+from agentlab.core.record import FAILURES, Call, Tally, usage_of
 from agentlab.core.result import Result
 from agentlab.core.text import to_text
 from agentlab.views.names import Placed, placed_calls
 from agentlab.views.wording import clock, count, line, money, price_unknown, retries, tags
 
-TROUBLE = ("failed", "timeout")
 _BOARDS, _MEMBERS, _FACTS = 4, 16, 12
 
 
@@ -115,7 +114,7 @@ class Digest:
         if injected := sum(bool(call.marked("injected")) for call in calls):
             found.append(count(injected, "injected fault"))
         if again := sum(map(retries, asked)):
-            found.append("1 retry" if again == 1 else f"{again:,} retries")
+            found.append(count(again, "retry", "retries"))
         return found
 
     def facts(self) -> list[tuple[str, str]]:
@@ -149,7 +148,7 @@ class Digest:
             for each in self.calls
             if (tally := each.call.tally)
             and each.item is None
-            and (tally.held is False or any(member.status in TROUBLE for member in each.call.children))
+            and (tally.held is False or any(member.status in FAILURES for member in each.call.children))
         ]
         shown = sorted(found, key=lambda pair: pair[1].held is not False)[:_BOARDS]
         return [_board(each.call, tally) for each, tally in shown]
@@ -160,7 +159,7 @@ class Digest:
         found: dict[tuple[str, str | None], Trouble] = {}
         for each in self.rows:
             call = each.call
-            if call.status not in TROUBLE or call is self.root or call in on_boards:
+            if call.status not in FAILURES or call is self.root or call in on_boards:
                 continue
             if any(child.error == call.error for child in call.children):
                 continue  # it only passed the error on
@@ -196,7 +195,7 @@ def quorum_title(call: Call) -> str:
 
 def _board(call: Call, tally: Tally) -> Board:
     members = call.ordered_children()
-    kept = set(sorted(members, key=lambda each: each.status not in TROUBLE)[:_MEMBERS])
+    kept = set(sorted(members, key=lambda each: each.status not in FAILURES)[:_MEMBERS])
     outcome = {True: "quorum held", False: "quorum lost", None: "quorum undecided"}[tally.held]
     verdict = f"{outcome}: {tally.achieved} of {len(members)} succeeded, {tally.needed} needed"
     shown = [each for each in members if each in kept]

@@ -51,7 +51,7 @@ class Edge:
 
 
 class Flow:
-    """Nodes and edges in the order of the structure, with the nodes that take the input and give the output."""
+    """Nodes and edges in the order of the structure."""
 
     def __init__(self, root: Call) -> None:
         self.names = Names()
@@ -66,16 +66,12 @@ class Flow:
             node.planned = planned
             if not planned:
                 node.calls.append(call)
-        inlets = [call for call in rows if not self._connect(call, int(not planned)) or call.marked("inlet")]
+        for call in rows:
+            self._connect(call, int(not planned))
         for call in calls:
             for producer in returns(call):
                 if producer in self.name_of:
                     self._edge(producer, call, int(not planned))
-        self.inputs = list(dict.fromkeys(self.name_of[call] for call in inlets))
-        ended = root.status in ("ok", "planned")
-        self.outputs = list(
-            dict.fromkeys(self.name_of[call] for call in root.producers if ended and call in self.name_of)
-        )
         self._add_routes_not_taken(rows)
 
     def _node(self, call: Call) -> Node:
@@ -88,14 +84,13 @@ class Flow:
         edge.count += count
         edge.label = edge.label or label
 
-    def _connect(self, call: Call, count: int) -> bool:
-        """Add the edges into a row. False if it took the run's input."""
+    def _connect(self, call: Call, count: int) -> None:
+        """Add the edges into a row."""
         sources = [source for source in call.sources if source in self.name_of]
         for source in sources:
             # A function's own decision is the same node, not a loop.
             if not (call.kind == "decision" and source is call.parent and source.actor == call.actor):
                 self._edge(source, call, count, route_label(source, call))
-        return bool(sources)
 
     def _add_routes_not_taken(self, rows: list[Call]) -> None:
         choosers = [call for call in rows if call.offered]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from agentlab.core.record import Call
+from agentlab.core.record import FAILURES, Call
 from agentlab.views.diagram import Box, Link, diagram_of, statuses_in
 from agentlab.views.flow import NOT_TAKEN
 from agentlab.views.layout import PADDING, Block, Wire, lay_out
@@ -104,7 +104,7 @@ def _write(scene: Scene, x: float, y: float, lines: list[Line]) -> None:
 
 def _draw_frame(scene: Scene, box: Box, block: Block, lines: list[Line]) -> None:
     outline = rounded(block.x, block.y, block.width, block.height, 9)
-    failed = box.status in ("failed", "timeout")
+    failed = box.status in FAILURES
     colour = STYLES[box.status].colour if failed else GREY
     dashed = box.status == NOT_TAKEN
     scene.shapes.append(Shape(outline, "frame", colour, GREY, 0.06, 0.9, dashed, 0.8 if failed else 0.65))

@@ -6,7 +6,7 @@ from typing import Any
 from agentlab.core.record import UNFINISHED, Call, Exchange
 from agentlab.core.text import to_text
 from agentlab.views.markup import brief, chips, dim, div, esc, fitting, fold, mark, pre, table
-from agentlab.views.names import Placed
+from agentlab.views.names import Placed, ranked_scores
 from agentlab.views.wording import clock, count, decider, money, price_unknown, tags
 
 _LISTED = 20
@@ -59,7 +59,7 @@ def _text(label: str, text: str | None, length: int) -> str:
 
 
 def _parts(call: Call, length: int) -> Iterator[str]:
-    scores = call.marked("scores")
+    scores = ranked_scores(call)[:_LISTED]
     # An embedder's request and reply are no conversation; the scores say it better.
     exchanges = () if scores else call.exchanges
     if not exchanges:
@@ -72,8 +72,7 @@ def _parts(call: Call, length: int) -> Iterator[str]:
         yield from _exchange(exchange, repeated, length)
         earlier = exchange.messages
     if scores:
-        ranked = sorted(scores.items(), key=lambda pair: -pair[1])[:_LISTED]
-        yield table(([brief(label), f"{score:.2f}"] for label, score in ranked), "tn", ["option", "score"])
+        yield table(([brief(label), f"{score:.2f}"] for label, score in scores), "tn", ["option", "score"])
     if call.kind == "decision" and call.output is not None:
         yield _text("chose", call.output or "nobody", length)
     elif not exchanges or exchanges[-1].reply != call.output:

@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from agentlab.core.record import Call
+from agentlab.core.record import FAILURES, Call
 from agentlab.core.text import to_text
 from agentlab.views import cell_slot
-from agentlab.views.digest import TROUBLE, Board, Digest, all_tags, error_text, is_turn, quorum_title, rule
+from agentlab.views.digest import Board, Digest, all_tags, error_text, is_turn, quorum_title, rule
 from agentlab.views.graph_svg import graph_svg
 from agentlab.views.html_call import call_fold
 from agentlab.views.html_turn import conversation
@@ -28,7 +28,7 @@ from agentlab.views.markup import (
     size,
     table,
 )
-from agentlab.views.names import item_label, shown_output
+from agentlab.views.names import item_label, ranked_scores, shown_output
 from agentlab.views.prose import markdown
 from agentlab.views.wording import clock, count, decider, money, shorten
 
@@ -148,7 +148,7 @@ def _facts(digest: Digest) -> str:
     decisions = [row for row in digest.rows if row.call.kind == "decision" and row.call.status == "ok"]
     if len(decisions) == 1:  # several are easier to follow in the graph and the list of calls
         call = decisions[0].call
-        scores = sorted((call.marked("scores") or {}).items(), key=lambda pair: -pair[1])[:6]
+        scores = ranked_scores(call)[:6]
         by = f"{brief(decisions[0].name)} decided by {brief(by)}" if (by := decider(call)) else ""
         facts.append(dim(by, ", ".join(f"{brief(label, 30)} {score:.2f}" for label, score in scores)))
     return div(*(f'<span class="al-fact">{fact}</span>' for fact in facts))
@@ -219,7 +219,7 @@ def _shares(digest: Digest, limits: _Limits) -> str:
 def _calls(digest: Digest, limits: _Limits, room: int) -> str:
     """Where not all calls fit: some failures, the last call, and then the earliest."""
     rows = digest.rows
-    failures = [at for at, row in enumerate(rows) if row.call.status in TROUBLE][: limits.calls // 3]
+    failures = [at for at, row in enumerate(rows) if row.call.status in FAILURES][: limits.calls // 3]
     wanted = list(dict.fromkeys([*failures, *range(len(rows))[-1:], *range(len(rows))[: limits.calls]]))
     folds = fitting((call_fold(rows[at], limits.message) for at in wanted[: limits.calls]), room)
     body = "\n".join(each for _, each in sorted(zip(wanted, folds, strict=False)))

@@ -1,8 +1,8 @@
 """A session's turns as a conversation in HTML: who answered, who stayed silent and who failed."""
 
-from agentlab.core.record import Call
+from agentlab.core.record import FAILURES, Call
 from agentlab.core.secrets import redact
-from agentlab.views.digest import TROUBLE, all_tags, error_text, speakers
+from agentlab.views.digest import all_tags, error_text, speakers
 from agentlab.views.markup import box, brief, chips, dim, div, esc, fitting, mark
 from agentlab.views.names import shown_output
 from agentlab.views.prose import markdown
@@ -35,7 +35,7 @@ def turn_html(turn: Call, length: int, room: int) -> str:
         notes.append("stopped, and left out of the history")
     elif turn.status == "ok" and not answers:
         notes.append("nobody answered")
-    unexplained = turn.status in TROUBLE and not any(call.error for call in members)
+    unexplained = turn.status in FAILURES and not any(call.error for call in members)
     return div(
         div(
             "<b>You:</b>",

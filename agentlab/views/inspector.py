@@ -4,8 +4,7 @@ from typing import Any
 
 import ipywidgets
 
-from agentlab.core.record import Call
-from agentlab.views.digest import TROUBLE
+from agentlab.core.record import FAILURES, Call
 from agentlab.views.graph_svg import graph_svg
 from agentlab.views.html_call import call_detail, call_title
 from agentlab.views.markup import dim, div, panel, picture
@@ -24,7 +23,7 @@ def explore(root: Call) -> Any:
         return Panel(
             label, ipywidgets.HTML(panel(div(dim("No calls have been made, so there is nothing to see."))))
         )
-    failures = [number for number, row in enumerate(rows, 1) if row.call.status in TROUBLE]
+    failures = [number for number, row in enumerate(rows, 1) if row.call.status in FAILURES]
     slider = ipywidgets.IntSlider(
         value=1, min=1, max=len(rows), continuous_update=len(rows) <= _SMOOTH, layout={"flex": "1 1 auto"}
     )

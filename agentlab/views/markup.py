@@ -92,8 +92,8 @@ def pre(text: str, length: int) -> str:
     return f'<pre dir="auto">\n{esc(shorten(text, length))}</pre>'  # HTML drops one leading newline
 
 
-def fold(summary: str, body: str, *, opened: bool = False) -> str:
-    return body and f"<details{' open' * opened}><summary>{summary}</summary><div>{body}</div></details>"
+def fold(summary: str, body: str) -> str:
+    return body and f"<details><summary>{summary}</summary><div>{body}</div></details>"
 
 
 def table(rows: Iterable[Sequence[str]], columns: str, head: Sequence[str] = ()) -> str:

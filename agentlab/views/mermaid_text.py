@@ -7,6 +7,7 @@ from agentlab.core.text import clip
 from agentlab.views.diagram import Box, Link, diagram_of
 from agentlab.views.flow import NOT_TAKEN
 from agentlab.views.lettering import printable
+from agentlab.views.scene import GREY
 from agentlab.views.status_style import STYLES
 
 _BRACKETS = {
@@ -25,16 +26,12 @@ def mermaid(root: Call) -> str:
     lines = [line for box in diagram.top.children for line in _declare(box, ids)]
     lines += [_link(link, ids) for link in diagram.links]
     for status, style in STYLES.items():
-        if members := [ids[box] for box in boxes if box.status == status and _is_step(box)]:
+        if members := [ids[box] for box in boxes if box.status == status and box.is_step]:
             name = status.replace(" ", "_")
             look = "fill:none,stroke-dasharray:4 3" if status == NOT_TAKEN else f"fill:{style.colour}22"
             lines += [f"classDef {name} {look},stroke:{style.colour}", f"class {','.join(members)} {name}"]
-    lines += [f"style {ids[box]} fill:#858C9614,stroke:#858C96" for box in boxes if box.children]
+    lines += [f"style {ids[box]} fill:{GREY}14,stroke:{GREY}" for box in boxes if box.children]
     return "\n    ".join(["flowchart LR", *lines]) + "\n"
-
-
-def _is_step(box: Box) -> bool:
-    return not box.children and box.kind not in ("end", "junction")
 
 
 def _escape(text: str) -> str:
@@ -53,7 +50,7 @@ def _escape(text: str) -> str:
 
 
 def _declare(box: Box, ids: dict[Box, str]) -> Iterator[str]:
-    name = f"{STYLES[box.status].mark} {box.name}" if _is_step(box) else box.name
+    name = f"{STYLES[box.status].mark} {box.name}" if box.is_step else box.name
     notes = [f"{STYLES[status].mark} {note}" if status else note for note, status in box.notes]
     parts = [_escape(part) for part in (name, *notes, box.cause) if part] or [" "]
     if box.children:

@@ -69,11 +69,16 @@ def placed_calls(root: Call, names: Names | None = None) -> Iterator[Placed]:
                 stack.append(Placed(child, child.name, path, parent, item))
 
 
+def ranked_scores(call: Call) -> list[tuple[str, float]]:
+    """A decision's labels with their scores, the best first; empty unless it went by nearness in meaning."""
+    return sorted((call.marked("scores") or {}).items(), key=lambda pair: -pair[1])
+
+
 def shown_output(call: Call) -> str | None:
     """The output's text. A decision's says when nobody was chosen, and gives the scores if there are any."""
     if call.kind != "decision" or call.output is None:
         return call.output
-    scores = sorted((call.marked("scores") or {}).items(), key=lambda pair: -pair[1])
+    scores = ranked_scores(call)
     listed = ", ".join(f"{label} {score:.2f}" for label, score in scores)
     return (call.output or "nobody") + (f" (scores: {listed})" if scores else "")
 

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from matplotlib.axes import Axes
 
-from agentlab.core.record import SUCCESSES, Call
-from agentlab.views.captions import FAILURES, cause, counted, duration, outcome, provenance, verdict
+from agentlab.core.record import FAILURES, SUCCESSES, Call
+from agentlab.views.captions import cause, counted, duration, outcome, provenance, verdict
 from agentlab.views.flow import status_of
 from agentlab.views.lettering import fit, width, wrap, wrap_name
 from agentlab.views.names import Names, Placed, placed_calls
@@ -14,6 +14,7 @@ from agentlab.views.scene import GREY, INK, MUTED, SMALL, Scene, Shape, Text, ro
 from agentlab.views.scene_plot import plot_scene
 from agentlab.views.schedule import Schedule
 from agentlab.views.status_style import STYLES
+from agentlab.views.wording import count
 
 _SUMMARY = 158.0  # widths
 _CELL = 156.0
@@ -44,9 +45,8 @@ def quorum_scene(root: Call) -> Scene:
         )
         return scene
     shown = _worst(quorums, _MAX_QUORUMS, lambda each: verdict(each.call)[0] != "ok")
-    columns = min(_COLUMNS, max(len(each.call.children) for each in shown))
-    if max(len(each.call.children) for each in shown) == _COLUMNS + 1:
-        columns += 1
+    widest = max(len(each.call.children) for each in shown)
+    columns = widest if widest <= _COLUMNS + 1 else _COLUMNS
     scene.width = _SUMMARY + columns * (_CELL + _GAP) - _GAP
     for each in shown:
         board.add(each, columns)
@@ -114,7 +114,7 @@ class _Board:
             scene.texts.append(Text(0, y + 7, fit(place, room, SMALL), opacity=MUTED))
         headline = f"{tally.achieved:,} of {len(members):,} · {word}"
         if status == "planned":
-            headline = f"{len(members):,} member{'s' * (len(members) != 1)}"
+            headline = count(len(members), "member")
         scene.badge(7, y + 25, status)
         size = min(11.0, (room - 19) / width(headline, 1, bold=True))
         scene.texts.append(Text(19, y + 25, headline, size, bold=True))
@@ -143,12 +143,12 @@ class _Board:
         if len(members) > 24:
             runs = [(each, statuses.count(each)) for each in dict.fromkeys(statuses)]
         x, gap = 0.0, 2.0 if len(members) <= 24 else 0.0
-        for status, count in runs:
-            pip = rounded(x, y, count * step - gap, 7, 2)
+        for status, length in runs:
+            pip = rounded(x, y, length * step - gap, 7, 2)
             self.scene.shapes.append(
                 Shape(pip, "detail", fill=STYLES[status].colour, tint=1 if status in SUCCESSES else 0.3)
             )
-            x += count * step
+            x += length * step
         post = needed * step - gap / 2
         self.scene.shapes.append(Shape([((post, y - 4),), ((post, y + 11),)], "detail", INK, weight=1.6))
 

@@ -4,7 +4,7 @@ A replayed call took no time but keeps its recorded duration. Those durations ar
 flow, so that a replay looks like the run that it repeats. A session's turns are laid end to end.
 """
 
-from agentlab.core.record import SUCCESSES, Call
+from agentlab.core.record import FAILURES, SUCCESSES, Call
 
 
 class Schedule:
@@ -28,7 +28,7 @@ class Schedule:
         if quorum not in self.replayed:
             return tally.decided_at - quorum.start + self.spans[quorum][0]
         members, met = self.children[quorum], tally.achieved >= tally.needed
-        deciders = SUCCESSES if met else ("failed", "timeout")
+        deciders = SUCCESSES if met else FAILURES
         ends = sorted(self.spans[member][1] for member in members if member.status in deciders)
         count = tally.needed if met else len(members) - tally.needed + 1
         return ends[min(count, len(ends)) - 1] if ends else None

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from typing import Any
 
-from agentlab.core.record import Call
-from agentlab.views.captions import FAILURES
+from agentlab.core.record import FAILURES, Call
 from agentlab.views.flow import status_of
 from agentlab.views.names import Names, placed_calls
 

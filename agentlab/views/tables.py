@@ -8,6 +8,7 @@ import pandas
 from agentlab.core.record import Call, Items
 from agentlab.core.result import as_label
 from agentlab.views.names import inner_path, item_label, placed_calls, shown_model, shown_output
+from agentlab.views.wording import price_unknown
 
 # `None` leaves text to pandas' own default for strings.
 _TRANSCRIPT = {
@@ -43,8 +44,7 @@ def _table(rows: Iterable[Sequence[Any]], dtypes: dict[str, Any]) -> pandas.Data
 
 
 def _row_cost(call: Call) -> float | None:
-    unpriced = any(attempt.cost is None and attempt.error is None for attempt in call.attempts)
-    return None if unpriced else call.cost
+    return None if price_unknown(call) else call.cost
 
 
 def transcript(root: Call) -> pandas.DataFrame:

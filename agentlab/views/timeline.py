@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from agentlab.core.record import Call
-from agentlab.views.captions import FAILURES, outcome
+from agentlab.core.record import FAILURES, Call
+from agentlab.views.captions import outcome
 from agentlab.views.fonts import literal
 from agentlab.views.lettering import fit, width, wrap_name
 from agentlab.views.scene import GREY, MUTED

@@ -12,8 +12,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
-from agentlab.core.record import Call
-from agentlab.views.captions import FAILURES
+from agentlab.core.record import FAILURES, Call
 from agentlab.views.scene import GREY, Point
 from agentlab.views.schedule import Schedule
 from agentlab.views.status_style import STYLES

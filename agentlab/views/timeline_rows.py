@@ -9,6 +9,7 @@ from agentlab.views.captions import cause, counted, duration, provenance, score
 from agentlab.views.schedule import Schedule
 from agentlab.views.slots import Slot, foldings
 from agentlab.views.status_style import STYLES
+from agentlab.views.wording import count
 
 BAR = 0.6  # of a row's height
 _MAX_ROWS = 44
@@ -60,10 +61,7 @@ class Row:
             words = [duration(schedule.seconds(calls[0])), STYLES[slot.status].label * (slot.status != "ok")]
         if retried := [each for call in calls for each in call.attempts[:-1] if each.error]:
             codes = ", ".join(dict.fromkeys(str(each.http_status) for each in retried if each.http_status))
-            words.append(
-                f"{len(retried):,} {'retry' if len(retried) == 1 else 'retries'}"
-                + f" ({codes})" * bool(codes)
-            )
+            words.append(count(len(retried), "retry", "retries") + f" ({codes})" * bool(codes))
         why = "" if slot.is_frame else cause(calls)
         return [" · ".join(filter(None, [*words, *provenance(slot.contents())])), *filter(None, [why])]
 

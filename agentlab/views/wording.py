@@ -37,8 +37,8 @@ def clock(seconds: float) -> str:
     return f"{max(seconds, 0.0):.2f} s"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def money(dollars: float | None) -> str:
@@ -64,7 +64,7 @@ def tags(call: Call) -> list[str]:
     if any(each.truncated for each in call.exchanges):
         found.append("cut at the token limit")
     if again := retries(call):
-        found.append("1 retry" if again == 1 else f"{again} retries")
+        found.append(count(again, "retry", "retries"))
     return found
 
 
