@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from jupyter_lab import jupyter_lab, notebook  # noqa: F401 (fixtures)
@@ -20,6 +21,13 @@ for name in list(os.environ):
 def _own_settings():
     with agentlab.configure(progress=False):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture

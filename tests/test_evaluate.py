@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas
 import pytest
 from loopback import Answer
-from matplotlib import pyplot
 from pydantic import BaseModel
 
 import agentlab
@@ -16,12 +15,6 @@ from agentlab.lab.stats import mean_interval, paired_interval, wilson
 
 WORDS = pandas.DataFrame({"word": ["a", "b", "c", "d"], "loud": ["A", "B", "C", "D"]}, index=[10, 20, 30, 40])
 PRICED = {"input_cost_per_token": 0.001, "output_cost_per_token": 0.002}  # 11 in and 7 out: $0.025 a call
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    pyplot.close("all")
 
 
 def shout(patterns, data=WORDS, **options):

@@ -5,12 +5,12 @@ import importlib.util
 import json
 import os
 import pickle
-import subprocess
 import sys
 import threading
 from pathlib import Path
 from typing import Literal
 
+import helpers
 import pydantic
 import pytest
 
@@ -46,13 +46,7 @@ def tiny(name, instructions="Be brief.", **options):
 
 
 def python(code, **environment):
-    return subprocess.run(
-        [sys.executable, "-c", f"from agentlab import *\n{code}"],
-        env={**os.environ, **environment},
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    return helpers.python(f"from agentlab import *\n{code}", env=os.environ | environment)
 
 
 def test_the_quickstart_runs_with_nothing_configured():

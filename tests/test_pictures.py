@@ -30,12 +30,6 @@ VIEWS = ("plot", "plot_timeline", "plot_quorum")
 SVG = "{http://www.w3.org/2000/svg}"
 
 
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    pyplot.close("all")
-
-
 def texts(ax):
     return [each for each in ax.findobj(Text) if each.get_visible() and each.get_text()]
 

@@ -1,6 +1,5 @@
 import pandas
 import pytest
-from matplotlib import pyplot
 
 import agentlab
 from agentlab import (
@@ -21,12 +20,6 @@ MESSAGES = pandas.DataFrame(
     },
     index=list("vwxyz"),
 )
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    pyplot.close("all")
 
 
 def first_word(messages):

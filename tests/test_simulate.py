@@ -13,7 +13,6 @@ import pydantic
 import pytest
 from helpers import after, hang, python, says, statuses, taken, until
 from loopback import Answer
-from matplotlib import pyplot
 
 import agentlab
 from agentlab import (
@@ -67,12 +66,6 @@ def real(server):
     """Makes agents on a real model, which the test must never reach."""
     yield lambda name, **options: Agent(name, **server.model(), **options)
     assert not server.requests
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    pyplot.close("all")
 
 
 def test_independent_failures_agree_with_the_binomial_formula():
