@@ -3,6 +3,7 @@
 from agentlab.agents.agent import Agent
 from agentlab.agents.decision import decide
 from agentlab.agents.human import Human
+from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.budget import Budget
 from agentlab.core.errors import (
     AgentLabError,
@@ -16,7 +17,7 @@ from agentlab.core.errors import (
     RoutingError,
     RunCancelledError,
 )
-from agentlab.core.frame import Event, note
+from agentlab.core.frame import Event
 from agentlab.core.launch import last_result
 from agentlab.core.loop import allow_nested_loops
 from agentlab.core.quorum import QuorumResult, format_references
@@ -24,15 +25,15 @@ from agentlab.core.result import Result, derive, load
 from agentlab.core.settings import configure
 from agentlab.core.step import Chain, Step, step
 from agentlab.core.structure import Structure
-from agentlab.lab.evaluation import evaluate
-from agentlab.lab.faults import Outage, faulty
-from agentlab.lab.hindsight import what_if
-from agentlab.lab.quorum_lab import QuorumLab
-from agentlab.lab.reports import last_evaluation
-from agentlab.lab.routing_lab import RoutingLab
-from agentlab.lab.routing_report import evaluate_routing
-from agentlab.lab.simulation import simulate
-from agentlab.lab.sweeps import sweep
+from agentlab.lab.evaluation.evaluate import evaluate
+from agentlab.lab.evaluation.reports import last_evaluation
+from agentlab.lab.faults.injection import Outage, faulty
+from agentlab.lab.quorum.what_if import what_if
+from agentlab.lab.quorum.widget import QuorumLab
+from agentlab.lab.routing.report import evaluate_routing
+from agentlab.lab.routing.widget import RoutingLab
+from agentlab.lab.simulation.simulate import simulate
+from agentlab.lab.simulation.sweep import sweep
 from agentlab.models.base import ToolCall
 from agentlab.models.endpoint import Endpoint
 from agentlab.models.scripted import Scripted
@@ -86,10 +87,12 @@ __all__ = [
     "at_least",
     "branch",
     "configure",
+    "current_call",
     "decide",
     "derive",
     "evaluate",
     "evaluate_routing",
+    "fan_out",
     "faulty",
     "format_references",
     "last_evaluation",

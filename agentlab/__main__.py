@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from agentlab import Agent, AgentLabError, MoA, configure
-from agentlab.core.text import clip
+from agentlab.record.text import clip
 
 
 def _ask(question: str) -> None:

@@ -6,11 +6,12 @@ from typing import Any
 from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import as_messages
 from agentlab.agents.reader import UnreadableError, ask_and_read, closed_object, exact_choice, json_values
-from agentlab.core.record import ROW_KINDS, Call
 from agentlab.core.result import Recorded
 from agentlab.core.seam import views
 from agentlab.core.step import as_step
-from agentlab.core.text import clip, to_text
+from agentlab.record.calls import ROW_KINDS, Call
+from agentlab.record.places import placed_calls
+from agentlab.record.text import clip, to_text
 
 __all__ = [
     "assert_agent_participated",
@@ -25,13 +26,13 @@ __all__ = [
 def _root(run: Recorded) -> Call:
     if not isinstance(run, Recorded):
         raise TypeError(f"The first argument must be a Result or a Session, not a {type(run).__name__}.")
-    return run._call
+    return run.record
 
 
 def _rows(run: Recorded, *, patterns: bool = False) -> list[tuple[str, Call]]:
     """With `patterns`, a team that stands in an agent's place counts under its name too."""
     kinds = ROW_KINDS | {"pattern"} if patterns else ROW_KINDS
-    placed = views().placed_calls(_root(run))
+    placed = placed_calls(_root(run))
     return [
         (each.name, each.call) for each in placed if each.call.kind in kinds and each.call.status != "planned"
     ]
@@ -64,9 +65,9 @@ def assert_agent_silent(run: Recorded, agent: Any) -> None:
     __tracebackhide__ = True
     root, who = _root(run), _name(agent)
     known = {
-        *views().Flow(root).nodes,
+        *views.Flow(root).nodes,
         *(each.name for call in root.walk() for each in (call, *(call.offered or {}).values())),
-        *(name for call in root.walk() for name in call.marked("present") or ()),
+        *(name for call in root.walk() for name in call.marks.present or ()),
     }
     _check(
         run, who in known or not isinstance(agent, str), f"There is no {who!r} here, only {sorted(known)}."
@@ -79,7 +80,7 @@ def assert_routed_to(run: Recorded, route: Any) -> None:
     """The router took this route, or this agent was the responder. For a session, in its latest turn."""
     __tracebackhide__ = True
     root = _root(run)
-    turn = root.children[-1] if root.marked("session") else root
+    turn = root.children[-1] if root.marks.session else root
     holder = turn.outermost(lambda call: call.facts and call.facts.keys() & {"route", "responder"})
     _check(run, holder, "Nothing was routed: there is no router, broadcast or handoff here.")
     facts = (holder and holder.facts) or {}

@@ -14,7 +14,7 @@ import matplotlib
 from matplotlib import pyplot
 
 from agentlab import Agent, Chain, MapReduce, MoA, Result, Router, Scripted, configure
-from agentlab.views.progress import Progress
+from agentlab.views.live.progress import Progress
 
 REPLY = "A **fair** review, with <tags> & a [link](https://example.com). " * 30
 
@@ -56,7 +56,7 @@ def measure(name: str, result: Result) -> None:
     card_seconds, card = timed(result._repr_html_)
     graph_seconds, _ = timed(lambda: result.graph)
     plot_seconds, _ = timed(lambda: drawn(result))
-    progress = Progress(result._call)
+    progress = Progress(result.record)
     counting, _ = timed(progress.look)  # in a real run this is spread over all the paints
     painting, _ = timed(lambda: (progress.look(), progress.html(0.0)))
     print(

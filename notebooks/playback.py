@@ -15,18 +15,18 @@ from nbformat.v4 import new_code_cell
 HERE = Path(__file__).parent
 LESSONS = sorted(HERE.glob("[0-9][0-9]_*.ipynb"))
 
-# The cache does not tell which entries a run looked for, so this watches it.
 _WATCH = """\
 %reset -f
-import agentlab.models.cache as _cache
+import agentlab as _agentlab
 
-def _watch(ticket, find=vars(_cache).setdefault("_find", _cache.Ticket.find)):
-    _used.append([ticket.entry.key, ticket.entry.sample])
-    return find(ticket)
-
-_used, _cache.Ticket.find = [], _watch
+_runs = []
+_agentlab.configure(on_result=_runs.append)
 """
-_REPORT = "import json; print(json.dumps(_used))"
+_REPORT = """\
+import json
+_exchanges = (exchange for run in _runs for call in run.record.walk() for exchange in call.exchanges)
+print(json.dumps([each.cache_entry.split() for each in _exchanges if each.cache_entry]))
+"""
 
 
 @dataclass

@@ -29,8 +29,8 @@ from agentlab import (
 )
 from agentlab.core.frame import current_frame
 from agentlab.views import handle_widget, text_card
-from agentlab.views.progress import Progress
-from agentlab.views.wording import CLOCK
+from agentlab.views.live.progress import Progress
+from agentlab.views.words.wording import CLOCK
 
 HOSTILE = [
     "<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "[a](javascript:alert(1))",
@@ -60,7 +60,7 @@ def at_a_glance(shown):
 
 
 def plain(shown):
-    return text_card(shown._call)
+    return text_card(shown.record)
 
 
 def assert_inert(html):
@@ -122,7 +122,7 @@ def test_hostile_text_stays_text_everywhere(text, tmp_path):
     result, session = router.run(text), Session([speaker, failing], name=text)
     session.broadcast(text)
     result.to_html(tmp_path / "page.html")
-    progress = Progress(result._call)
+    progress = Progress(result.record)
     progress.look()
     views = [result._repr_html_(), router._repr_html_(), session._repr_html_(), progress.html(1.0)]
     views += [(tmp_path / "page.html").read_text("utf-8"), html_of(result.explore()), html_of(session.chat())]
@@ -193,7 +193,7 @@ def test_cost_by_agent_and_replays_that_differ_only_in_their_clocks(server, tmp_
     assert "cached" not in words(live)
     assert "cached" in at_a_glance(first)
     assert "$" not in at_a_glance(first)
-    for call in second._call.walk():
+    for call in second.record.walk():
         call.start, call.seconds = 3 * call.start + 1, 100 * call.seconds + 1234.5
     for form in (plain, lambda result: result._repr_html_()):
         assert form(first) != form(second)
@@ -202,7 +202,7 @@ def test_cost_by_agent_and_replays_that_differ_only_in_their_clocks(server, tmp_
 
 def test_facts_and_what_decided():
     def by_scores(text):
-        current_frame().call.mark(scores={"tech": 0.12, "billing": 0.71})
+        current_frame().call.marks.scores = {"tech": 0.12, "billing": 0.71}
         return "billing"
 
     routed = Router({"billing": says("b"), "tech": says("t")}, classifier=by_scores).run("x")
@@ -297,7 +297,7 @@ def front_end(request, monkeypatch):
 
 def test_stop_cancels_the_run_and_leaves_its_card(front_end):
     handle = Chain([says("ada"), hang]).start("x")
-    until(lambda: len(handle._result._call.children) == 2)
+    until(lambda: len(handle.record.children) == 2)
     widget = handle_widget(handle)
     assert "running" in words(html_of(widget))
     button(widget, "Stop").click()

@@ -35,13 +35,13 @@ def test_an_error_is_the_agents_own_row_and_says_injected(tmp_path):
     assert isinstance(result.error, ModelError)
     assert not asked
     result.save(tmp_path / "run.json")
-    assert agentlab.load(tmp_path / "run.json")._call.marked("injected") == "error"
+    assert agentlab.load(tmp_path / "run.json").record.marks.injected == "error"
 
 
 def test_a_call_without_a_fault_is_not_marked():
     result = faulty(says("a"), error_rate=0).run("x")
     assert result.output == "a says"
-    assert result._call.marked("injected") is None
+    assert result.record.marks.injected is None
 
 
 def test_it_is_the_same_node_and_shape_as_the_step():
@@ -110,7 +110,7 @@ def test_latency_is_seconds_or_drawn_and_adds_up():
     step = faulty(faulty(says("a"), latency=2), latency=lambda rng: rng.choice([1, 5]))
     simulation = simulate(step, "x", trials=30)
     assert set(simulation.trials.seconds) == {3, 7}
-    assert simulation.trial(0)._call.marked("injected") == "latency"
+    assert simulation.trial(0).record.marks.injected == "latency"
 
 
 def test_a_replayed_call_keeps_the_injected_latency(server, tmp_path):

@@ -15,18 +15,18 @@ from loopback import KEY
 
 import agentlab
 from agentlab import Agent, Chain, MapReduce, QuorumError, at_least
-from agentlab.core.record import Call
-from agentlab.views import live
-from agentlab.views.progress import Progress
+from agentlab.record.calls import Call
+from agentlab.views.live import display as live
+from agentlab.views.live.progress import Progress
 
 # `watched` goes on only once it has been painted, so no test depends on the machine's speed.
 SETUP = """
 import asyncio, agentlab
 from agentlab import *
-from agentlab.views import cell_slot
+from agentlab.views import cell_output
 
-paints, show = [], cell_slot.Slot.show
-cell_slot.Slot.show = lambda *args: (show(*args), paints.append(1))
+paints, show = [], cell_output.Slot.show
+cell_output.Slot.show = lambda *args: (show(*args), paints.append(1))
 
 @step
 async def watched(text):
@@ -110,7 +110,7 @@ def test_progress_gives_way_to_exactly_one_card(cell, code):
 def test_a_huge_run_leaves_its_counts_in_place_of_a_card(cell):
     ran = cell("""
         from unittest.mock import patch
-        with patch("agentlab.views.live._CARD_CALLS", 1):
+        with patch("agentlab.views.live.display._CARD_CALLS", 1):
             Chain([watched, str]).run("x")
     """)
     (left,) = ran.cards
@@ -227,7 +227,7 @@ def test_a_broken_view_does_not_break_the_run_or_keep_it_alive(monkeypatch, no_d
 def test_streamed_text_is_shown_without_keys(server):
     Agent("a", **server.model())
     handle = says("ada", hang).start("x")
-    root = handle._result._call
+    root = handle.record
     until(lambda: root.attempts)
     root.frame.streamed = f"the key is {KEY}, <b>and"
     progress = Progress(root)
@@ -241,7 +241,7 @@ def test_streamed_text_is_shown_without_keys(server):
 def test_counts_agree_with_the_transcript_when_read_during_the_run():
     item = Chain([says("ada"), at_least(1, after(0.001, "x"), boom), lambda quorum: 1])
     handle = MapReduce(item).start(range(300))
-    progress = Progress(handle._result._call)
+    progress = Progress(handle.record)
     until(lambda: progress.look() or (progress.html(0.0) and handle.done()))
     progress.look()
     assert progress.statuses == {"ok": 900, "failed": 300}

@@ -18,12 +18,12 @@ from picture_runs import HOSTILE, NAMES, PATTERNS, agent, agents, broken, picky,
 
 import agentlab
 from agentlab import Agent, Chain, Debate, MapReduce, MoA, Router, Scripted, at_least, faulty, loop, parallel
-from agentlab.core.structure import plan
-from agentlab.views.diagram import diagram_of
-from agentlab.views.graph_scene import graph_scene
-from agentlab.views.graph_svg import graph_svg
-from agentlab.views.schedule import Schedule
-from agentlab.views.status_style import STYLES
+from agentlab.core.step import plan
+from agentlab.record.timing import Schedule
+from agentlab.views.graph.diagram import diagram_of
+from agentlab.views.graph.scene import graph_scene
+from agentlab.views.graph.svg import graph_svg
+from agentlab.views.words.status_style import STYLES
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a missing glyph is one
 VIEWS = ("plot", "plot_timeline", "plot_quorum")
@@ -43,7 +43,7 @@ def drawn(ax, role):
 
 
 def links(result):
-    return {(each.source.name, each.target.name): each for each in diagram_of(result._call).links}
+    return {(each.source.name, each.target.name): each for each in diagram_of(result.record).links}
 
 
 def label_boxes(ax):
@@ -101,14 +101,14 @@ def check_layout(root):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_no_wire_crosses_a_node_and_frames_hold_their_boxes(name):
-    check_layout(run(name)._call)
+    check_layout(run(name).record)
     if name in PATTERNS:
         check_layout(plan(PATTERNS[name]()))
 
 
 @pytest.mark.parametrize("name", ["router", "supervisor", "handoffs", "moa", "reused", "nested"])
 def test_branches_that_part_and_meet_again_do_not_cross(name):
-    for root in (run(name)._call, plan(PATTERNS[name]())):
+    for root in (run(name).record, plan(PATTERNS[name]())):
         wires = [trace(outline(shape)) for shape in graph_scene(root).shapes if shape.role == "link"]
         for one, other in combinations(wires, 2):
             xs = one[(one[:, 0] > other[0, 0] + 12) & (one[:, 0] < other[-1, 0])]
@@ -139,7 +139,7 @@ def tangle(rng, depth):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_layout_holds_for_random_nestings(seed):
-    check_layout(Chain([tangle(random.Random(seed), 3)]).run("Why?")._call)
+    check_layout(Chain([tangle(random.Random(seed), 3)]).run("Why?").record)
 
 
 @pytest.mark.parametrize("name", ["nested", "names", "hostile", "debate", "map of routers"])
@@ -194,8 +194,8 @@ def test_the_picture_has_the_edges_of_the_graph(name):
 def test_routes_and_loops_carry_their_counts():
     assert links(run("map of routers"))["desk", "triage"].label == "tech ×8"
     assert links(run("loop"))["fix", "write"].label == "×2"
-    assert "stroke-dasharray" in graph_svg(run("router")._call)
-    assert "stroke-dasharray" not in graph_svg(run("chain")._call)
+    assert "stroke-dasharray" in graph_svg(run("router").record)
+    assert "stroke-dasharray" not in graph_svg(run("chain").record)
 
 
 def test_a_lost_quorum_says_who_failed_why_and_how_near_it_came():
@@ -221,13 +221,13 @@ def test_the_board_keeps_the_failures_of_a_crowd():
 def test_the_timeline_marks_the_timeout_and_the_moment_of_the_quorum():
     result = run("moa")
     ax, rows = result.plot_timeline(), result.transcript.set_index("agent")
-    bars, began = drawn(ax, "call"), result._call.start
+    bars, began = drawn(ax, "call"), result.record.start
     rows["start"] -= began
     assert [bar.get_x() for bar in bars] == pytest.approx(list(rows.start), abs=1e-3)
     assert [bar.get_width() for bar in bars] == pytest.approx(list(rows.seconds), abs=result.seconds / 150)
     ends = (rows.start + rows.seconds)[["historian", "engineer"]]
     assert ends.max() - 1e-3 <= drawn(ax, "quorum met")[0].get_xdata()[0] < rows.start["editor"]
-    poet = result._call.children[0].children[-1]
+    poet = result.record.children[0].children[-1]
     assert drawn(ax, "timeout")[-1].get_xdata()[0] == pytest.approx(
         poet.start - began + poet.queued + 0.3, abs=1e-3
     )
@@ -259,7 +259,7 @@ def test_a_replay_lays_its_recorded_durations_along_the_data_flow(server, tmp_pa
     with agentlab.configure(cache=tmp_path / "cache.jsonl"):
         own.run("Why?")
         replay = own.run("Why?")
-    schedule = Schedule(replay._call)
+    schedule = Schedule(replay.record)
     spans = {call.name: span for call, span in schedule.spans.items()}
     assert spans["a"][0] == spans["b"][0] == 0
     assert spans["e"][0] == max(spans["a"][1], spans["b"][1]) >= 0.05
@@ -295,10 +295,10 @@ def test_a_run_that_is_still_going_can_be_drawn():
 
 
 def test_a_part_of_a_run_and_a_saved_run_can_be_drawn(tmp_path):
-    part = next(call for call in run("nested")._call.walk() if call.name == "MoA")
+    part = next(call for call in run("nested").record.walk() if call.name == "MoA")
     assert {("Input", "search"), ("merge", "Output")} <= links(agentlab.Result(part, 0.0)).keys()
     run("nested").save(tmp_path / "run.json")
-    assert graph_svg(agentlab.load(tmp_path / "run.json")._call) == graph_svg(run("nested")._call)
+    assert graph_svg(agentlab.load(tmp_path / "run.json").record) == graph_svg(run("nested").record)
 
 
 @pytest.mark.parametrize("view", VIEWS)
@@ -310,7 +310,7 @@ def test_hostile_text_stays_text_in_plots(view):
 
 
 def test_hostile_text_stays_text_in_the_svg():
-    svg = ElementTree.fromstring(graph_svg(run("hostile")._call).encode())
+    svg = ElementTree.fromstring(graph_svg(run("hostile").record).encode())
     assert {each.tag.removeprefix(SVG) for each in svg.iter()} == {"svg", "g", "path", "text", "tspan"}
     assert not [name for each in svg.iter() for name in each.attrib if name.startswith(("on", "href", "id"))]
     assert {HOSTILE[0], HOSTILE[2], HOSTILE[4]} <= {
@@ -341,13 +341,13 @@ def test_cjk_names_use_an_installed_font():
 def test_the_svg_is_the_same_however_the_timing_fell():
     def svg(*seconds):
         members = [agent(name, wait) for name, wait in zip("ab", seconds, strict=True)]
-        return graph_svg(MoA(proposers=[*members, broken("c")], aggregator=tidy).run("Why?")._call)
+        return graph_svg(MoA(proposers=[*members, broken("c")], aggregator=tidy).run("Why?").record)
 
     assert svg(0, 0.03) == svg(0.02, 0)
 
 
 def test_active_calls_light_up_and_the_rest_dim():
-    root = run("chain")._call
+    root = run("chain").record
     svg = ElementTree.fromstring(graph_svg(root, active=[root.children[0]]))
     opacity = {each.text: float(each.get("opacity", 1)) for each in svg.iter(SVG + "text")}
     assert opacity["outline"] == 1
@@ -356,8 +356,8 @@ def test_active_calls_light_up_and_the_rest_dim():
 
 def test_the_svg_and_mermaid_need_neither_matplotlib_nor_pandas():
     code = (
-        "import sys, agentlab; from agentlab.views.graph_svg import graph_svg\n"
-        "result = agentlab.Chain([str]).run(1); graph_svg(result._call); result.to_mermaid()\n"
+        "import sys, agentlab; from agentlab.views.graph.svg import graph_svg\n"
+        "result = agentlab.Chain([str]).run(1); graph_svg(result.record); result.to_mermaid()\n"
         "assert not {'matplotlib', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -373,7 +373,7 @@ def test_a_fan_out_folds_into_one_node_with_counts():
 
 
 def test_a_crowd_folds_but_its_failure_stays_in_view():
-    names = [box.name for box in diagram_of(run("crowd")._call).top.walk()]
+    names = [box.name for box in diagram_of(run("crowd").record).top.walk()]
     assert {"odd", "twin", "14 more"} <= set(names)
     assert "twin#2" not in names
 

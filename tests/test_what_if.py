@@ -35,7 +35,7 @@ def test_whatever_it_claims_is_what_a_new_run_gives():
     for old in [(1, None, "all"), (3, 10, "all"), (1, 10, "quorum"), (4, 3, "quorum")]:
         for (needed, timeout, wait), run in runs.items():
             held, achieved, seconds = verdict(runs[old], min_success=needed, timeout=timeout, wait=wait)
-            tally = run._call.tally
+            tally = run.record.tally
             assert held in (tally.held, "unknown")
             assert seconds is None or (seconds, achieved) == (run.seconds, tally.achieved)
             assert seconds is not None or old != (1, None, "all")  # that record heard everybody

@@ -8,20 +8,21 @@ from agentlab.agents import matching
 from agentlab.agents.prompts import IGNORE_MESSAGE, Briefing, Conversation, as_messages, as_prompt, briefing
 from agentlab.agents.reader import UnreadableError, is_abstention, with_complaint
 from agentlab.agents.structured import OutputType
-from agentlab.agents.tools import Toolbox, as_tool, tool_messages
+from agentlab.agents.tools.toolbox import Toolbox, as_tool, tool_messages
+from agentlab.core.authoring import note, offer
 from agentlab.core.checks import check_amount, check_count, check_unique
 from agentlab.core.errors import LimitError, ModelError
-from agentlab.core.frame import current_frame, note
-from agentlab.core.member import Contest, fan_out
-from agentlab.core.record import Call
+from agentlab.core.frame import current_frame
+from agentlab.core.member import TimedGroup, run_members
 from agentlab.core.result import Result, checked, derive
-from agentlab.core.secrets import redact, remember_secrets
 from agentlab.core.settings import check_model
 from agentlab.core.step import Step, StepLike, as_step
-from agentlab.core.structure import Structure, offer
-from agentlab.core.text import clip
+from agentlab.core.structure import Structure
 from agentlab.models.base import Message, Request
 from agentlab.models.client import ask
+from agentlab.record.calls import Call
+from agentlab.record.secrets import redact, remember_secrets
+from agentlab.record.text import clip
 
 
 class Agent(Step):
@@ -78,7 +79,7 @@ class Agent(Step):
         # A turn that can time out, or be followed by another agent's, is a call inside a group.
         return "group" if self.handoffs or self.timeout else "agent"
 
-    def _summary(self) -> str:
+    def description_for_models(self) -> str:
         return self.description or self.instructions
 
     def _targets(self) -> list[Step]:
@@ -86,11 +87,11 @@ class Agent(Step):
         check_unique("Handoffs", (target.name for target in targets))
         return targets
 
-    def _plan(self, call: Call) -> None:
+    def describe_plan(self, call: Call) -> None:
         if call.has_row:
             call.model = getattr(self.model, "name", self.model)
             if getattr(self.model, "scripted", False):
-                call.mark(scripted=True)
+                call.marks.scripted = True
 
     def structure(self) -> Structure | None:
         if self.kind == "agent":
@@ -129,8 +130,8 @@ class Agent(Step):
     async def _take_turn(self, input: Any) -> Result:
         if self.timeout is None:
             return await _Turn(self).arun(input)
-        contest = Contest(self.timeout)
-        (turn,) = await fan_out([(_Turn(self), input)], timeout=self.timeout, contest=contest)
+        group = TimedGroup(self.timeout)
+        (turn,) = await run_members([(_Turn(self), input)], timeout=self.timeout, group=group)
         return checked(turn)
 
     async def _answer(self, input: Any) -> Any:
@@ -145,10 +146,10 @@ class Agent(Step):
         if not prompt.strip():
             raise ValueError(f"{self.name} was given an empty input ({input!r}), so there is nothing to ask.")
         if prompt is not input:
-            current_frame().call.input = redact(prompt)
+            current_frame().call.show_input_as(redact(prompt))
         if may_abstain and self.model is None:
             *earlier, latest = input.user_turns
-            concerned = await matching.concerns(latest, self._summary(), earlier=earlier)
+            concerned = await matching.concerns(latest, self.description_for_models(), earlier=earlier)
             if concerned is False:
                 return IGNORE_MESSAGE
             if concerned:  # settled, and the rule would only confuse a small model
@@ -187,7 +188,7 @@ class Agent(Step):
                 results = await toolbox.answer(calls)
                 findings += [f"{call.name}: {result}" for call, result in zip(calls, results, strict=True)]
                 if targets:
-                    current_frame().call.mark(chosen=[targets[0].name])
+                    current_frame().call.marks.chosen = [targets[0].name]
                     return _Handoff(targets[0], findings)
                 messages = messages + tool_messages(reply.text, calls, results, messages)
             elif self._output is None or (may_abstain and is_abstention(reply.text)):
@@ -217,13 +218,13 @@ class _Turn(Step):
     kind = "agent"
 
     def __init__(self, agent: Agent) -> None:
-        self.name, self.description, self.agent = agent.name, agent._summary(), agent
+        self.name, self.description, self.agent = agent.name, agent.description_for_models(), agent
 
-    def _actor(self) -> object:
-        return self.agent._actor()
+    def graph_identity(self) -> object:
+        return self.agent.graph_identity()
 
-    def _plan(self, call: Call) -> None:
-        self.agent._plan(call)
+    def describe_plan(self, call: Call) -> None:
+        self.agent.describe_plan(call)
 
     def structure(self) -> Structure | None:
         tools = self.agent.tools

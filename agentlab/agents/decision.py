@@ -6,13 +6,13 @@ from typing import Any
 from agentlab.agents import matching
 from agentlab.agents.prompts import as_prompt
 from agentlab.agents.reader import ask_and_read, closed_object, read_choice
+from agentlab.core.authoring import offer
 from agentlab.core.checks import check_unique
 from agentlab.core.frame import actor_of, current_frame
 from agentlab.core.loop import FRAME
-from agentlab.core.secrets import remember_secrets
 from agentlab.core.settings import check_model
 from agentlab.core.step import Step, as_step
-from agentlab.core.structure import offer
+from agentlab.record.secrets import remember_secrets
 
 
 class Decision(Step):
@@ -26,7 +26,7 @@ class Decision(Step):
         super().__init__(name=name)
         self.owner, self.routes, self.choose = owner, routes, choose
 
-    def _actor(self) -> object:
+    def graph_identity(self) -> object:
         return self.owner
 
     def chosen(self, verdict: Any) -> list[str]:
@@ -38,7 +38,7 @@ class Decision(Step):
             offer(self.routes)
         verdict = await self.choose(input)
         if not frame.over:
-            frame.call.mark(chosen=self.chosen(verdict))
+            frame.call.marks.chosen = self.chosen(verdict)
             frame.emit("decision", verdict)
         return verdict
 
@@ -59,7 +59,7 @@ class Chooser:
         text = as_prompt(input)
         if self._by_meaning and (matched := await matching.match(text, dict(choices), earlier=earlier)):
             label, scores = matched
-            current_frame().call.mark(scores=scores)
+            current_frame().call.marks.scores = scores
             return label
         labels = list(choices)
         nobody = next(word for word in ("none", "nobody", "neither") if word not in map(str.lower, labels))
@@ -94,7 +94,7 @@ async def decide(input: Any, choices: Iterable[Any], model: Any = None, **model_
     check_unique("Choices", map(str, given))
     routes = {str(label): as_step(what) for label, what in given.items() if not isinstance(what, str)}
     described = {
-        str(label): what if isinstance(what, str) else as_step(what)._summary()
+        str(label): what if isinstance(what, str) else as_step(what).description_for_models()
         for label, what in given.items()
     }
     # Nearness in meaning cannot tell bare labels such as "yes" and "no" apart.
@@ -104,5 +104,5 @@ async def decide(input: Any, choices: Iterable[Any], model: Any = None, **model_
     result = await Decision(name, owner, routes, lambda value: chooser.pick(value, described)).arun(input)
     if frame:
         route = routes.get(result.output)
-        frame.chosen = result._call, actor_of(route, frame.run.actors) if route else result.output
+        frame.chosen = result.record, actor_of(route, frame.run.actors) if route else result.output
     return next((label for label in given if str(label) == result.output), None)

@@ -6,7 +6,7 @@ from typing import Any
 from agentlab.agents.prompts import Briefing, as_prompt
 from agentlab.core.errors import AgentLabError
 from agentlab.core.frame import current_frame
-from agentlab.core.loop import errand, outcome_of
+from agentlab.core.loop import outcome_of, thread_job
 from agentlab.core.member import Activity
 from agentlab.core.step import Step
 
@@ -32,7 +32,7 @@ class Human(Step):
         rules = input.rules if isinstance(input, Briefing) else None
         question = "\n".join(filter(None, [as_prompt(input), rules, f"{self.name}> "]))
         # Jupyter takes input only on the cell's own thread, which is waiting for this run.
-        job, answer = errand(builtins.input, question)
+        job, answer = thread_job(builtins.input, question)
         frame.run.ask_caller(job)
         with Activity(frame, waiting=True):
             return await outcome_of(answer)

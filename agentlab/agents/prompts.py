@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from agentlab.core.quorum import Directed, QuorumResult, format_references
-from agentlab.core.text import to_text
 from agentlab.models.base import Message
+from agentlab.record.text import to_text
 
 IGNORE_MESSAGE = "IGNORE_MESSAGE"
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from agentlab.core.errors import DecisionError
-from agentlab.core.text import clip
 from agentlab.models.base import Message, Request
 from agentlab.models.client import ask
 from agentlab.models.failures import EmptyReplyError
 from agentlab.models.thinking import split_thinking
+from agentlab.record.text import clip
 
 T = TypeVar("T")
 
@@ -139,11 +139,11 @@ async def ask_and_read(
     messages: list[Message],
     schema: dict[str, Any],
     read: Callable[[str], T],
-    rails: dict[str, Any] | None = None,
+    narrow_schema: dict[str, Any] | None = None,
 ) -> T:
     for last_try in (False, True):
         try:
-            request = Request(messages, dict(options), schema=schema, rails=rails)
+            request = Request(messages, dict(options), schema=schema, narrow_schema=narrow_schema)
             reply = (await ask(model, request, stream=False)).text
         except EmptyReplyError:
             reply = ""

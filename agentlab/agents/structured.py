@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from agentlab.agents.reader import UnreadableError, json_values
-from agentlab.agents.tools import validation_problems
+from agentlab.agents.tools.toolbox import validation_problems
 
 
 class OutputType:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from agentlab.core.checks import check_amount
 from agentlab.core.errors import BudgetError
-from agentlab.core.record import Usage
+from agentlab.record.usage import Usage
 
 
 @dataclass(slots=True)

@@ -1,8 +1,11 @@
 """The exceptions that agentlab raises."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from agentlab.core.seam import views
+from agentlab.record.storage import StorageError
 
 if TYPE_CHECKING:
     from agentlab.core.result import Result
@@ -14,8 +17,8 @@ class AgentLabError(Exception):
     result: "Result | None" = None
 
     def _render_traceback_(self) -> list[str]:
-        lines: list[str] = views().render_error(self)
-        return lines
+        lost = self.result.record if self.result and isinstance(self, QuorumError) else None
+        return views.render_error(self, lost)
 
 
 class RunEndingError(AgentLabError):
@@ -73,3 +76,12 @@ class FormatError(RunEndingError, ValueError):
 
 class RunCancelledError(AgentLabError):
     """The run was stopped before it finished. `.result` keeps the work that was done."""
+
+
+@contextlib.contextmanager
+def as_format_error() -> Iterator[None]:
+    """The record knows nothing of runs, so its complaint about a file gets the power to end one here."""
+    try:
+        yield
+    except StorageError as error:
+        raise FormatError(str(error)) from None

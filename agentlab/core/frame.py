@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
 from agentlab.core.errors import AgentLabError, NestingError, RunCancelledError, RunEndingError
-from agentlab.core.loop import FRAME, in_thread
-from agentlab.core.record import KINDS, MAX_DEPTH, UNFINISHED, Call
+from agentlab.core.interface import StepInterface
+from agentlab.core.loop import FRAME
 from agentlab.core.result import Result, unwrap
 from agentlab.core.settings import Settings
-from agentlab.core.text import describe, snapshot, to_data
+from agentlab.record.calls import KINDS, MAX_DEPTH, UNFINISHED, Call
+from agentlab.record.text import describe, snapshot
 
 if TYPE_CHECKING:
     from agentlab.core.member import Member
-    from agentlab.core.step import Step
 
 # Cancelled tasks that have not stopped yet; asyncio itself holds only weak references.
-_dying: "set[asyncio.Task[Any]]" = set()
+_cancelling: "set[asyncio.Task[Any]]" = set()
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class Trial:
     # Lets a sync function wait for a call, as `step.run` must. Gives None outside such a function.
     wait_for: Callable[[Callable[[], Awaitable[Result]]], Result | None]
     # Gives something to await in place of a step's `execute`, or None to let it run.
-    stand_in: "Callable[[Step, Frame, Any], Awaitable[Any] | None] | None" = None
+    stand_in: "Callable[[Any, Frame, Any], Awaitable[Any] | None] | None" = None
     state: dict[Any, Any] = field(default_factory=dict)  # of scripts and faults, fresh for each trial
 
 
@@ -68,11 +68,11 @@ class Run:
         self.began = time.time()
         self.origin = loop.time()
         self.stopped = False
-        self.doom: RunEndingError | None = None  # it ends with this once its paid requests are in
+        self.pending_error: RunEndingError | None = None  # it ends with this once its paid requests are in
         self.in_flight = 0
         self.watched = False  # by a live view, which wants replies streamed
         self.ask_caller: Callable[[Callable[[], None]], None] | None = None
-        self.dying: set[asyncio.Task[Any]] = set()
+        self.cancelling: set[asyncio.Task[Any]] = set()
         self.actors: dict[int, Any] = {}
         self.shared: dict[Any, Any] = {}  # for the layers above, by their own keys
 
@@ -85,21 +85,21 @@ class Run:
 
     def cancel_task(self, task: "asyncio.Task[Any]") -> None:
         if task.cancel():
-            for tasks in (self.dying, _dying):
+            for tasks in (self.cancelling, _cancelling):
                 tasks.add(task)
                 task.add_done_callback(tasks.discard)
 
 
-def actor_of(step: "Step", actors: dict[int, Any]) -> int:
+def actor_of(step: StepInterface, actors: dict[int, Any]) -> int:
     """A number for the object behind a step. `actors` keeps the object alive, so that it stays unique."""
-    thing = step._actor()
+    thing = step.graph_identity()
     # Each access to a bound method makes a new object.
     key = hash((id(thing.__self__), id(thing.__func__))) if inspect.ismethod(thing) else id(thing)
     actors[key] = thing
     return key
 
 
-def kind_of(step: "Step") -> str:
+def kind_of(step: StepInterface) -> str:
     kind = step.kind  # a user's subclass may have a `kind` that means something else
     return kind if type(kind) is str and kind in KINDS else "function"
 
@@ -146,7 +146,7 @@ class Frame:
         self.forks += 1
         return (*self.place, self.forks)
 
-    def open(self, step: "Step", input: Any) -> "tuple[Frame, Any]":
+    def open(self, step: StepInterface, input: Any) -> "tuple[Frame, Any]":
         """Record the start of a call below this one. Gives its frame and its plain input."""
         run = self.run
         if self.depth >= MAX_DEPTH:
@@ -167,7 +167,8 @@ class Frame:
             sources = (parent,) if parent.has_row else parent.sources
         self.count += 1
         id = f"{self.prefix}{self.count}"
-        call = Call(id, step.name, kind_of(step), actor, parent, run.now(), snapshot(value)[0], sources)
+        text, data = snapshot(value)
+        call = Call(id, step.name, kind_of(step), actor, parent, run.now(), text, sources, input_data=data)
         frame = call.frame = Frame(run, self)
         frame.call, frame.result = call, Result(call, run.began)
         frame.prefix, frame.depth = id + ".", self.depth + 1
@@ -184,7 +185,7 @@ class Frame:
             for listener in self.listeners:
                 listener(event)
 
-    async def perform(self, step: "Step", value: Any) -> Result:
+    async def perform(self, step: StepInterface, value: Any) -> Result:
         """Run the step and close its call. An ordinary failure is in the result, not raised."""
         outer, trial = FRAME.get(), self.run.trial
         FRAME.set(self)
@@ -230,13 +231,15 @@ class Frame:
         if call.frame is None:
             return
         call.frame = None
-        if self.run.doom and call.parent is None and status != "cancelled":
-            status, error = "failed", self.run.doom
+        if self.run.pending_error and call.parent is None and status != "cancelled":
+            status, error = "failed", self.run.pending_error
             self.result.output = call.output = call.data = None
         # A pattern has no row, so the rows that were running inside it show its timeout.
         below = (status, error) if status == "timeout" and not call.has_row else ("cancelled", None)
         for child in call.children:
             if (inner := child.frame) is not None:
+                if below[0] == "timeout":
+                    child.marks.timeout = call.marks.timeout
                 if inner.member is not self.member:
                     inner.member.cut(*below)
                     continue
@@ -274,31 +277,3 @@ async def refuse_if_over(frame: Frame) -> None:
     if frame.over:
         await asyncio.sleep(0)  # so that code which swallows this in a loop cannot block all else
         raise asyncio.CancelledError
-
-
-def is_async(function: Any) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-
-
-async def call_function(function: Callable[[Any], Any], value: Any) -> Any:
-    """Call a user's function, sync or async, without blocking the loop."""
-    if is_async(function):
-        return await function(value)
-    trial = current_frame().run.trial
-    output = await (trial.call_sync if trial else in_thread)(function, value)
-    return await output if inspect.isawaitable(output) else output
-
-
-def note(**facts: Any) -> None:
-    """Keep facts about the running step in its record, where they survive `save` and `load`.
-
-    They appear in `result.facts`; `route`, `responder`, `stop_reason` and `votes` also as attributes.
-    """
-    frame = current_frame("note()")
-    if isinstance(facts.get("votes"), dict):
-        facts["votes"] = list(facts["votes"].items())
-    if not frame.over:
-        frame.call.facts = {
-            **(frame.call.facts or {}),
-            **{name: to_data(fact) for name, fact in facts.items()},
-        }

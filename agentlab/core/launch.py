@@ -2,31 +2,34 @@
 
 import asyncio
 import contextlib
+import inspect
 import queue
 import re
-import sys
 import threading
 import warnings
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import Any
 
 from agentlab.core.budget import Budget
 from agentlab.core.errors import AgentLabError, RunCancelledError, RunEndingError
 from agentlab.core.frame import Event, Frame, Run, Trial, refuse_if_over
+from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME, background_loop, in_thread
 from agentlab.core.member import Member
 from agentlab.core.result import Result, checked
 from agentlab.core.seam import views
-from agentlab.core.secrets import remember_environment
 from agentlab.core.settings import Settings, check_budget, snapshot
-
-if TYPE_CHECKING:
-    from agentlab.core.step import Step
+from agentlab.record.calls import Call
+from agentlab.record.host import wants_progress
+from agentlab.record.secrets import remember_environment
+from agentlab.record.text import describe
 
 _TICK = 0.1  # between paints of a live view; also the time that cancelled work gets to wind up
 _DONE = object()
 _latest = threading.local()
+_observing = ContextVar("agentlab_observing", default=False)
 
 
 def last_result() -> Result | None:
@@ -34,7 +37,7 @@ def last_result() -> Result | None:
     return getattr(_latest, "result", None)
 
 
-def start_trial(step: "Step", input: Any, settings: Settings, trial: Trial) -> Run:
+def start_trial(step: StepInterface, input: Any, settings: Settings, trial: Trial) -> Run:
     """Begin one simulated run on the current loop. It is over once `run.root.ended`."""
     run = Run(asyncio.get_running_loop(), settings, trial)
     run.root = Member(Frame(run), step, input, lambda _: None)
@@ -45,12 +48,12 @@ def start_trial(step: "Step", input: Any, settings: Settings, trial: Trial) -> R
 class Launch:
     """A step on its way: a new run, or a call that joins the caller's run from outside its task.
 
-    `post` receives, on the run's loop, the events if wanted, errands for the caller, and `_DONE`.
+    `post` receives, on the run's loop, the events if wanted, jobs for the caller, and `_DONE`.
     """
 
     def __init__(
         self,
-        step: "Step",
+        step: StepInterface,
         input: Any,
         budget: Budget | None,
         post: Callable[[Any], None],
@@ -70,7 +73,7 @@ class Launch:
             self.run.loop.call_soon_threadsafe(self._join, outer, step, input)
             return
         remember_environment()
-        input = step._receive(input)
+        input = step.accept_run_input(input)
         self.run = Run(background_loop(), snapshot())
         if self.run.settings.budget:
             self._budgets.append(self.run.settings.budget)
@@ -78,12 +81,12 @@ class Launch:
         _latest.result = self.member.frame.result
         if attended:
             self.run.ask_caller = post
-            if not events and _wants_progress(self.run.settings.progress):
-                self.view = views().live_view(self.member.frame.call, self.run.now)
+            if not events and wants_progress(self.run.settings.progress):
+                self.view = views.live_view(self.member.frame.call, self.run.now)
         self.run.watched = self.view is not None or not attended
         self.run.loop.call_soon_threadsafe(self._begin, self.member)
 
-    def _join(self, outer: Frame, step: "Step", input: Any) -> None:
+    def _join(self, outer: Frame, step: StepInterface, input: Any) -> None:
         if not outer.over:
             try:
                 self.member = Member(outer, step, input, self._ended)
@@ -114,7 +117,7 @@ class Launch:
         for timer in self._timers:
             timer.cancel()
         for budget in self._budgets:
-            budget.spent.seconds += self.run.now() - result._call.start
+            budget.spent.seconds += self.run.now() - result.record.start
         if isinstance(result.error, AgentLabError):
             result.error.result = result
         if self._outer is None:
@@ -126,15 +129,16 @@ class Launch:
         run = self.run
         run.stopped = True
         try:
-            if run.dying:
-                await asyncio.wait(run.dying, timeout=_TICK)
+            if run.cancelling:
+                await asyncio.wait(run.cancelling, timeout=_TICK)
             if run.settings.runs:
                 stem = f"{result.started_at:%Y-%m-%dT%H-%M-%S.%f}-{re.sub(r'[^A-Za-z0-9]+', '-', result.name)[:40]}"
-                path = run.settings.runs / f"{stem}-{id(result):x}-{result._call.status}.json"
+                path = run.settings.runs / f"{stem}-{id(result):x}-{result.record.status}.json"
                 await in_thread(result.save, path)
         except (OSError, AgentLabError) as error:
             warnings.warn(f"The run could not be saved in {run.settings.runs}: {error}", stacklevel=1)
         finally:
+            await _tell_observer(run.settings, result)
             self._post(_DONE)
 
     def cancel(self, error: BaseException) -> None:
@@ -163,10 +167,19 @@ class Launch:
             getattr(self.view, stage)()
 
 
-def _wants_progress(setting: bool | None) -> bool:
-    if setting is not None:
-        return setting
-    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+async def _tell_observer(settings: Settings, result: Result) -> None:
+    observer = settings.on_result
+    if observer is None or _observing.get():
+        return
+    FRAME.set(None)
+    _observing.set(True)  # a run that the observer starts must not call it again, for ever
+    try:
+        outcome = await in_thread(observer, result)
+        if inspect.isawaitable(outcome):
+            await outcome
+    except (Exception, SystemExit) as error:
+        with contextlib.suppress(Warning):  # not even a filter that makes it an error may fail the run
+            warnings.warn(f"on_result failed, and the run is unaffected: {describe(error)}", stacklevel=1)
 
 
 def _stopped_by(error: BaseException) -> BaseException:
@@ -186,10 +199,10 @@ def _is_runs_loop(loop: asyncio.AbstractEventLoop) -> bool:
     return frame is not None and frame.run.loop is loop
 
 
-def run_blocking(step: "Step", input: Any, raises: bool, budget: Budget | None) -> Result:
+def run_blocking(step: StepInterface, input: Any, raises: bool, budget: Budget | None) -> Result:
     outer: Frame | None = FRAME.get()
     if outer and outer.run.trial:
-        simulated = outer.run.trial.wait_for(lambda: step.arun(input, raises=raises, budget=budget))
+        simulated = outer.run.trial.wait_for(lambda: run_async(step, input, raises, budget))
         if simulated is not None:
             return simulated
     refuse_on_loop(".run()", "step.arun(...)")
@@ -217,7 +230,7 @@ def run_blocking(step: "Step", input: Any, raises: bool, budget: Budget | None) 
 
 
 async def _follow(
-    step: "Step", input: Any, raises: bool, budget: Budget | None, *, events: bool
+    step: StepInterface, input: Any, raises: bool, budget: Budget | None, *, events: bool
 ) -> AsyncGenerator[Any, None]:
     """From a loop of the caller's: the events if wanted, then the result."""
     loop = asyncio.get_running_loop()
@@ -256,7 +269,7 @@ async def _follow(
     yield launch.outcome(raises=raises)
 
 
-async def run_async(step: "Step", input: Any, raises: bool, budget: Budget | None) -> Result:
+async def run_async(step: StepInterface, input: Any, raises: bool, budget: Budget | None) -> Result:
     outer: Frame | None = FRAME.get()
     if outer is None or budget is not None or outer.run.loop is not asyncio.get_running_loop():
         results: list[Result] = [last async for last in _follow(step, input, raises, budget, events=False)]
@@ -274,7 +287,7 @@ async def run_async(step: "Step", input: Any, raises: bool, budget: Budget | Non
 
 
 async def run_streaming(
-    step: "Step", input: Any, raises: bool, budget: Budget | None
+    step: StepInterface, input: Any, raises: bool, budget: Budget | None
 ) -> AsyncGenerator[Event, None]:
     async with contextlib.aclosing(_follow(step, input, raises, budget, events=True)) as messages:
         async for message in messages:
@@ -285,15 +298,29 @@ async def run_streaming(
 class Handle:
     """A run in the background, from `step.start(x)`. As a cell's value it is a live view with Stop."""
 
-    def __init__(self, step: "Step", input: Any, budget: Budget | None) -> None:
+    def __init__(self, step: StepInterface, input: Any, budget: Budget | None) -> None:
         if (frame := FRAME.get()) and frame.run.trial:
             raise RunEndingError("start() would begin a real run inside a simulation. Use arun() there.")
         self._finished: Future[None] = Future()
         self._launch = Launch(step, input, budget, self._finished.set_result, outer=None, attended=False)
 
     @property
-    def _result(self) -> Result:
-        return self._launch.run.root.frame.result
+    def record(self) -> Call:
+        """The tree of calls so far."""
+        return self._launch.run.root.frame.call
+
+    def elapsed(self) -> float:
+        """The seconds since the run began."""
+        return self._launch.run.now()
+
+    def wait(self, timeout: float) -> bool:
+        """Wait for the run without raising its error, and say whether it has ended.
+
+        timeout: the most seconds to wait.
+        """
+        with contextlib.suppress(TimeoutError):
+            self._finished.result(timeout)
+        return self.done()
 
     def done(self) -> bool:
         """Whether the run has ended."""
@@ -302,7 +329,9 @@ class Handle:
     def cancel(self) -> None:
         """Stop the run. `result(raises=False)` then gives the work that was finished."""
         if not self.done():
-            self._launch.cancel(RunCancelledError("The run was stopped. `.result` keeps the finished work."))
+            self._launch.cancel(
+                RunCancelledError("The run was stopped. `.result(raises=False)` gives its work.")
+            )
 
     def result(self, timeout: float | None = None, *, raises: bool = True) -> Result:
         """Wait for the run, at most `timeout` seconds, and give its `Result` as `run` does."""
@@ -320,7 +349,7 @@ class Handle:
         return self._launch.outcome(raises=raises)
 
     def __repr__(self) -> str:
-        return f"<Handle {self._result.name}: {self._result._call.status}>"
+        return f"<Handle {self.record.name}: {self.record.status}>"
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return views().handle_widget(self)._repr_mimebundle_(**options)
+        return views.handle_widget(self)._repr_mimebundle_(**options)

@@ -101,7 +101,7 @@ def _settle(future: "asyncio.Future[Any]", outcome: tuple[Any, BaseException | N
         future.set_result(outcome)
 
 
-def errand(function: Callable[..., Any], *args: Any) -> "tuple[Callable[[], None], asyncio.Future[Any]]":
+def thread_job(function: Callable[..., Any], *args: Any) -> "tuple[Callable[[], None], asyncio.Future[Any]]":
     """A job for another thread, and the future of its (value, exception)."""
     loop, context = asyncio.get_running_loop(), copy_context()
     future = loop.create_future()
@@ -133,7 +133,7 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
     Not an executor: these threads are daemons and unlimited, so one that is stuck holds up
     neither other work nor the interpreter's exit.
     """
-    job, future = errand(function, *args)
+    job, future = thread_job(function, *args)
     _hand_over(job)
     value: T = await outcome_of(future)
     return value

@@ -3,30 +3,40 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentlab.core.errors import RunCancelledError
 from agentlab.core.frame import Frame, current_frame, refuse_if_over
+from agentlab.core.interface import StepInterface
 from agentlab.core.result import Result
-
-if TYPE_CHECKING:
-    from agentlab.core.step import Step
 
 
 class Member:
     __slots__ = (
-        "_busy", "_deadline", "_paused_at", "_timer", "_waiting", "contest", "ended", "frame", "on_end", "outer",
-        "requests", "step", "timeout", "value",
+        "_busy",
+        "_deadline",
+        "_paused_at",
+        "_timer",
+        "_waiting",
+        "ended",
+        "frame",
+        "group",
+        "on_end",
+        "outer",
+        "requests",
+        "step",
+        "timeout",
+        "value",
     )  # fmt: skip
 
     def __init__(
         self,
         outer: Frame,
-        step: "Step",
+        step: StepInterface,
         input: Any,
         on_end: "Callable[[Member], None]",
         timeout: float | None = None,
-        contest: "Contest | None" = None,
+        group: "TimedGroup | None" = None,
     ) -> None:
         self.frame, self.value = outer.open(step, input)
         self.frame.place = outer.next_place()
@@ -35,7 +45,7 @@ class Member:
         self.step = step
         self.on_end = on_end
         self.timeout = timeout
-        self.contest = contest
+        self.group = group
         self.ended = False
         self.requests: list[Any] = []  # the cache's notes on requests made inside it
         self._waiting = self._busy = 0
@@ -63,8 +73,10 @@ class Member:
 
     def time_out(self) -> None:
         call = self.frame.call
-        cause = f" (injected {fault})" if (fault := call.marked("injected")) else ""
+        cause = f" (injected {fault})" if (fault := call.marks.injected) else ""
         message = f"{call.name} gave no answer within its timeout of {self.timeout:g} s{cause}."
+        if not self.ended:
+            call.marks.timeout = self.timeout
         self.cut("timeout", TimeoutError(message))
 
     def cut(self, status: str, error: BaseException | None) -> None:
@@ -102,7 +114,7 @@ class Member:
         """The timeout stands still while a request of the member waits in our own queues."""
         self._waiting += waiting
         self._busy += busy
-        if self.ended or self.contest is None or not (self._waiting or self._paused_at is not None):
+        if self.ended or self.group is None or not (self._waiting or self._paused_at is not None):
             return
         loop = self.frame.run.loop
         if self._timer:
@@ -139,20 +151,20 @@ class Activity:
         self._count(-1)
 
 
-class Contest:
-    """Members whose fate depends on timing. The cache records who was cut, to cut them again."""
+class TimedGroup:
+    """Members whose status depends on timing. The cache records who was cut, to cut them again."""
 
-    __slots__ = ("members", "needed", "parked", "rule")
+    __slots__ = ("held_back", "members", "needed", "rule")
 
     def __init__(self, rule: object, needed: int = 1) -> None:
         self.rule = rule
         self.needed = needed
         self.members: list[Member] = []
-        self.parked: dict[Member, tuple[str, asyncio.Event]] = {}
+        self.held_back: dict[Member, tuple[str, asyncio.Event]] = {}
 
-    async def sit_out(self, member: Member, fate: str) -> None:
+    async def hold_back(self, member: Member, status: str) -> None:
         """Hold back a member that lost before. Returns only if the others cannot do without it."""
-        _, turn = self.parked.setdefault(member, (fate, asyncio.Event()))
+        _, turn = self.held_back.setdefault(member, (status, asyncio.Event()))
         self.settle()
         member._count(1, 0)  # only its own timeout stands still, since the others may hang
         try:
@@ -161,17 +173,17 @@ class Contest:
             member._count(-1, 0)
 
     def settle(self) -> None:
-        if all(member.ended or member in self.parked for member in self.members):
+        if all(member.ended or member in self.held_back for member in self.members):
             held = sum(member.frame.result.ok for member in self.members) >= self.needed
-            for member, (_, turn) in list(self.parked.items()):
+            for member, (_, turn) in list(self.held_back.items()):
                 if held:
                     self.dismiss(member)
                 else:
-                    del self.parked[member]
+                    del self.held_back[member]
                     turn.set()
 
     def dismiss(self, member: Member) -> None:
-        if member in self.parked and self.parked[member][0] == "timeout":
+        if member in self.held_back and self.held_back[member][0] == "timeout":
             member.time_out()
         else:
             member.cut("cancelled", None)
@@ -184,12 +196,12 @@ class Contest:
         self.members = []
 
 
-async def fan_out(
-    jobs: "Iterable[tuple[Step, Any]]",
+async def run_members(
+    jobs: "Iterable[tuple[StepInterface, Any]]",
     *,
     window: int | None = None,
     timeout: float | None = None,
-    contest: Contest | None = None,
+    group: TimedGroup | None = None,
     items: Iterable[int] = (),
     enough: Callable[[Result], bool] | None = None,
 ) -> list[Result]:
@@ -204,16 +216,16 @@ async def fan_out(
     context = copy_context()  # later jobs start from an earlier one's task, and must not inherit from it
     results: list[Result] = []
     running: dict[Member, None] = {}
-    done = frame.run.loop.create_future()
+    done, batch = frame.run.loop.create_future(), frame.count + 1
 
     def launch() -> None:
         for step, input in pending:
-            member = Member(frame, step, input, ended, timeout, contest)
+            member = Member(frame, step, input, ended, timeout, group)
             results.append(member.frame.result)
             running[member] = None
-            if contest:
-                contest.members.append(member)
-            member.frame.call.item = next(positions, None)
+            if group:
+                group.members.append(member)
+            member.frame.call.item, member.frame.call.marks.batch = next(positions, None), batch
             member.start(context.copy())
             if len(running) == window:
                 return
@@ -232,13 +244,13 @@ async def fan_out(
                 launch()
             if not running:
                 done.set_result(None)
-            elif contest and contest.parked:
-                contest.settle()
+            elif group and group.held_back:
+                group.settle()
 
     def cancel_rest() -> None:
         for member in list(running):
-            if contest:
-                contest.dismiss(member)
+            if group:
+                group.dismiss(member)
             else:
                 member.cut("cancelled", None)
 
@@ -250,6 +262,6 @@ async def fan_out(
         done.cancel()
         cancel_rest()
         raise
-    if contest:
-        contest.conclude()
+    if group:
+        group.conclude()
     return results

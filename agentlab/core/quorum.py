@@ -8,12 +8,13 @@ from typing import Any
 from agentlab.core.checks import check_amount, check_count
 from agentlab.core.errors import QuorumError
 from agentlab.core.frame import current_frame
-from agentlab.core.member import Contest, fan_out
-from agentlab.core.record import FAILURES, Call, Tally
+from agentlab.core.generics import Out, Subscriptable
+from agentlab.core.member import TimedGroup, run_members
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
-from agentlab.core.text import clip, describe, to_text
+from agentlab.record.calls import FAILURES, Call, Tally
+from agentlab.record.text import clip, describe, to_text
 
 _LISTED_FAILURES = 20
 
@@ -29,7 +30,7 @@ class Outcome:
     seconds: float
 
 
-class QuorumResult:
+class QuorumResult(Subscriptable[Out]):
     """What a quorum's members gave, in the order in which they were declared.
 
     `.succeeded` are the values and `.failed` the exceptions; `.outcomes` has each member's name, status,
@@ -43,7 +44,7 @@ class QuorumResult:
         self.question = question_of(input) if question is None else question
 
     @property
-    def succeeded(self) -> list[Any]:
+    def succeeded(self) -> list[Out]:
         return [outcome.value for outcome in self.outcomes if outcome.status == "ok"]
 
     @property
@@ -120,7 +121,11 @@ class Quorum(Step):
         limited = timeout is not None and timeout != math.inf
         return Tally(self.needed, float(timeout) if timeout and limited else None, self.wait, self.layer)
 
-    def _plan(self, call: Call) -> None:
+    def rule(self) -> Tally:
+        """What it will ask of its members in the run that is under way."""
+        return self._tally(current_frame().run.settings.timeout)
+
+    def describe_plan(self, call: Call) -> None:
         call.tally = self._tally(self.timeout)
 
     def structure(self) -> Structure:
@@ -129,7 +134,7 @@ class Quorum(Step):
     async def gather(self, input: Any) -> list[Result]:
         """Every member's result, or a QuorumError."""
         frame = current_frame()
-        tally = frame.call.tally = self._tally(frame.run.settings.timeout)
+        tally = frame.call.tally = self.rule()
         spare = len(self.members) - self.needed
 
         def enough(result: Result) -> bool:
@@ -142,16 +147,16 @@ class Quorum(Step):
                 tally.decided_at = frame.run.now()
             return self.wait == "quorum" and tally.decided_at is not None
 
-        contest = Contest((self.needed, tally.timeout, self.wait, self.members), self.needed)
+        group = TimedGroup((self.needed, tally.timeout, self.wait, self.members), self.needed)
         jobs = [(member, input) for member in self.members]
-        results = await fan_out(jobs, timeout=tally.timeout, contest=contest, enough=enough)
+        results = await run_members(jobs, timeout=tally.timeout, group=group, enough=enough)
         tally.held = tally.achieved >= self.needed
         if not tally.held:
             parent = frame.call.parent
             where = f"{parent.name}, {self.name}" if parent and self.kind == "group" else self.name
             raise quorum_error(
                 f"{where}: {tally.achieved} of {len(results)} succeeded, and {self.needed} needed to.",
-                [(each.name, each.error) for each in results if each._call.status in FAILURES],
+                [(each.name, each.error) for each in results if each.record.status in FAILURES],
                 "Mend these failures, lower the quorum or raise the timeout.",
             )
         return results
@@ -159,6 +164,6 @@ class Quorum(Step):
     async def execute(self, input: Any) -> Any:
         results = await self.gather(input)
         outcomes = [
-            Outcome(each.name, each._call.status, each.output, each.error, each.seconds) for each in results
+            Outcome(each.name, each.record.status, each.output, each.error, each.seconds) for each in results
         ]
         return derive(QuorumResult(outcomes, input), *[each for each in results if each.ok])

@@ -1,16 +1,21 @@
 """What a run gives back."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from agentlab.core.errors import AgentLabError
-from agentlab.core.record import SUCCESSES, Call, Usage, usage_of
+from agentlab.core.errors import AgentLabError, as_format_error
+from agentlab.core.generics import Out, Subscriptable
 from agentlab.core.seam import views
-from agentlab.core.settings import PathLike
-from agentlab.core.storage import check_size, decode, encode, read_file, write_file
+from agentlab.record.calls import SUCCESSES, Call
+from agentlab.record.facts import fact, facts
+from agentlab.record.places import calls_named, list_names
+from agentlab.record.storage import PathLike, check_size, decode, encode, read_file, write_file
+from agentlab.record.usage import Usage, usage_of
 
 if TYPE_CHECKING:
+    import ipywidgets
     import networkx
     import pandas
     from matplotlib.axes import Axes
@@ -19,75 +24,93 @@ if TYPE_CHECKING:
 class Recorded:
     """The tables, pictures and files of a record, which results and sessions share."""
 
-    _call: Call
-    _began: float
+    record: Call  # the outermost call, from which every table and picture is read
+    began: float  # the Unix time from which the record's times count
+
+    def call(self, which: str) -> "Result":
+        """One call inside this record as a result of its own, with its transcript, card and plots.
+
+        which: its id, as in `transcript.call`, or a name that only this call has.
+
+        Its `.output` and `.input` are the recorded JSON or text, and its `.error` is text.
+
+        >>> result.call("critic").messages
+        """
+        root = self.record
+        found = calls_named(root, str(which))
+        if not found:
+            raise ValueError(f"No call has the id or name {which!r}. The names are: {list_names(root)}.")
+        if len(found) > 1:
+            ids = ", ".join(call.id for call in found[:20]) + (", …" if len(found) > 20 else "")
+            raise ValueError(f"{len(found):,} calls are named {which!r}. Give one of their ids: {ids}.")
+        return (
+            self if found[0] is root and isinstance(self, Result) else recorded_result(found[0], self.began)
+        )
 
     @property
     def usage(self) -> Usage:
         """Tokens, cost and number of live model requests. Cached replies count for nothing."""
-        return usage_of(self._call.walk())
+        return usage_of(self.record.walk())
 
     @property
     def transcript(self) -> "pandas.DataFrame":
         """One row for each call of an agent, function or tool, and for each decision."""
-        return views().transcript(self._call)
+        return views.transcript(self.record)
 
     @property
     def quorums(self) -> "pandas.DataFrame":
         """One row for each quorum: what it needed and what it achieved."""
-        return views().quorums(self._call)
+        return views.quorums(self.record)
 
     @property
     def attempts(self) -> "pandas.DataFrame":
         """One row for each live model request, retries included."""
-        return views().attempts(self._call)
+        return views.attempts(self.record)
 
     @property
     def graph(self) -> "networkx.DiGraph":
         """Where the data went: a node for each agent, function, tool and decision."""
-        return views().graph(self._call)
+        return views.networkx_graph(self.record)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the routing graph."""
-        axes: Axes = views().plot_graph(self._call, ax)
-        return axes
+        return views.plot_graph(self.record, ax)
 
     def plot_timeline(self, ax: "Axes | None" = None) -> "Axes":
         """Draw a bar for each call, with its queueing, retries and timeout."""
-        axes: Axes = views().plot_timeline(self._call, ax)
-        return axes
+        return views.plot_timeline(self.record, ax)
 
     def plot_quorum(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each quorum's members with their status, time and cause of failure."""
-        axes: Axes = views().plot_quorum(self._call, ax)
-        return axes
+        return views.plot_quorum(self.record, ax)
 
-    def explore(self) -> Any:
+    def explore(self) -> "ipywidgets.Widget":
         """A widget for stepping through the calls, with the exact messages beside the graph."""
-        return views().explore(self._call)
+        return views.explore(self.record)
 
     def to_mermaid(self) -> str:
         """The routing graph as Mermaid text."""
-        return str(views().mermaid(self._call))
+        return views.mermaid(self.record)
 
     def to_html(self, path: PathLike) -> None:
         """Write one self-contained page that shows the run."""
-        write_file(path, views().page(self._call))
+        write_file(path, views.page(self.record))
 
     def save(self, path: PathLike) -> None:
         """Write the record as JSON, which `agentlab.load` opens."""
-        text = encode(self._call, self._began)
-        check_size("This record", len(text.encode(errors="backslashreplace")))
+        text = encode(self.record, self.began)
+        with as_format_error():
+            check_size("This record", len(text.encode(errors="backslashreplace")))
         write_file(path, text)
 
     def _repr_html_(self) -> str:
-        return str(views().card(self._call))
+        return views.card(self.record)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(views().text_card(self._call))
+        printer.text(views.text_card(self.record))
 
 
-class Result(Recorded):
+class Result(Recorded, Subscriptable[Out]):
     """A run's output together with its record. As a cell's value it shows as a card.
 
     `.output`, `.ok` and `.error` say how it ended; `.transcript`, `.graph` and the plots show how.
@@ -95,119 +118,126 @@ class Result(Recorded):
     """
 
     def __init__(self, call: Call, began: float) -> None:
-        self._call = call
-        self._began = began
-        self.output: Any = None
+        self.record = call
+        self.began = began
+        self.output: Out = None  # type: ignore[assignment]
         self.error: Any = None
+
+    @property
+    def input(self) -> Any:
+        """What it was given. For a call inside a run, or a loaded run, the recorded JSON or text."""
+        return self.record.input_value
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """The exact message dicts of its last prompt; for a pattern, of the last prompt inside it."""
+        asked = (
+            [self.record]
+            if self.record.exchanges
+            else [call for call in self.record.walk() if call.exchanges]
+        )
+        return copy.deepcopy(list(asked[-1].exchanges[-1].messages)) if asked else []
 
     @property
     def name(self) -> str:
         """The name of the step that ran."""
-        return self._call.name
+        return self.record.name
 
     @property
     def ok(self) -> bool:
         """Whether it ended with an output."""
-        return self._call.status in SUCCESSES
+        return self.record.status in SUCCESSES
 
     @property
     def seconds(self) -> float:
         """How long it took."""
-        return self._call.seconds
+        return self.record.seconds
 
     @property
     def started_at(self) -> datetime:
         """When it began, in UTC."""
-        return datetime.fromtimestamp(self._began + self._call.start, UTC)
+        return datetime.fromtimestamp(self.began + self.record.start, UTC)
 
     @property
     def items(self) -> "pandas.DataFrame":
         """One row for each item of the outermost MapReduce, on the index of its input."""
-        return views().items(self._call)
+        return views.items(self.record)
 
     @property
     def truncated(self) -> list[str]:
         """The ids of the calls whose reply was cut at the token limit."""
-        return [call.id for call in self._call.walk() if any(each.truncated for each in call.exchanges)]
+        return [call.id for call in self.record.walk() if any(each.truncated for each in call.exchanges)]
 
     @property
     def facts(self) -> dict[str, Any]:
         """All that patterns set with `note`. Of two with one name, the outermost pattern's."""
-        names = dict.fromkeys(name for call in self._call.walk() for name in call.facts or ())
-        return {name: self._fact(name) for name in names}
-
-    def _fact(self, name: str) -> Any:
-        holder = self._call.outermost(lambda call: call.facts and name in call.facts)
-        value = holder.facts[name] if holder and holder.facts else None
-        # Votes are kept as pairs, because JSON would turn a key of 42 into "42".
-        if name == "votes" and isinstance(value, list) and all(isinstance(pair, list) for pair in value):
-            return {as_label(answer): count for answer, count in value}
-        return value
+        return facts(self.record)
 
     @property
     def route(self) -> Any:
         """The label that a `Router` chose."""
-        return self._fact("route")
+        return fact(self.record, "route")
 
     @property
     def responder(self) -> str | None:
         """Who answered a broadcast, or gave the answer after handoffs."""
-        responder: str | None = self._fact("responder")
+        responder: str | None = fact(self.record, "responder")
         return responder
 
     @property
     def replies(self) -> dict[str, Any] | None:
         """Each reply to a broadcast, by the name of the agent that gave it."""
-        replies: dict[str, Any] | None = self._fact("replies")
+        replies: dict[str, Any] | None = fact(self.record, "replies")
         return replies
 
     @property
     def stop_reason(self) -> str | None:
         """Why a `Supervisor` or a `loop` stopped: "finished", "max_iterations" or "repeated"."""
-        reason: str | None = self._fact("stop_reason")
+        reason: str | None = fact(self.record, "stop_reason")
         return reason
 
     @property
     def votes(self) -> dict[Any, int] | None:
         """The tally of a `Consensus`, winner first."""
-        votes: dict[Any, int] | None = self._fact("votes")
+        votes: dict[Any, int] | None = fact(self.record, "votes")
         return votes
 
     @property
     def tie(self) -> bool | None:
         """Whether the vote of a `Consensus` was tied, and went to the earliest expert."""
-        tie: bool | None = self._fact("tie")
+        tie: bool | None = fact(self.record, "tie")
         return tie
 
     def __str__(self) -> str:
-        return self._call.output or ""
+        return self.record.output or ""
 
     def __format__(self, spec: str) -> str:
         return format(str(self), spec)
 
     def __repr__(self) -> str:
-        body = str(self) if self.ok else ": ".join(filter(None, (self._call.status, self._call.error)))
+        body = str(self) if self.ok else ": ".join(filter(None, (self.record.status, self.record.error)))
         return f"Result({self.name}: {body})"
 
     # IPython would take this class's __repr__ before an inherited _repr_pretty_.
     _repr_pretty_ = Recorded._repr_pretty_
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_text, (encode(self._call, self._began), "a pickled result")
+        return _from_text, (encode(self.record, self.began), "a pickled result")
 
     def _snapshot_(self) -> Any:
-        return self._call.value
+        return self.record.value
 
 
-def as_label(value: Any) -> Any:
-    """A hashable value back from its JSON form, which has lists for tuples."""
-    return tuple(map(as_label, value)) if isinstance(value, list) else value
+def recorded_result(call: Call, began: float) -> Result:
+    result: Result = Result(call, began)
+    result.output, result.error = call.value, call.error
+    return result
 
 
 def _from_text(text: str, source: str) -> Result:
-    result = Result(*decode(text, source))
-    result.output, result.error = result._call.value, result._call.error
-    return result
+    """Released pickles name this function, so it stays here."""
+    with as_format_error():
+        return recorded_result(*decode(text, source))
 
 
 def load(path: PathLike) -> Result:
@@ -215,7 +245,8 @@ def load(path: PathLike) -> Result:
 
     All tables and views work as before. `.output` is the recorded JSON or text, and `.error` is text.
     """
-    return _from_text(read_file(path), str(path))
+    with as_format_error():
+        return _from_text(read_file(path), str(path))
 
 
 def checked(result: Result) -> Result:
@@ -246,7 +277,7 @@ def derive(value: Any, *results: Result) -> Any:
 
 
 def _producers(results: Iterable[Result]) -> list[Call]:
-    return [call for result in results for call in result._call.producers]
+    return [call for result in results for call in result.record.producers]
 
 
 def unwrap(value: Any) -> tuple[Any, Sequence[Call]]:
@@ -255,7 +286,7 @@ def unwrap(value: Any) -> tuple[Any, Sequence[Call]]:
     if kind is str:
         return value, ()
     if kind is Result:
-        return value.output, value._call.producers
+        return value.output, value.record.producers
     if kind is Derived:
         return value.value, value.sources
     if kind in (list, tuple, dict):

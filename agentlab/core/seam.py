@@ -1,9 +1,5 @@
-"""The one way from a result, step or session to its views, taken late to keep imports light."""
+"""The one way from a result, step or session to its views. Each view loads on first use."""
 
-from typing import Any
+from agentlab import views
 
-
-def views() -> Any:
-    import agentlab.views
-
-    return agentlab.views
+__all__ = ["views"]

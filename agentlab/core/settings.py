@@ -2,16 +2,15 @@
 
 import difflib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from agentlab.core.budget import Budget
 from agentlab.core.checks import check_amount, check_count
-from agentlab.core.secrets import remember_secrets
-
-PathLike: TypeAlias = str | os.PathLike[str]
+from agentlab.record.secrets import remember_secrets
+from agentlab.record.storage import PathLike
 
 _CACHE_MODES = ("auto", "replay", "refresh", "reuse")
 # Without `model=` any other keyword is more likely a mistyped setting than a model option.
@@ -35,6 +34,7 @@ class Settings:
     requests_per_minute: float | None = None
     retries: int = 2
     progress: bool | None = None
+    on_result: Callable[[Any], object] | None = None
     # From AGENTLAB_MODEL, AGENTLAB_BASE_URL and AGENTLAB_API_KEY; filled in by `snapshot`.
     environment: tuple[str, str, str] = field(default=("", "", ""), repr=False)
 
@@ -44,6 +44,8 @@ class Settings:
                 f"cache_mode (or AGENTLAB_CACHE_MODE) must be one of {', '.join(_CACHE_MODES)}, "
                 f"not {self.cache_mode!r}."
             )
+        if not (self.on_result is None or callable(self.on_result)):
+            raise TypeError(f"on_result must be a function that takes a Result, not {self.on_result!r}.")
         check_budget(self.budget)
         check_amount("timeout", self.timeout)
         check_amount("requests_per_minute", self.requests_per_minute)
@@ -120,6 +122,7 @@ def configure(
     requests_per_minute: float | None = _KEEP,
     retries: int = _KEEP,
     progress: bool | None = _KEEP,
+    on_result: Callable[[Any], object] | None = _KEEP,
     **model_options: Any,
 ) -> _Restore:
     """Set process-wide defaults at once. As a `with` block, it restores them on exit.
@@ -134,6 +137,11 @@ def configure(
     max_concurrency, requests_per_minute: limits on model requests over all runs (32, none).
     retries: further attempts after a passing fault such as a 429 (2).
     progress: True or False forces the live view; None shows it in notebooks and terminals.
+    on_result: a function that gets each finished outermost run, failed ones too. If it raises, the
+        run is unaffected.
+    model_options: the options of `model`, such as `temperature` or `api_base`.
+
+    >>> configure(model="openai/gpt-4o-mini", cache="replies.jsonl", temperature=0)
     """
     _check_options(model_options, with_model=model is not _KEEP)
     given: dict[str, Any] = {
@@ -147,6 +155,7 @@ def configure(
         "requests_per_minute": requests_per_minute,
         "retries": retries,
         "progress": progress,
+        "on_result": on_result,
     }
     changes = {name: value for name, value in given.items() if value is not _KEEP}
     if model is not _KEEP:

@@ -6,11 +6,16 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from agentlab.core.budget import Budget
-from agentlab.core.frame import Event, call_function, is_async
+from agentlab.core.frame import Event
+from agentlab.core.functions import call_function, function_name, is_async
+from agentlab.core.generics import In, Out, Subscriptable
+from agentlab.core.interface import StepInterface
 from agentlab.core.launch import Handle, run_async, run_blocking, run_streaming
+from agentlab.core.planning import plan_with
 from agentlab.core.result import Result, derive
 from agentlab.core.seam import views
-from agentlab.core.structure import Structure, plan
+from agentlab.core.structure import Structure
+from agentlab.record.calls import Call
 
 if TYPE_CHECKING:
     import networkx
@@ -19,25 +24,12 @@ if TYPE_CHECKING:
 StepLike: TypeAlias = "Step | type[Step] | Callable[[Any], Any]"
 
 
-class _ClassName:
-    """The default name, also for subclasses that never call `Step.__init__`."""
-
-    def __get__(self, step: object, owner: type) -> str:
-        if step is None:
-            raise AttributeError("name")
-        return owner.__name__
-
-
-class Step:
+class Step(StepInterface, Subscriptable[In, Out]):
     """The base of agents and patterns. Subclass it and write `async def execute(self, input)`.
 
     A step holds configuration only, so one step can serve many runs at once. A subclass has a row
     in the transcript; one that only arranges other steps can set `kind = "pattern"` to have none.
     """
-
-    name: str = _ClassName()  # type: ignore[assignment]
-    description: str | None = None
-    kind: str = "function"
 
     def __init__(self, *, name: str | None = None, description: str | None = None) -> None:
         if name is not None:
@@ -47,37 +39,24 @@ class Step:
         if description is not None:
             self.description = description
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if not is_async(inspect.unwrap(cls.execute)):
             raise TypeError(
                 f"{cls.__name__}.execute must be `async def`. For sync code, use a plain function."
             )
 
-    async def execute(self, input: Any) -> Any:
-        """Do the work. Call other steps with `await other.arun(...)`."""
-        raise NotImplementedError(f"{type(self).__name__} needs `async def execute(self, input)`.")
-
-    def structure(self) -> Structure | None:
-        """The steps inside this one and how they connect, for the picture before a run."""
-        return None
-
-    def _actor(self) -> object:
-        """The object whose calls make one node of the graph."""
+    def tool_form(self) -> "Step":
+        """The step that is called in its place when it stands in an agent's `tools`."""
         return self
 
-    def _receive(self, input: Any) -> Any:
-        """A run's input, while still on the caller's thread, to which a database cursor may be bound."""
-        return input
-
-    def _summary(self) -> str:
-        """What a router or a manager is told about this step."""
-        return self.description or ""
-
-    def run(self, input: Any, *, raises: bool = True, budget: Budget | None = None) -> Result:
+    def run(self, input: In | Result, *, raises: bool = True, budget: Budget | None = None) -> Result[Out]:
         """Run it and wait. With `raises=False` a failure gives a `Result` whose `.ok` is false."""
         return run_blocking(self, input, raises, budget)
 
-    async def arun(self, input: Any, *, raises: bool = True, budget: Budget | None = None) -> Result:
+    async def arun(
+        self, input: In | Result, *, raises: bool = True, budget: Budget | None = None
+    ) -> Result[Out]:
         """`run` for async code. Inside another step, the call joins that run's record."""
         return await run_async(self, input, raises, budget)
 
@@ -108,19 +87,18 @@ class Step:
     @property
     def graph(self) -> "networkx.DiGraph":
         """The structure before any run, in the form of `result.graph`."""
-        return views().graph(plan(self))
+        return views.networkx_graph(plan(self))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the structure before any run."""
-        axes: Axes = views().plot_graph(plan(self), ax)
-        return axes
+        return views.plot_graph(plan(self), ax)
 
     def to_mermaid(self) -> str:
         """The structure as Mermaid text."""
-        return str(views().mermaid(plan(self)))
+        return views.mermaid(plan(self))
 
     def _repr_html_(self) -> str:
-        return str(views().card(plan(self)))
+        return views.card(plan(self))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lstrip('_')} {self.name!r}>"
@@ -142,14 +120,8 @@ class Function(Step):
     async def execute(self, input: Any) -> Any:
         return await (self.function(input) if self._async else call_function(self.function, input))
 
-    def _actor(self) -> object:
+    def graph_identity(self) -> object:
         return self.function if self.name == function_name(self.function) else self
-
-
-def function_name(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
 class _Fresh(Step):
@@ -170,7 +142,7 @@ class _Fresh(Step):
     def structure(self) -> Structure | None:
         return None if self.cls.structure is Step.structure else self.cls().structure()
 
-    def _actor(self) -> object:
+    def graph_identity(self) -> object:
         return self.cls
 
 
@@ -247,8 +219,8 @@ class Chain(Step):
     def structure(self) -> Structure:
         return Structure.sequence(*self.steps)
 
-    def _receive(self, input: Any) -> Any:
-        return self.steps[0]._receive(input)
+    def accept_run_input(self, input: Any) -> Any:
+        return self.steps[0].accept_run_input(input)
 
 
 def _links(thing: StepLike) -> list[Any]:
@@ -262,7 +234,7 @@ class _Rescue(Step):
     def __init__(
         self, first: Step, second: Step, *, gets_error: bool, name: str, description: str | None
     ) -> None:
-        super().__init__(name=name, description=description or first._summary())
+        super().__init__(name=name, description=description or first.description_for_models())
         self.first, self.second, self.gets_error = first, second, gets_error
 
     async def execute(self, input: Any) -> Any:
@@ -273,3 +245,8 @@ class _Rescue(Step):
 
     def structure(self) -> Structure:
         return Structure([self.first, self.second], links=[(0, 1)], first=[0], last=[0, 1])
+
+
+def plan(step: StepInterface, actors: dict[int, Any] | None = None) -> Call:
+    """A record of calls with status "planned". The rows that take the input are marked `inlet`."""
+    return plan_with(as_step, step, actors)

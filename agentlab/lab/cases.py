@@ -6,8 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentlab.core.checks import check_option
-from agentlab.core.text import clip
-from agentlab.patterns._table import Hole, Template, check_columns, is_missing, missing_cell, refuse_holes
+from agentlab.patterns._table import (
+    MissingCell,
+    Template,
+    check_columns,
+    is_missing,
+    missing_cell,
+    refuse_missing_cells,
+)
+from agentlab.record.text import clip
 
 Row = dict[Any, Any]
 Source = Any  # a column's name, a template such as "Rate {text}", or a function of the row
@@ -73,8 +80,8 @@ def _reader(slot: str, source: Source, columns: list[Any], *, blank: bool) -> Ca
 
 def _call(slot: str, function: Callable[[Row], Any], label: Any, row: Row, gaps: list[Any]) -> Any:
     try:
-        value = function({**row, **{name: Hole(label, name) for name in gaps}})
-        refuse_holes(value)
+        value = function({**row, **{name: MissingCell(label, name) for name in gaps}})
+        refuse_missing_cells(value)
     except Exception as error:
         for name in gaps:
             if error.args == missing_cell(label, name).args:

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from agentlab.core import settings
 from agentlab.core.budget import Budget, Spent
 from agentlab.core.errors import AgentLabError
-from agentlab.core.secrets import remember_secrets, secrets_in
-from agentlab.core.text import describe
+from agentlab.record.secrets import remember_secrets, secrets_in
+from agentlab.record.text import describe
 
 Job = TypeVar("Job")
 T = TypeVar("T")
@@ -45,7 +45,7 @@ def run_jobs(
         return (function(job) for job in jobs)
     if isinstance(executor, ThreadPoolExecutor):
         return _in_order((executor.submit(function, job) for job in jobs), _AHEAD)
-    return _abroad(function, jobs, executor, spends)
+    return _on_workers(function, jobs, executor, spends)
 
 
 def _in_order(futures: "Iterable[Future[T]]", ahead: int) -> Generator[T, None, None]:
@@ -64,7 +64,7 @@ def _in_order(futures: "Iterable[Future[T]]", ahead: int) -> Generator[T, None, 
             future.cancel()
 
 
-def _abroad(
+def _on_workers(
     function: Callable[[Job], T], jobs: Iterable[Job], executor: Executor, spends: bool
 ) -> Generator[T, None, None]:
     import cloudpickle
@@ -75,14 +75,14 @@ def _abroad(
 
     def submit(job: Job) -> "Future[bytes]":
         try:
-            parcel = cloudpickle.dumps((function, job, sent))
+            payload = cloudpickle.dumps((function, job, sent))
         except Exception as error:
             raise TypeError(
                 f"The work cannot be sent to another process ({describe(error)}). Open files, locks and "
                 "connections inside the function that uses them, or use a ThreadPoolExecutor."
             ) from None
         # Dask would take a call with the same arguments for one that it has made already.
-        return executor.submit(_work, parcel, secrets_in(parcel), _process(), os.urandom(8))
+        return executor.submit(_work, payload, secrets_in(payload), _process(), os.urandom(8))
 
     outcomes = _in_order(map(submit, jobs), 1 if budget else _AHEAD)
     try:
@@ -107,10 +107,10 @@ def _charge(budget: Budget, before: Spent, after: Spent) -> None:
         setattr(budget.spent, name, None if None in (total, new) else total + new - old)
 
 
-def _work(parcel: bytes, secrets: list[str], caller: tuple[bytes, int], nonce: bytes) -> bytes:
+def _work(payload: bytes, secrets: list[str], caller: tuple[bytes, int], nonce: bytes) -> bytes:
     import cloudpickle
 
-    function, job, sent = cloudpickle.loads(parcel)
+    function, job, sent = cloudpickle.loads(payload)
     if caller == _process():  # as in a Dask cluster of threads: the caller's own settings are in force
         return bytes(cloudpickle.dumps((*_attempt(function, job), None, None)))
     for secret in secrets:  # unpickling runs no __init__, which is where keys are learnt

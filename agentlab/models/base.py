@@ -39,7 +39,7 @@ class Request:
     tools: list[dict[str, Any]] = field(default_factory=list)
     schema: dict[str, Any] | None = None  # the JSON schema of the reply, enforced where the model can
     # A narrower schema that a small local model gets instead. It follows from the messages.
-    rails: dict[str, Any] | None = None
+    narrow_schema: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)

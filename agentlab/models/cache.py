@@ -18,14 +18,14 @@ from typing import Any
 from agentlab.core.errors import CacheMissError, ModelError
 from agentlab.core.frame import Frame, Run
 from agentlab.core.member import Member
-from agentlab.core.record import Call
-from agentlab.core.secrets import is_secret
-from agentlab.core.structure import plan
-from agentlab.core.text import to_data
+from agentlab.core.step import plan
 from agentlab.models.base import PRICE_OPTIONS, Model, Reply, Request, public_url
 from agentlab.models.cache_file import Cut, Entry, open_cache
 from agentlab.models.cache_miss import explain_miss
 from agentlab.models.failures import EmptyReplyError
+from agentlab.record.calls import Call
+from agentlab.record.secrets import is_secret
+from agentlab.record.text import to_data
 
 _NOT_IN_KEY = frozenset({*PRICE_OPTIONS, "timeout", "num_retries", "max_retries", "metadata"})
 
@@ -100,7 +100,7 @@ def _to_borrow(entries: dict[str, Entry], pattern: str) -> list[Entry]:
     return [entry for entry in distinct.values() if not entry.sample.startswith(pattern)]
 
 
-class Ticket:
+class CacheLookup:
     """One request's dealings with the cache."""
 
     def __init__(self, frame: Frame, model: Model, request: Request) -> None:
@@ -127,7 +127,7 @@ class Ticket:
         if self.entry.key not in self.samples.to_borrow:
             self.samples.to_borrow[self.entry.key] = _to_borrow(self.recorded, self.samples.pattern)
         spare = self.samples.to_borrow[self.entry.key]
-        fitting = [entry for entry in spare if entry.reply or self.loser(entry)]
+        fitting = [entry for entry in spare if entry.reply or self.cut_member(entry)]
         if not fitting:
             return None
         borrowed = next((entry for entry in fitting if entry.sample.endswith(self.place)), fitting[0])
@@ -138,9 +138,9 @@ class Ticket:
         return borrowed
 
     def _usable(self, entry: Entry) -> bool:
-        return bool(entry.reply or self.loser(entry) or (entry.error and self.mode == "replay"))
+        return bool(entry.reply or self.cut_member(entry) or (entry.error and self.mode == "replay"))
 
-    def loser(self, entry: Entry) -> Member | None:
+    def cut_member(self, entry: Entry) -> Member | None:
         """The enclosing member that was cut when this entry was recorded, if the same rule holds now."""
         cut = entry.cut
         # A timeout after a whole reply was some function's doing, which may have been mended since.
@@ -150,15 +150,15 @@ class Ticket:
             or (entry.reply and cut.status == "timeout" and self.mode != "replay")
         ):
             return None
-        contested = (member for member in self.frame.member.lineage() if member.contest)
-        return next((member for member in contested if _rule(member) == cut.rule), None)
+        timed = (member for member in self.frame.member.lineage() if member.group)
+        return next((member for member in timed if _rule(member) == cut.rule), None)
 
     def go_live(self) -> None:
         if self.mode == "replay":
             raise CacheMissError(explain_miss(self.frame.call.name, self.entry, self.paths))
         open_cache(self.paths[-1]).check_room()
         for member in self.frame.member.lineage() if self.frame.member else ():
-            if member.contest:
+            if member.group:
                 member.requests.append(self)
 
     def record_reply(self, reply: Reply, seconds: float) -> None:
@@ -185,4 +185,4 @@ class Ticket:
 
 
 def _rule(member: Member) -> str:
-    return _digest([member.contest and member.contest.rule, member.frame.call.name], 8)
+    return _digest([member.group and member.group.rule, member.frame.call.name], 8)

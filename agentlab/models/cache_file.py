@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agentlab.core.errors import FormatError
-from agentlab.core.record import MAX_DEPTH
-from agentlab.core.secrets import redact
-from agentlab.core.storage import MAX_FILE_BYTES, check_header, check_size, from_fields, to_fields
+from agentlab.core.errors import FormatError, as_format_error
 from agentlab.models.base import Reply
+from agentlab.record.calls import MAX_DEPTH
+from agentlab.record.secrets import redact
+from agentlab.record.storage import MAX_FILE_BYTES, check_header, check_size, from_fields, to_fields
 
 FORMAT = "agentlab-cache"
 VERSION = 1
@@ -67,7 +67,8 @@ class CacheFile:
             return
         if self.path.is_dir():
             raise FormatError(f"The cache {self.path} is a folder. Give a file, such as replies.jsonl.")
-        check_size(self.path, stat.st_size)
+        with as_format_error():
+            check_size(self.path, stat.st_size)
         with self.path.open("rb") as file:
             file.seek(self._offset - len(self._last_line))
             grew = self._seen and stat.st_ino == self._seen[0] and stat.st_size > self._seen[1]
@@ -86,7 +87,8 @@ class CacheFile:
         where = f"line {self._lines + 1}"
         try:
             if content and not self._has_header:
-                check_header(json.loads(content), self.path, FORMAT, VERSION)
+                with as_format_error():
+                    check_header(json.loads(content), self.path, FORMAT, VERSION)
                 self._has_header = True
             elif content:
                 entry = from_fields(Entry, json.loads(content.decode()))

@@ -5,8 +5,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from agentlab.core.text import clip, to_text
 from agentlab.models.cache_file import Entry, open_cache
+from agentlab.record.text import clip, to_text
 
 
 def _parts(request: dict[str, Any]) -> dict[str, str]:

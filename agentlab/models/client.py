@@ -9,17 +9,17 @@ from typing import Any
 from agentlab.core.errors import ModelError, RunEndingError
 from agentlab.core.frame import Frame, current_frame, refuse_if_over
 from agentlab.core.member import Member
-from agentlab.core.record import Exchange
-from agentlab.core.secrets import redact
-from agentlab.core.text import to_data
 from agentlab.models import local
 from agentlab.models.base import Model, Reply, Request
-from agentlab.models.cache import Ticket
+from agentlab.models.cache import CacheLookup
 from agentlab.models.cache_file import Cut, Entry
 from agentlab.models.embeddings import Embedder
 from agentlab.models.failures import EmptyReplyError
-from agentlab.models.live import LiveRequest, add_usage
 from agentlab.models.resolve import named, resolve
+from agentlab.models.sending import LiveRequest, add_usage
+from agentlab.record.calls import Exchange
+from agentlab.record.secrets import redact
+from agentlab.record.text import to_data
 
 _EMBEDDER = Embedder()
 
@@ -63,43 +63,44 @@ async def _ask(
     run, call = frame.run, frame.call
     if frame.over:
         await refuse_if_over(frame)
-    ticket = entry = None
+    lookup = entry = None
     if model.scripted:
-        call.mark(scripted=True)
+        call.marks.scripted = True
     elif run.trial:
         raise SimulationError(
             f"A simulation never calls a real model, and {call.name!r} would call {model.name}. "
             "Give it a Scripted model, or pass like= with real runs in which it took part."
         )
     elif run.settings.cache or run.settings.cache_mode == "replay":
-        ticket = Ticket(frame, model, request)
-        entry = ticket.find()
+        lookup = CacheLookup(frame, model, request)
+        entry = lookup.find()
     if not (entry or live):
         return None
     exchange = Exchange([_redacted(message) for message in request.messages])
+    exchange.cache_entry = f"{lookup.entry.key} {lookup.entry.sample}" if lookup else None
     call.model, call.exchanges = model.name, (*call.exchanges, exchange)
-    if ticket and entry:
-        if entry.cut and (loser := ticket.loser(entry)):
-            await _lose_again(frame, loser, entry.cut)
-        if entry.reply or (entry.error and ticket.mode == "replay"):
+    if lookup and entry:
+        if entry.cut and (cut_member := lookup.cut_member(entry)):
+            await _cut_again(frame, cut_member, entry.cut)
+        if entry.reply or (entry.error and lookup.mode == "replay"):
             return await _replay(frame, exchange, entry, stream=stream)
         if not live:
             return None
-    if ticket:
-        ticket.go_live()
+    if lookup:
+        lookup.go_live()
     call.cached = False
     sent = LiveRequest(frame, model, request, stream=stream)
     try:
         reply = await sent.send()
     except ModelError as error:
-        if ticket:
-            ticket.record_error(error, sent.seconds)
+        if lookup:
+            lookup.record_error(error, sent.seconds)
         raise
     finally:
         if sent.last:
             _keep(exchange, sent.last)
-    if ticket:
-        ticket.record_reply(reply, sent.seconds)
+    if lookup:
+        lookup.record_reply(reply, sent.seconds)
     return reply
 
 
@@ -131,17 +132,17 @@ async def _replay(frame: Frame, exchange: Exchange, entry: Entry, *, stream: boo
     return entry.reply
 
 
-async def _lose_again(frame: Frame, loser: Member, cut: Cut) -> None:
+async def _cut_again(frame: Frame, cut_member: Member, cut: Cut) -> None:
     """End as in the recording. Returns if, this time, the others need this member after all."""
-    assert loser.contest is not None
-    before = {call: (call.cached, call.seconds) for call in (frame.call, loser.frame.call)}
+    assert cut_member.group is not None
+    before = {call: (call.cached, call.seconds) for call in (frame.call, cut_member.frame.call)}
     for call in before:
         call.cached, call.seconds = True, cut.seconds
     if cut.status == "timeout" and frame.run.settings.cache_mode == "replay":
         await asyncio.sleep(0)
-        loser.time_out()
+        cut_member.time_out()
     else:
-        await loser.contest.sit_out(loser, cut.status)
+        await cut_member.group.hold_back(cut_member, cut.status)
     await refuse_if_over(frame)
     for call, state in before.items():
         call.cached, call.seconds = state

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 from agentlab.core.errors import ModelError
 from agentlab.core.loop import close_at_exit, in_thread
-from agentlab.core.secrets import remember_secrets
 from agentlab.models import wire
 from agentlab.models.base import Model, OnText, Reply, Request, public_url
 from agentlab.models.failures import broken, refusal, retry_after
+from agentlab.record.secrets import remember_secrets
 
 _sessions: dict[asyncio.AbstractEventLoop, Any] = {}
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
 from agentlab.core.errors import ModelError
-from agentlab.core.secrets import redact
-from agentlab.core.text import clip
+from agentlab.record.secrets import redact
+from agentlab.record.text import clip
 
 _OVERFLOW = re.compile(
     r"context.(window|length|size)|maximum context|prompt is too long|too many tokens|input is too long", re.I

@@ -9,7 +9,7 @@ from agentlab.core.frame import Frame
 from agentlab.models.base import Model
 
 
-class Gate:
+class OrderedSemaphore:
     """A semaphore that serves earlier places first, so that a stopped MapReduce leaves whole items."""
 
     def __init__(self, size: int) -> None:
@@ -44,23 +44,23 @@ class Gate:
                 turn.set_result(None)
 
 
-_gates: dict[tuple[Any, ...], Gate] = {}
+_semaphores: dict[tuple[Any, ...], OrderedSemaphore] = {}
 
 
-def _gate(frame: Frame, purpose: object, size: int) -> Gate:
+def _semaphore(frame: Frame, purpose: object, size: int) -> OrderedSemaphore:
     key = (frame.run.loop, purpose, size)
-    return _gates.get(key) or _gates.setdefault(key, Gate(size))
+    return _semaphores.get(key) or _semaphores.setdefault(key, OrderedSemaphore(size))
 
 
-async def admit(frame: Frame, model: Model, held: list[Gate]) -> None:
-    """Wait until a request may be sent. The caller must leave each gate that this puts in `held`."""
+async def admit(frame: Frame, model: Model, held: list[OrderedSemaphore]) -> None:
+    """Wait until a request may be sent. The caller must leave each semaphore that this puts in `held`."""
     settings = frame.run.settings
-    gates = [_gate(frame, model.name, model.slots)] if model.slots else []
-    for gate in (*gates, _gate(frame, None, settings.max_concurrency)):
-        await gate.enter(frame.place)
-        held.append(gate)
+    semaphores = [_semaphore(frame, model.name, model.slots)] if model.slots else []
+    for semaphore in (*semaphores, _semaphore(frame, None, settings.max_concurrency)):
+        await semaphore.enter(frame.place)
+        held.append(semaphore)
     if rate := settings.requests_per_minute:
         # Evenly spaced, since providers also count over windows much shorter than a minute.
-        pace = _gate(frame, rate, 1)
+        pace = _semaphore(frame, rate, 1)
         await pace.enter(frame.place)
         frame.run.loop.call_later(60 / rate, pace.leave)

@@ -15,11 +15,11 @@ from typing import Any
 from agentlab.core.errors import ModelError
 from agentlab.core.frame import current_frame
 from agentlab.core.loop import close_at_exit, in_thread
-from agentlab.core.secrets import redact, remember_environment
-from agentlab.core.text import clip
 from agentlab.models import wire
 from agentlab.models.base import Model, OnText, Reply, Request
 from agentlab.models.failures import broken, refusal, retry_after
+from agentlab.record.secrets import redact, remember_environment
+from agentlab.record.text import clip
 
 _NO_KEY = re.compile(r"missing .{0,20}(credentials|api.key)|api.key.{0,40}(must be set|not set)", re.I)
 _loading = threading.Lock()

@@ -68,7 +68,7 @@ class Local(Model):
             if choice.tool_calls:
                 return choice
         brief = engine.small and "max_tokens" not in given
-        if schema := (engine.small and request.rails) or request.schema:
+        if schema := (engine.small and request.narrow_schema) or request.schema:
             options = {**_JSON, **local_prompt.grammar(schema, bounded=brief)}
         elif brief and isinstance(engine.end_token, int):
             bias = {engine.end_token: _TINY_BREVITY if engine.tiny else _BREVITY}

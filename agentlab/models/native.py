@@ -1,6 +1,6 @@
 """A clean exit while daemon threads are inside native code.
 
-A thread that returns from Rust or C++ into a dying interpreter aborts the process. So the exit
+A thread that returns from Rust or C++ into a cancelling interpreter aborts the process. So the exit
 tells them to stop and gives them a moment.
 """
 

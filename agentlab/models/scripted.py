@@ -3,9 +3,10 @@
 import copy
 from typing import Any
 
-from agentlab.core.frame import call_function, current_frame
-from agentlab.core.text import to_text
+from agentlab.core.frame import current_frame
+from agentlab.core.functions import call_function
 from agentlab.models.base import Model, OnText, Reply, Request, ToolCall
+from agentlab.record.text import to_text
 
 
 class Scripted(Model):

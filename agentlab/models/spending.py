@@ -41,14 +41,14 @@ def _refusal(frame: Frame, model: Model, price: Price) -> BudgetError | None:
 
 
 def may_send(frame: Frame, model: Model, price: Price) -> bool:
-    """Count one request against the budgets, or doom the run if one of them forbids it."""
+    """Count one request against the budgets, or pending_error the run if one of them forbids it."""
     run = frame.run
-    if run.doom is None and frame.budgets:
-        run.doom = _refusal(frame, model, price)
-        if run.doom and run.in_flight:
-            patience = run.loop.call_later(_LONGEST_DRAIN, run.abort, run.doom)
+    if run.pending_error is None and frame.budgets:
+        run.pending_error = _refusal(frame, model, price)
+        if run.pending_error and run.in_flight:
+            patience = run.loop.call_later(_LONGEST_DRAIN, run.abort, run.pending_error)
             run.shared[may_send] = patience
-    if run.doom:
+    if run.pending_error:
         return False
     for budget in frame.budgets:
         budget.spent.calls += 1
@@ -57,13 +57,13 @@ def may_send(frame: Frame, model: Model, price: Price) -> bool:
 
 def end_if_drained(run: Run) -> None:
     """Replies that are already paid for may arrive before a doomed run ends."""
-    if run.doom and not run.in_flight:
+    if run.pending_error and not run.in_flight:
         if patience := run.shared.pop(may_send, None):
             patience.cancel()
-        run.loop.call_soon(run.abort, run.doom)
+        run.loop.call_soon(run.abort, run.pending_error)
 
 
 async def await_end(run: Run) -> None:
-    if run.doom and not run.in_flight:
-        raise run.doom
+    if run.pending_error and not run.in_flight:
+        raise run.pending_error
     await asyncio.Event().wait()

@@ -6,8 +6,8 @@ from numbers import Real
 from typing import Any, NoReturn
 
 from agentlab.core.quorum import QuorumResult
-from agentlab.core.record import Items
-from agentlab.core.text import to_data, to_text
+from agentlab.record.calls import Items
+from agentlab.record.text import to_data, to_text
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _REMEDY = 'Fill it in, or give missing="skip" (leave the row out) or missing="blank" (use empty text).'
@@ -71,15 +71,15 @@ def missing_cell(label: Any, column: Any) -> ValueError:
     return ValueError(f"{where}. {_REMEDY}")
 
 
-class Hole(float):
+class MissingCell(float):
     """A missing cell on its way to a function, which may not need it. It is a NaN that refuses to be used."""
 
     _where: tuple[Any, Any]
 
-    def __new__(cls, label: Any, column: Any) -> "Hole":
-        hole = super().__new__(cls, "nan")
-        hole._where = label, column
-        return hole
+    def __new__(cls, label: Any, column: Any) -> "MissingCell":
+        cell = super().__new__(cls, "nan")
+        cell._where = label, column
+        return cell
 
     def _refuse(self, *args: Any) -> NoReturn:
         raise missing_cell(*self._where)
@@ -99,12 +99,12 @@ class Hole(float):
         return "<missing>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hole, self._where
+        return MissingCell, self._where
 
 
-def refuse_holes(value: Any) -> None:
+def refuse_missing_cells(value: Any) -> None:
     for part in (value, *(cells(value) or {}).values()):
-        if isinstance(part, Hole):
+        if isinstance(part, MissingCell):
             part._refuse()
 
 

@@ -3,14 +3,14 @@
 from typing import Any
 
 from agentlab.agents.decision import Decision
+from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.checks import check_count
-from agentlab.core.frame import current_frame, note
-from agentlab.core.member import Contest, fan_out
+from agentlab.core.functions import function_name
 from agentlab.core.quorum import Quorum
 from agentlab.core.result import Result, checked, derive
-from agentlab.core.step import Step, StepLike, as_step, as_steps, function_name
+from agentlab.core.step import Step, StepLike, as_step, as_steps
 from agentlab.core.structure import Structure
-from agentlab.patterns._slots import as_helper, holds
+from agentlab.patterns._helpers import as_helper, holds
 
 
 def at_least(
@@ -58,8 +58,7 @@ class _Parallel(Step):
                 failures.append(result)
             return not result.ok
 
-        contest = Contest(self.steps, needed=len(self.steps))
-        results = await fan_out([(step, input) for step in self.steps], contest=contest, enough=failed)
+        results = await fan_out([(step, input) for step in self.steps], until=failed, needed=len(self.steps))
         return checked(failures[0]) if failures else results
 
 
@@ -81,7 +80,7 @@ class _Branch(Step):
 
     async def _test(self, input: Any) -> str:
         if not isinstance(self.predicate, Step):
-            current_frame().call.mark(by=f"function {function_name(self.predicate)}")
+            current_call().record.marks.by = f"function {function_name(self.predicate)}"
         return "then" if await holds(self.predicate, input) else "otherwise"
 
     async def execute(self, input: Any) -> Any:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+from agentlab.core.authoring import note
 from agentlab.core.errors import QuorumError
-from agentlab.core.frame import note
 from agentlab.core.quorum import Quorum
 from agentlab.core.result import derive
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
-from agentlab.core.text import to_text
-from agentlab.patterns._slots import apply, as_helper
+from agentlab.patterns._helpers import apply, as_helper
+from agentlab.record.text import to_text
 
 
 class Consensus(Step):

@@ -3,27 +3,27 @@
 from collections.abc import Iterator
 from typing import Any
 
+from agentlab.core.authoring import current_call, fan_out
 from agentlab.core.checks import check_count, check_option
 from agentlab.core.errors import ModelError
-from agentlab.core.frame import call_function, current_frame
-from agentlab.core.member import fan_out
+from agentlab.core.functions import call_function
 from agentlab.core.quorum import quorum_error
-from agentlab.core.record import Items
 from agentlab.core.result import Result, checked, derive
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
 from agentlab.models.failures import is_overflow
-from agentlab.patterns._slots import apply, as_helper
+from agentlab.patterns._helpers import apply, as_helper
 from agentlab.patterns._table import (
-    Hole,
+    MissingCell,
     Template,
     cells,
     is_missing,
     missing_cell,
     read_items,
-    refuse_holes,
+    refuse_missing_cells,
     with_cells,
 )
+from agentlab.record.calls import Items
 
 # Items under way at once, unless max_concurrency is higher. It bounds threads and memory, not requests.
 _WINDOW = 256
@@ -81,7 +81,7 @@ class MapReduce(Step):
         )
         return Structure.sequence(map_fn, self.mapper, reduce_fn, self.reducer)
 
-    def _receive(self, input: Any) -> Any:
+    def accept_run_input(self, input: Any) -> Any:
         return list(input) if isinstance(input, Iterator) else input
 
     def _prepare(self, values: list[Any], items: Items) -> dict[int, Any]:
@@ -97,22 +97,23 @@ class MapReduce(Step):
                 item = wanted | item  # a key that only other items have is missing too
             label, row = items.labels[position], cells(item)
             if row is None:
-                holes = [next(iter(items.columns), None)] if is_missing(item) else []
+                absent = [next(iter(items.columns), None)] if is_missing(item) else []
             else:
-                holes = [name for name, cell in row.items() if is_missing(cell)]
-                holes = [name for name in holes if template is None or template.uses(name, row)]
-            if holes and self.missing == "skip":
+                absent = [name for name, cell in row.items() if is_missing(cell)]
+                absent = [name for name in absent if template is None or template.uses(name, row)]
+            if absent and self.missing == "skip":
                 items.skipped.append(position)
                 continue
-            if holes and self.missing == "blank":
-                item = "" if row is None else with_cells(item, dict.fromkeys(holes, ""))
-            elif holes and self.missing == "error":
+            if absent and self.missing == "blank":
+                item = "" if row is None else with_cells(item, dict.fromkeys(absent, ""))
+            elif absent and self.missing == "error":
                 if row is None or not for_function:
-                    raise missing_cell(label, holes[0])
+                    raise missing_cell(label, absent[0])
                 # None in the user's own dicts and tuples stays, so that `is None` works.
                 own = items.index is None
                 item = with_cells(
-                    item, {name: Hole(label, name) for name in holes if not (own and row[name] is None)}
+                    item,
+                    {name: MissingCell(label, name) for name in absent if not (own and row[name] is None)},
                 )
             if template:
                 template.check(item, items.columns)
@@ -120,7 +121,6 @@ class MapReduce(Step):
         return prepared
 
     async def execute(self, input: Any) -> Any:
-        frame = current_frame()
         values, items = read_items(await call_function(list, input) if isinstance(input, Iterator) else input)
         prepared = self._prepare(values, items)
         needed = len(prepared) if self.min_success is None else self.min_success
@@ -128,11 +128,12 @@ class MapReduce(Step):
             raise ValueError("Every row has a missing cell and was skipped, so there are no items.")
         if needed > len(prepared):
             raise ValueError(f"min_success is {needed}, but there are only {len(prepared)} items. Lower it.")
-        frame.call.items = items
+        current_call().record.items = items
         plain = self.map_fn is None or isinstance(self.map_fn, str)
         mapper = self.mapper if plain else _Shaped(self.map_fn, self.mapper)
-        window = max(_WINDOW, frame.run.settings.max_concurrency)
-        results = await fan_out(((mapper, item) for item in prepared.values()), window=window, items=prepared)
+        results = await fan_out(
+            ((mapper, item) for item in prepared.values()), window=_WINDOW, items=prepared
+        )
         successes = [result for result in results if result.ok]
         mapped = dict(zip(prepared, results, strict=True))
         if len(successes) < needed:
@@ -178,7 +179,7 @@ class _Shaped(Step):
         if isinstance(self.shape, Step):
             return await self.step.arun(await self.shape.arun(input))
         shaped = await apply(self.shape, input)
-        refuse_holes(shaped)
+        refuse_missing_cells(shaped)
         return await self.step.arun(shaped)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from agentlab.core.frame import current_frame
+from agentlab.core.authoring import current_call
 from agentlab.core.quorum import ConfiguredTimeout, Directed, Quorum, check_rule, question_of
 from agentlab.core.result import derive
 from agentlab.core.step import Step, StepLike, as_step, as_steps
@@ -104,10 +104,10 @@ class MoA(Step):
         return Structure.sequence(*(part for quorum, layer in pairs for part in (quorum, layer.aggregator)))
 
     async def execute(self, input: Any) -> Any:
-        question, frame = question_of(input), current_frame()
+        question = question_of(input)
         if len(self.layers) > 1:  # so that the record also knows of layers that it never reached
-            rules = [quorum._tally(frame.run.settings.timeout) for quorum in self._quorums]
-            frame.call.mark(layers=[[rule.needed, rule.timeout, rule.wait] for rule in rules])
+            rules = [quorum.rule() for quorum in self._quorums]
+            current_call().record.marks.layers = [[rule.needed, rule.timeout, rule.wait] for rule in rules]
         for quorum, layer in zip(self._quorums, self.layers, strict=True):
             result = await quorum.arun(input)
             result.output.question = question

@@ -6,14 +6,15 @@ from typing import Any
 from agentlab.agents.decision import Chooser, Decision, menu
 from agentlab.agents.prompts import briefing
 from agentlab.agents.reader import UnreadableError, read_choice
+from agentlab.core.authoring import current_call, note
 from agentlab.core.checks import check_unique
 from agentlab.core.errors import DecisionError, RoutingError
-from agentlab.core.frame import current_frame, note
+from agentlab.core.functions import function_name
 from agentlab.core.result import derive
-from agentlab.core.step import Step, StepLike, as_step, as_steps, function_name
+from agentlab.core.step import Step, StepLike, as_step, as_steps
 from agentlab.core.structure import Structure
-from agentlab.core.text import clip, to_text
-from agentlab.patterns._slots import apply, as_helper
+from agentlab.patterns._helpers import apply, as_helper
+from agentlab.record.text import clip, to_text
 
 
 class Router(Step):
@@ -63,7 +64,10 @@ class Router(Step):
             return routes, str(self.default)
         step = as_step(self.default)
         spare = "default" if "default" not in routes else "(default)"
-        label = next((label for label, route in routes.items() if route._actor() is step._actor()), spare)
+        label = next(
+            (label for label, route in routes.items() if route.graph_identity() is step.graph_identity()),
+            spare,
+        )
         return {**routes, label: routes.get(label, step)}, label
 
     def _decision(self, routes: Mapping[str, Step]) -> Decision:
@@ -77,12 +81,12 @@ class Router(Step):
         return Structure.choice(decision, routes)
 
     async def _classify(self, input: Any) -> str | None:
-        choices = {str(label): step._summary() for label, step in self.agents.items()}
+        choices = {str(label): step.description_for_models() for label, step in self.agents.items()}
         if isinstance(self.classifier, str):
             return await self._chooser.pick(input, choices)
         speaks = isinstance(self.classifier, Step) and self.classifier.kind != "function"
         if not isinstance(self.classifier, Step):
-            current_frame().call.mark(by=f"function {function_name(self.classifier)}")
+            current_call().record.marks.by = f"function {function_name(self.classifier)}"
         rules = f"Reply with one of these names, or with none:\n{menu(choices)}"
         for complaint in ("", "\nGive the name and nothing else.") if speaks else ("",):
             briefed = briefing(input, rules=rules + complaint) if speaks and type(input) is str else input
@@ -108,6 +112,6 @@ class Router(Step):
             raise RoutingError(
                 f"{self.name}: {cause} The routes are {', '.join(routes)}. Give default= to catch such inputs."
             )
-        decision._call.mark(chosen=[label])
+        decision.record.marks.chosen = [label]
         note(route=next((each for each in self.agents if str(each) == label), label))
         return await routes[label].arun(derive(input, decision))

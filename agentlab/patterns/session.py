@@ -6,17 +6,16 @@ from typing import Any
 from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import Conversation, as_prompt, conversation
 from agentlab.agents.reader import is_abstention
+from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.checks import check_count, check_unique
-from agentlab.core.frame import current_frame, note
-from agentlab.core.joining import join_runs
-from agentlab.core.member import fan_out
 from agentlab.core.quorum import quorum_error
-from agentlab.core.record import Call
 from agentlab.core.result import Recorded, Result, derive
 from agentlab.core.seam import views
-from agentlab.core.step import Step, StepLike, as_step, as_steps
-from agentlab.core.structure import Structure, plan
-from agentlab.core.text import clip
+from agentlab.core.step import Step, StepLike, as_step, as_steps, plan
+from agentlab.core.structure import Structure
+from agentlab.record.calls import Call
+from agentlab.record.joining import join_runs
+from agentlab.record.text import clip
 
 # One round of the conversation: what was said at the same time, as (speaker or None for the user, text).
 Round = list[tuple[str | None, str]]
@@ -59,9 +58,9 @@ class _Turn(Step):
         text = as_prompt(input)
         if not text.strip():
             raise ValueError("The message is empty, so there is nothing to answer.")
-        frame = current_frame()
-        frame.call.mark(present=list(self.session.agents))
-        self.session._turns.append(frame.result)
+        turn = current_call()
+        turn.record.marks.present = list(self.session.agents)
+        self.session._turns.append(turn)
         return await self.play(text)
 
 
@@ -101,11 +100,13 @@ class Session(Recorded):
         return [said for each in self._rounds for said in each]
 
     @property
-    def _call(self) -> Call:  # type: ignore[override]
+    def record(self) -> Call:  # type: ignore[override]
+        """All turns as one tree of calls."""
         return join_runs(self.name, self._turns) if self._turns else plan(_Turn(self, self._broadcast))
 
     @property
-    def _began(self) -> float:  # type: ignore[override]
+    def began(self) -> float:  # type: ignore[override]
+        """The Unix time of the first turn."""
         return self._turns[0].started_at.timestamp() if self._turns else 0.0
 
     def broadcast(self, text: Any, *, raises: bool = True) -> Result:
@@ -136,7 +137,7 @@ class Session(Recorded):
 
     def chat(self) -> Any:
         """A widget with a text box, which shows who answered each message and who ignored it."""
-        return views().chat(self)
+        return views.chat(self)
 
     def _start_broadcast(self, text: str) -> Any:
         return _Turn(self, self._broadcast).start(text)
@@ -173,15 +174,15 @@ class Session(Recorded):
 
         def mark_silence(result: Result) -> bool:
             if result.ok and (not str(result).strip() or (may_abstain and is_abstention(result.output))):
-                for call in (result._call, *result._call.producers):
-                    if call.id.startswith(result._call.id):
+                for call in (result.record, *result.record.producers):
+                    if call.id.startswith(result.record.id):
                         call.status = "ignored"
             return False
 
         results = await fan_out(
-            zip(map(self.agents.__getitem__, names), heard, strict=True), enough=mark_silence
+            zip(map(self.agents.__getitem__, names), heard, strict=True), until=mark_silence
         )
-        answers = [result for result in results if result._call.status == "ok"]
+        answers = [result for result in results if result.record.status == "ok"]
         failures = [(result.name, result.error) for result in results if not result.ok]
         note(
             responder=answers[0].name if answers else None,

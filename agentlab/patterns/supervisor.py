@@ -6,16 +6,15 @@ from typing import Any
 from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import as_messages, as_prompt, briefing
 from agentlab.agents.reader import UnreadableError, ask_and_read
+from agentlab.core.authoring import fan_out, note
 from agentlab.core.checks import check_count, check_unique
 from agentlab.core.errors import DecisionError
-from agentlab.core.frame import note
-from agentlab.core.member import fan_out
 from agentlab.core.quorum import quorum_error
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
-from agentlab.core.text import describe
-from agentlab.patterns._orders import Orders, Task, rails, read_orders, schema, system_prompt
+from agentlab.patterns._delegation import Orders, Task, narrow_schema, read_orders, schema, system_prompt
+from agentlab.record.text import describe
 
 Work = list[tuple[Task, Result]]
 
@@ -56,13 +55,13 @@ class Supervisor(Step):
         self.workers = dict(zip(roles, steps, strict=True))
         self._manager = Chooser(model, model_options)
 
-    def _summary(self) -> str:
+    def description_for_models(self) -> str:
         return self.description or self.instructions
 
     def _decision(self, request: str, work: Work) -> Decision:
         roles = list(self.workers)
         system = system_prompt(
-            self.instructions, {role: step._summary() for role, step in self.workers.items()}
+            self.instructions, {role: step.description_for_models() for role, step in self.workers.items()}
         )
 
         def read(reply: str) -> Orders:
@@ -75,7 +74,7 @@ class Supervisor(Step):
             messages = as_messages([system], situation)
             asked, delivered = {task["worker"] for task, _ in work}, any(result.ok for _, result in work)
             waiting = [role for role in roles if role not in asked]
-            narrow = rails(waiting, may_finish=delivered) if waiting or delivered else None
+            narrow = narrow_schema(waiting, may_finish=delivered) if waiting or delivered else None
             return await ask_and_read(
                 self._manager.model, self._manager.options, messages, schema(roles), read, narrow
             )

@@ -5,32 +5,51 @@ in a terminal does not import pandas or matplotlib.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 _MODULES = {
     "transcript": "tables",
     "quorums": "tables",
     "attempts": "tables",
     "items": "tables",
-    "placed_calls": "names",
-    "Flow": "flow",
-    "graph": "flow",
-    "plot_graph": "graph_plot",
-    "plot_timeline": "timeline",
+    "Flow": "graph.flow",
+    "networkx_graph": "graph.flow",
+    "plot_graph": "graph.plot",
+    "mermaid": "graph.mermaid",
+    "plot_timeline": "timeline.plot",
     "plot_quorum": "quorum_board",
-    "mermaid": "mermaid_text",
-    "card": "html_card",
-    "page": "html_card",
-    "text_card": "plain_card",
-    "render_error": "error_display",
-    "live_view": "live",
-    "handle_widget": "handle_view",
-    "explore": "inspector",
-    "chat": "chat_box",
+    "card": "cards.html_card",
+    "page": "cards.html_card",
+    "text_card": "cards.plain_card",
+    "render_error": "cards.error_display",
+    "live_view": "live.display",
+    "handle_widget": "widgets.background_run",
+    "explore": "widgets.explorer",
+    "chat": "widgets.chat",
 }
 
+if TYPE_CHECKING:
+    from agentlab.views.cards.error_display import render_error as render_error
+    from agentlab.views.cards.html_card import card as card
+    from agentlab.views.cards.html_card import page as page
+    from agentlab.views.cards.plain_card import text_card as text_card
+    from agentlab.views.graph.flow import Flow as Flow
+    from agentlab.views.graph.flow import networkx_graph as networkx_graph
+    from agentlab.views.graph.mermaid import mermaid as mermaid
+    from agentlab.views.graph.plot import plot_graph as plot_graph
+    from agentlab.views.live.display import live_view as live_view
+    from agentlab.views.quorum_board import plot_quorum as plot_quorum
+    from agentlab.views.tables import attempts as attempts
+    from agentlab.views.tables import items as items
+    from agentlab.views.tables import quorums as quorums
+    from agentlab.views.tables import transcript as transcript
+    from agentlab.views.timeline.plot import plot_timeline as plot_timeline
+    from agentlab.views.widgets.background_run import handle_widget as handle_widget
+    from agentlab.views.widgets.chat import chat as chat
+    from agentlab.views.widgets.explorer import explore as explore
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(name)
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -5,16 +5,16 @@ from typing import TypeVar
 
 from matplotlib.axes import Axes
 
-from agentlab.core.record import FAILURES, SUCCESSES, Call
-from agentlab.views.captions import cause, counted, duration, outcome, provenance, verdict
-from agentlab.views.flow import status_of
-from agentlab.views.lettering import fit, width, wrap, wrap_name
-from agentlab.views.names import Names, Placed, placed_calls
-from agentlab.views.scene import GREY, INK, MUTED, SMALL, Scene, Shape, Text, rounded
-from agentlab.views.scene_plot import plot_scene
-from agentlab.views.schedule import Schedule
-from agentlab.views.status_style import STYLES
-from agentlab.views.wording import count
+from agentlab.record.calls import FAILURES, SUCCESSES, Call
+from agentlab.record.places import Names, Placed, placed_calls
+from agentlab.record.timing import Schedule
+from agentlab.views.drawing.lettering import fit, width, wrap, wrap_name
+from agentlab.views.drawing.scene import GREY, INK, MUTED, SMALL, Scene, Shape, Text, rounded
+from agentlab.views.drawing.scene_plot import plot_scene
+from agentlab.views.graph.flow import status_of
+from agentlab.views.words.captions import cause, counted, duration, outcome, provenance, verdict
+from agentlab.views.words.status_style import STYLES
+from agentlab.views.words.wording import count
 
 _SUMMARY = 158.0  # widths
 _CELL = 156.0

@@ -5,10 +5,11 @@ from typing import Any
 
 import pandas
 
-from agentlab.core.record import Call, Items
-from agentlab.core.result import as_label
-from agentlab.views.names import inner_path, item_label, placed_calls, shown_model, shown_output
-from agentlab.views.wording import price_unknown
+from agentlab.record.calls import Call, Items
+from agentlab.record.places import inner_path, item_label, placed_calls
+from agentlab.record.text import as_label
+from agentlab.record.usage import price_unknown
+from agentlab.views.words.wording import shown_model, shown_output
 
 # `None` leaves text to pandas' own default for strings.
 _TRANSCRIPT = {

@@ -1,0 +1,28 @@
+"""Calling a user's function, sync or async."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from agentlab.core.frame import current_frame
+from agentlab.core.loop import in_thread
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+async def call_function(function: Callable[[Any], Any], value: Any) -> Any:
+    """Call a user's function, sync or async, without blocking the loop."""
+    if is_async(function):
+        return await function(value)
+    trial = current_frame().run.trial
+    output = await (trial.call_sync if trial else in_thread)(function, value)
+    return await output if inspect.isawaitable(output) else output
+
+
+def function_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")

@@ -1,0 +1,60 @@
+"""All that a run asks of a step. Built-in patterns and users' own override the same methods."""
+
+from typing import Any
+
+from agentlab.core.structure import Structure
+from agentlab.record.calls import Call
+
+
+class _ClassName:
+    """The default name, also for subclasses that never call `Step.__init__`."""
+
+    def __get__(self, step: object, owner: type) -> str:
+        if step is None:
+            raise AttributeError("name")
+        return owner.__name__
+
+
+class StepInterface:
+    name: str = _ClassName()  # type: ignore[assignment]
+    description: str | None = None
+    kind: str = "function"
+
+    async def execute(self, input: Any) -> Any:
+        """Do the work. Call other steps with `await other.arun(...)`.
+
+        input: a plain value; a `Result` that was passed in has been replaced by its output.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs `async def execute(self, input)`.")
+
+    def structure(self) -> Structure | None:
+        """The steps inside this one and how they connect, for the picture before a run."""
+        return None
+
+    def description_for_models(self) -> str:
+        """What a router or a manager is told about this step."""
+        return self.description or ""
+
+    def graph_identity(self) -> object:
+        """The object whose calls make one node of the graph. A wrapper gives that of what it wraps."""
+        return self
+
+    def accept_run_input(self, input: Any) -> Any:
+        """Prepare a run's input while still on the caller's thread, to which a database cursor may be bound.
+
+        input: as it was given to `run`.
+        """
+        return input
+
+    def accept_edit(self, output: Any) -> Any:
+        """Turn what a rerun's `outputs=` gives for this step into its output. Runs in place of `execute`.
+
+        output: the value that the user gave.
+        """
+        return output
+
+    def describe_plan(self, call: Call) -> None:
+        """Add to the picture before a run, as an agent adds its model.
+
+        call: the step's planned call, to be written to.
+        """

@@ -1,0 +1,74 @@
+"""The record of a step that has not run, from which views draw its picture."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agentlab.core.errors import NestingError
+from agentlab.core.frame import actor_of, kind_of
+from agentlab.core.interface import StepInterface
+from agentlab.core.structure import Structure
+from agentlab.record.calls import MAX_DEPTH, Call
+from agentlab.record.secrets import redact
+
+Ends = tuple[list[Call], list[Call]]  # the rows that take a part's input, and those that give its output
+
+
+class _Planner:
+    def __init__(
+        self, as_step: Callable[[Any], StepInterface], actors: dict[int, Any], *, tools: bool
+    ) -> None:
+        self.as_step, self.actors, self.tools = as_step, actors, tools
+        self.open: list[object] = []
+
+    def add(self, step: StepInterface, parent: Call | None) -> tuple[Call, Ends]:
+        if len(self.open) >= MAX_DEPTH:
+            raise NestingError(f"Steps are nested more than {MAX_DEPTH} deep, which is the limit.")
+        id = f"{parent.id}.{len(parent.children) + 1}" if parent else "1"
+        call = Call(id, step.name, kind_of(step), actor_of(step, self.actors), parent, status="planned")
+        call.marks.description = redact(step.description_for_models())
+        if parent:
+            parent.children.append(call)
+        step.describe_plan(call)
+        hidden = any(step is outer for outer in self.open) or (step.kind == "agent" and not self.tools)
+        structure = None if hidden else step.structure()
+        if structure is None:
+            return call, (([call], [call]) if call.has_row else ([], []))
+        self.open.append(step)
+        inlets, outlets = self.lay_out(structure, call)
+        self.open.pop()
+        if call.has_row:
+            _connect([call], inlets)
+            inlets = [call]
+        call.outlets = outlets or None
+        return call, (inlets, outlets or inlets)
+
+    def lay_out(self, structure: Structure, parent: Call) -> Ends:
+        ends = [
+            self.lay_out(part, parent)
+            if isinstance(part, Structure)
+            else self.add(self.as_step(part), parent)[1]
+            for part in structure.parts
+        ]
+        for source, target, *label in structure.links:
+            _connect(ends[source][1], ends[target][0])
+            for inlet in ends[target][0] if label else ():
+                inlet.marks.route = str(label[0])
+        inlets = [inlet for position in structure.first for inlet in ends[position][0]]
+        return inlets, [outlet for position in structure.last for outlet in ends[position][1]]
+
+
+def _connect(outlets: list[Call], inlets: list[Call]) -> None:
+    for inlet in inlets:
+        inlet.sources = (*inlet.sources, *outlets)
+
+
+def plan_with(
+    as_step: Callable[[Any], StepInterface], step: StepInterface, actors: dict[int, Any] | None
+) -> Call:
+    """`as_step` makes steps of the plain functions in a structure."""
+    call, (inlets, _) = _Planner(as_step, {} if actors is None else actors, tools=actors is None).add(
+        step, None
+    )
+    for inlet in inlets:
+        inlet.marks.inlet = True
+    return call

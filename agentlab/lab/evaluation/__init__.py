@@ -1,0 +1,1 @@
+"""Scoring patterns on a table of cases."""

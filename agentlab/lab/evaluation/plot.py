@@ -1,0 +1,68 @@
+"""Score against cost, a point for each pattern."""
+
+import math
+from typing import Any
+
+import pandas
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+
+from agentlab.core.checks import check_option
+from agentlab.views.drawing.fonts import literal
+from agentlab.views.words.wording import line
+
+_PRICES = {"cost": "dollars", "tokens": "tokens", "calls": "model calls", "seconds": "seconds"}
+_MARKERS = "osD^vPX*"
+
+
+def _per_row(summary: pandas.DataFrame, column: str) -> "pandas.Series[float]":
+    values = summary[column].astype(float)
+    return values if column == "seconds" else values / summary.rows
+
+
+def _price(summary: pandas.DataFrame, against: str | None) -> tuple[str, str]:
+    """The column to draw against, and why it is not the cost."""
+    if against is not None:
+        check_option("against", against, list(_PRICES))
+        if summary[against].isna().all():
+            raise ValueError(f"No pattern's {against} is known. Leave against= out to draw what is known.")
+        return against, ""
+    telling = (name for name in _PRICES if summary[name].notna().all() and summary[name].any())
+    column = next(telling, "seconds")
+    if column == "cost":
+        return column, ""
+    return column, " (a price is unknown)" if summary.cost.isna().any() else " (all cost $0)"
+
+
+def plot_scores(summary: pandas.DataFrame, ax: Axes | None, against: str | None, *, scripted: bool) -> Axes:
+    summary = summary[summary.rows > 0]
+    if summary.empty:
+        raise ValueError("No row was finished, so there is nothing to draw.")
+    column, reason = _price(summary, against)
+    prices = _per_row(summary, column)
+    if ax is None:
+        ax = pyplot.subplots(figsize=(7.5, 4), layout="constrained")[1]
+    widest = prices.max() or 1.0
+    handles: list[Any] = []
+    labels = []
+    for number, (each, price) in enumerate(zip(summary.itertuples(), prices, strict=True)):
+        # Patterns of one price stand side by side, or their intervals would hide each other.
+        twins = [at for at, other in enumerate(prices) if math.isclose(other, price)] or [number]
+        shift = (twins.index(number) - (len(twins) - 1) / 2) * widest * 0.018
+        spread = [[max(each.score - each.low, 0)], [max(each.high - each.score, 0)]]
+        marker = _MARKERS[number % len(_MARKERS)]
+        bars = ax.errorbar([price + shift], [each.score], spread, fmt=marker, markersize=8, capsize=3)
+        handles.append(bars.lines[0])
+        unknown = f", {column} unknown" if math.isnan(price) else ""
+        labels.append(f"{line(each.Index, 32)}: {each.score:.3g}{unknown}")
+    ax.axhline(summary.score.iloc[0], color="grey", linewidth=0.8, linestyle=":", zorder=0)
+    ax.set_xlim(-widest * 0.04, widest * 1.15)  # room for the mark of a pattern that costs nothing
+    ax.set_xlabel(f"{_PRICES[column]} a row{reason}", parse_math=False)
+    ax.set_ylabel("score, with its 95% interval")
+    ax.set_title(f"Score against {column}" + (" (scripted replies)" if scripted else ""), loc="left")
+    ax.spines[["top", "right"]].set_visible(False)
+    legend = ax.legend(handles, [""] * len(labels), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        shown, font = literal(label)
+        text.set(text=shown, **font)  # set here, since a legend drops labels that start with "_"
+    return ax

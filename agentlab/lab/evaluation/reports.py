@@ -1,0 +1,55 @@
+"""What the evaluation and the routing report share: being kept when stopped early, and being shown."""
+
+import html
+import threading
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any
+
+from agentlab.lab.evaluation.runner import EvaluationRun
+from agentlab.views.words.wording import printable
+
+if TYPE_CHECKING:
+    import pandas
+
+_latest = threading.local()
+
+
+def last_evaluation() -> Any:
+    """What this thread's latest `evaluate` or `evaluate_routing` gave, however it ended; None before any.
+
+    After an interrupt or a `BudgetError` it holds the rows that were finished.
+    """
+    return getattr(_latest, "report", None)
+
+
+class Report:
+    def __init__(self, runner: EvaluationRun) -> None:
+        self._runner = runner
+
+    def _fill(self, executor: Executor | None) -> None:
+        _latest.report = self
+        try:
+            self._runner.collect(executor)
+        except BaseException as error:
+            if self._runner.answers:
+                error.add_note("The finished rows are in agentlab.last_evaluation().")
+            raise
+
+    def _shown(self) -> "tuple[pandas.DataFrame, list[str]]":
+        """The table and the remarks of its display."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        table, remarks = self._shown()
+        return printable("\n".join([table.to_string(), *remarks]))
+
+    def _repr_html_(self) -> str:
+        table, remarks = self._shown()
+        lines = "".join(f"<p>{html.escape(remark)}</p>" for remark in remarks)
+        # The classes keep MathJax from reading "$5 to $6" as a formula.
+        return printable(f'<div class="tex2jax_ignore mathjax_ignore">{table.to_html(border=0)}{lines}</div>')
+
+
+def is_scripted(runner: EvaluationRun) -> bool:
+    calls = (call for answer in runner.answers.values() for call in answer.result.record.walk())
+    return any(call.marks.scripted for call in calls)

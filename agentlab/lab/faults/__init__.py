@@ -1,0 +1,1 @@
+"""Injected errors, hangs, latency and outages."""

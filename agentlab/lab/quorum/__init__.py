@@ -1,0 +1,1 @@
+"""Quorums under other settings."""

@@ -1,0 +1,56 @@
+"""Where a message would go, found without answering it wherever that is possible."""
+
+from typing import Any
+
+from agentlab.agents.prompts import as_prompt
+from agentlab.core.result import Result, derive
+from agentlab.core.step import Step
+from agentlab.patterns.router import Router
+from agentlab.patterns.session import OrchestrationAgent, Session
+from agentlab.record.routes import ranked_scores
+
+NOBODY, UNREADABLE, FAILED = "nobody", "(unreadable)", "(failed)"
+
+
+class RouteProbe(Step):
+    """Its output is the label of the route, as text."""
+
+    kind = "group"
+
+    def __init__(self, target: Router | Session) -> None:
+        if not isinstance(target, Router | Session):
+            raise TypeError(f"Expected a Router or a Session, not the {type(target).__name__} {target!r}.")
+        super().__init__(name=target.name)
+        self.target = target if isinstance(target, Router) else _without_history(target)
+        routes, default = target._routes() if isinstance(target, Router) else (target.agents, None)
+        self.routes = routes
+        self.rest = NOBODY if default is None else default  # where a message that fits nowhere goes
+
+    async def execute(self, input: Any) -> Any:
+        target = self.target
+        if isinstance(target, Router):
+            result = await target._decision(self.routes).arun(input)
+            label = result.output
+        elif isinstance(target.policy, OrchestrationAgent):
+            result = await target._decision(target.policy).arun(as_prompt(input))
+            label = result.output
+        else:  # an agent's reply is its decision
+            result = await _without_history(target).abroadcast(input)
+            label = result.responder
+        return derive(self.rest if label is None else label, result)
+
+
+def _without_history(session: Session) -> Session:
+    return Session(session.agents.values(), session.policy, name=session.name)
+
+
+def destination(result: Result) -> str:
+    """A probe's label, or the way in which it failed."""
+    if result.ok:
+        return str(result)
+    return UNREADABLE if (result.record.error or "").startswith("DecisionError") else FAILED
+
+
+def scores_of(result: Result) -> dict[str, float] | None:
+    """Each route's score, the best first, where the decision was made by nearness in meaning."""
+    return next((dict(scores) for scores in map(ranked_scores, result.record.children) if scores), None)

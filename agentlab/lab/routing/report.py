@@ -1,0 +1,186 @@
+"""evaluate_routing: where do a router's or a session's messages go, and where should they?"""
+
+import functools
+import math
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from agentlab.lab.cases import Source, read_cases
+from agentlab.lab.evaluation.reports import Report, is_scripted
+from agentlab.lab.evaluation.runner import EvaluationRun
+from agentlab.lab.evaluation.scoring import as_scorer
+from agentlab.lab.routing.probe import FAILED, NOBODY, UNREADABLE, RouteProbe, destination, scores_of
+from agentlab.lab.stats import wilson
+from agentlab.lab.workers import check_executor
+from agentlab.patterns.router import Router
+from agentlab.patterns.session import Session
+from agentlab.record.text import clip
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
+
+
+class RoutingReport(Report):
+    """What `evaluate_routing` found: `.accuracy`, `.confusion`, `.misrouted`, `.rows` and two plots."""
+
+    def __init__(self, runner: EvaluationRun, probe: RouteProbe, outside: set[int]) -> None:
+        super().__init__(runner)
+        self._probe, self._outside = probe, outside
+
+    @functools.cached_property
+    def rows(self) -> "pandas.DataFrame":
+        """One row for each message that was routed, on the index of the data.
+
+        `chosen` is a route, "nobody", "(unreadable)" or "(failed)". `answered` lists all of a session's
+        agents that replied, and `scores` has each route's score where there are any.
+        """
+        import pandas
+
+        columns = ["input", "expected", "chosen", "correct", "in_scope", "answered", "scores", "error"]
+        labels, cells = [], []
+        for (position, _), answer in sorted(self._runner.answers.items()):
+            case, result = self._runner.cases[position], answer.result
+            if result.record.status == "cancelled":
+                continue
+            chosen = destination(result)
+            error = answer.error or next(filter(None, (call.error for call in result.record.walk())), None)
+            answered = None if result.replies is None else list(result.replies)
+            verdict = chosen == case.expected, position not in self._outside
+            labels.append(case.label)
+            cells.append((case.input, case.expected, chosen, *verdict, answered, scores_of(result), error))
+        table = pandas.DataFrame(cells, columns=columns, index=pandas.Index(labels))
+        return table.astype({"correct": bool, "in_scope": bool})
+
+    @property
+    def misrouted(self) -> "pandas.DataFrame":
+        """The messages that went elsewhere than expected, without the columns that are empty."""
+        unused = [name for name in ("answered", "scores", "error") if self.rows[name].isna().all()]
+        return self.rows[~self.rows.correct].drop(columns=["correct", "in_scope", *unused])
+
+    @property
+    def accuracy(self) -> float:
+        """The share of all messages that went where they should."""
+        return float(self.rows.correct.mean())
+
+    @property
+    def summary(self) -> "pandas.DataFrame":
+        """Accuracy with its 95% interval for all messages, those in scope and those for nobody."""
+        import pandas
+
+        rows = self.rows
+        parts = {"all": rows, "in scope": rows[rows.in_scope], "out of scope": rows[~rows.in_scope]}
+        counts = [(len(part), int(part.correct.sum())) for part in parts.values()]
+        cells = [(n, right, right / n if n else math.nan, *wilson(right, n)) for n, right in counts]
+        return pandas.DataFrame(
+            cells, index=list(parts), columns=["rows", "correct", "accuracy", "low", "high"]
+        )
+
+    @property
+    def confusion(self) -> "pandas.DataFrame":
+        """How many messages went from each expected route (the rows) to each chosen one (the columns)."""
+        import pandas
+
+        rows, seen = self.rows, {*self.rows.expected, *self.rows.chosen}
+        labels = list(dict.fromkeys([*self._probe.routes, *({NOBODY} & seen)]))
+        chosen = labels + [label for label in (UNREADABLE, FAILED) if label in seen]
+        counts = pandas.crosstab(rows.expected.to_numpy(), rows.chosen.to_numpy())
+        table = counts.reindex(index=labels, columns=chosen, fill_value=0)
+        return table.rename_axis(index="expected", columns="chosen")
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the confusion matrix."""
+        from agentlab.lab.routing.plots import plot_confusion
+
+        return plot_confusion(self.confusion, self._title(), ax)
+
+    def plot_flow(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw where the messages went: a band from each expected route to each chosen one."""
+        from agentlab.lab.routing.plots import plot_flow
+
+        return plot_flow(self.confusion, self._title(), ax)
+
+    def _title(self) -> str:
+        if self.rows.empty:
+            raise ValueError("No message was routed, so there is nothing to draw.")
+        scripted = ", scripted replies" if is_scripted(self._runner) else ""
+        return f"{self.rows.correct.sum():,} of {len(self.rows):,} routed as expected ({self.accuracy:.1%}){scripted}"
+
+    def _shown(self) -> "tuple[pandas.DataFrame, list[str]]":
+        rows, summary = self.rows, self.summary
+        remarks = [
+            f"{each.Index.capitalize()}: {each.correct:,} of {each.rows:,} routed as expected, "
+            f"{each.accuracy:.1%} (95% interval {each.low:.1%} to {each.high:.1%})."
+            for each in (summary if summary.rows.all() else summary[:1]).itertuples()
+            if each.rows
+        ]
+        if overlaps := sum(len(names) > 1 for names in rows.answered.dropna()):
+            remarks.append(
+                f"Several agents answered {overlaps:,} of the messages. The first declared counts."
+            )
+        if len(errors := rows.error.dropna()):
+            remarks.append(f"{len(errors):,} met an error. The first: {clip(errors.iloc[0], 300)}")
+        if left := len(self._runner.cases) - len(rows):
+            remarks.append(f"It was stopped early: {left:,} messages were not routed.")
+        return self.confusion, remarks + ["Replies are scripted."] * is_scripted(self._runner)
+
+
+def _label(expected: Any, probe: RouteProbe) -> str | None:
+    """The route that an expected value names, or None for nobody."""
+    if expected is None:
+        return None
+    # pandas reads a column of whole numbers as floats as soon as one cell is empty.
+    text = str(expected)
+    if text not in probe.routes and isinstance(expected, float) and expected.is_integer():
+        text = str(int(expected))
+    if text in probe.routes:
+        return text
+    if text.strip().lower() in (NOBODY, "none", "") or text == getattr(
+        probe.routes.get(probe.rest), "name", None
+    ):
+        return None
+    raise ValueError(
+        f"The expected route {clip(text, 60)!r} is none of {clip(', '.join(probe.routes), 300)}. "
+        f'Use one of these, or "{NOBODY}" for a message that fits none.'
+    )
+
+
+def evaluate_routing(
+    router: Router | Session,
+    data: Any,
+    input: Source = "input",
+    expected: Source = "expected",
+    executor: Executor | None = None,
+    *,
+    missing: str = "error",
+) -> RoutingReport:
+    """Send each message of a table through a `Router` or a `Session`, and see where it goes.
+
+    `evaluate_routing(router, df, input="text", expected="route").misrouted`
+
+    expected: the label, or the name of a session's agent. "nobody" or an empty cell marks a message that
+        is out of scope: it should go to a router's default if there is one, else nowhere.
+    The other arguments are those of `evaluate`.
+
+    Only the decision is made, and no route is run. The exception is a session under `IgnoreMessage()` or
+    no policy, where the reply is the decision. Each message opens a conversation of its own, so the
+    session's history is neither read nor changed.
+    """
+    probe = RouteProbe(router)
+    check_executor(executor)
+    if expected is None:
+        raise ValueError("expected= must name the column that says where each message should go.")
+    cases = read_cases(data, input, expected, missing, may_expect_nothing=True)
+    labels = [_label(case.expected, probe) for case in cases]
+    outside = {position for position, label in enumerate(labels) if label is None}
+    cases = [
+        replace(case, expected=probe.rest if label is None else label)
+        for case, label in zip(cases, labels, strict=True)
+    ]
+    runner = EvaluationRun(
+        "evaluate_routing", {probe.name: probe}, cases, as_scorer("exact", has_expected=True)
+    )
+    report = RoutingReport(runner, probe, outside)
+    report._fill(executor)
+    return report

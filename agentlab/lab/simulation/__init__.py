@@ -1,0 +1,1 @@
+"""Many trials of a pattern on a virtual clock."""

@@ -1,0 +1,258 @@
+"""`simulate`, and the table of trials that it gives."""
+
+import math
+import operator
+import random
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agentlab.core.checks import check_count
+from agentlab.core.result import Result
+from agentlab.core.settings import snapshot
+from agentlab.core.step import StepLike, as_step
+from agentlab.lab.faults.injection import check_seed
+from agentlab.lab.simulation.stand_ins import Recordings
+from agentlab.lab.simulation.trials import Experiment, seconds_of
+from agentlab.lab.stats import percentile, wilson
+from agentlab.record.calls import FAILURES, ROW_KINDS, SUCCESSES, Call
+from agentlab.record.places import placed_calls
+from agentlab.record.secrets import remember_environment
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
+
+
+class Row(NamedTuple):
+    """What is kept of a trial."""
+
+    ok: bool
+    seconds: float
+    calls: int
+    cost: float
+    error: str | None
+    culprits: tuple[tuple[str, str], ...]  # (agent, cause)
+    cut_off: tuple[str, ...]
+    assumed: tuple[str, ...]
+
+
+def _cause(call: Call) -> str:
+    injected = call.marks.injected
+    if injected in ("error", "hang", "outage"):
+        return f"injected {injected}"
+    if call.marks.cut_off is not None:
+        return "cut off in the recording"
+    if call.marks.stuck:
+        return "hang"
+    return "timeout" if call.status == "timeout" else (call.error or "").partition(":")[0]
+
+
+def _at_fault(call: Call) -> list[Call]:
+    """The innermost failures from which this call's failure came."""
+    failed = [child for child in call.ordered_children() if child.status in FAILURES]
+    return [inner for child in failed for inner in _at_fault(child)] or [call]
+
+
+def _culprits(root: Call) -> tuple[tuple[str, str], ...]:
+    names = {placed.call: placed.name for placed in placed_calls(root)}
+    calls = [call for call in names if call.marks.stuck] or _at_fault(root)
+    return tuple(dict.fromkeys((names[call], _cause(call)) for call in calls))
+
+
+def read_trial(result: Result) -> Row:
+    calls, cost = 0, 0.0
+    cut_off: tuple[str, ...] = ()
+    assumed: tuple[str, ...] = ()
+    everything = [result.record]
+    for call in everything:
+        everything += call.children
+        calls += call.kind in ROW_KINDS
+        cost += call.cost or 0.0
+        if (marks := call.marks).simulated:
+            if call.cost is None and call.model and call.status in SUCCESSES:
+                cost = math.nan
+            if marks.cut_off is not None and (marks.cut_off <= call.seconds + 1e-9 or marks.stuck):
+                cut_off += (call.name,)
+            assumed += (call.name,) * marks.assumed
+    culprits = () if result.ok else _culprits(result.record)
+    return Row(result.ok, seconds_of(result), calls, cost, result.record.error, culprits, cut_off, assumed)
+
+
+class Simulation:
+    """What `simulate` found. `.trials` has a row for each trial, and `.trial(n)` opens one as a `Result`.
+
+    `.success_rate` with its 95% `.interval`, `.latency` and `.summary` sum it up; `.causes` says who made
+    trials fail; `.notes` lists what the figures take for granted.
+    """
+
+    def __init__(self, experiment: Experiment, rows: list[Row], warned: list[str]) -> None:
+        self._experiment, self._rows, self._warned = experiment, rows, warned
+
+    @property
+    def name(self) -> str:
+        """The name of the step that was simulated."""
+        return self._experiment.step.name
+
+    @property
+    def success_rate(self) -> float:
+        """The share of the trials that ended with an output."""
+        return sum(row.ok for row in self._rows) / len(self._rows)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% Wilson interval of the success rate. It covers the luck of the draws, and nothing else."""
+        return wilson(sum(row.ok for row in self._rows), len(self._rows))
+
+    @property
+    def latency(self) -> dict[str, float]:
+        """Percentiles of the seconds until a trial ended, well or badly: p50, p90, p95 and p99."""
+        ordered = sorted(row.seconds for row in self._rows)
+        return {f"p{percent}": percentile(ordered, percent) for percent in (50, 90, 95, 99)}
+
+    def _figures(self) -> dict[str, float]:
+        rows, (low, high) = self._rows, self.interval
+        return {
+            "success_rate": self.success_rate,
+            "low": low,
+            "high": high,
+            **self.latency,
+            "calls": sum(row.calls for row in rows) / len(rows),
+            "cost": sum(row.cost for row in rows) / len(rows),
+            "cut_off": sum(bool(row.cut_off) for row in rows) / len(rows),
+        }
+
+    @property
+    def summary(self) -> "pandas.Series":
+        """Success rate and interval, latency, mean calls and cost, and the share of trials with a cut-off call."""
+        import pandas
+
+        return pandas.Series(self._figures(), name=self.name)
+
+    @property
+    def trials(self) -> "pandas.DataFrame":
+        """One row for each trial: `ok, seconds, calls, cost, error, caused_by, cut_off`.
+
+        `seconds` is infinite where a trial would never end. `cut_off` says that it drew a call of `like=`
+        which had been cut off, and waited for it at least as long as the recording did.
+        """
+        import pandas
+
+        rows, text = self._rows, pandas.Series([""]).dtype
+        blamed = [", ".join(dict.fromkeys(name for name, _ in row.culprits)) or None for row in rows]
+        columns = {
+            **{name: [getattr(row, name) for row in rows] for name in ("ok", "seconds", "calls", "cost")},
+            "error": pandas.Series([row.error for row in rows], dtype=text),
+            "caused_by": pandas.Series(blamed, dtype=text),
+            "cut_off": [bool(row.cut_off) for row in rows],
+        }
+        return pandas.DataFrame(columns).rename_axis("trial")
+
+    def _causes(self) -> list[tuple[str, str, int, float]]:
+        counts = Counter(culprit for row in self._rows for culprit in row.culprits)
+        failures = sum(not row.ok for row in self._rows)
+        return [(*culprit, count, count / failures) for culprit, count in counts.most_common()]
+
+    @property
+    def causes(self) -> "pandas.DataFrame":
+        """For each agent and cause, the failed `trials` in which it had a part, and their `share` of all failed."""
+        import pandas
+
+        table = pandas.DataFrame(self._causes(), columns=["agent", "cause", "trials", "share"])
+        return table.astype({"trials": "int64", "share": "float64"})
+
+    @property
+    def notes(self) -> list[str]:
+        """What the figures take for granted, in sentences."""
+        rows, recordings, notes = self._rows, self._experiment.recordings, list(self._warned)
+        if hung := sum(row.seconds == math.inf for row in rows):
+            notes.append(
+                f"{hung:,} of the trials would never end, for want of a timeout. They count as failed."
+            )
+        if cut_off := sorted({name for row in rows for name in row.cut_off}):
+            notes.append(
+                f"{sum(bool(row.cut_off) for row in rows):,} of the trials drew a call that was cut off in the "
+                f"recording ({', '.join(cut_off)}). Such a call never answers here, though with more time it "
+                "might have."
+            )
+        if assumed := sorted({name for row in rows for name in row.assumed}):
+            notes.append(
+                f"The recorded runs ended before they reached {', '.join(assumed)}: assumed to answer, "
+                "in the time that the other agents took."
+            )
+        if recordings and recordings.namesakes:
+            notes.append(
+                f"Agents that share a name share their recorded calls: {', '.join(sorted(recordings.namesakes))}."
+            )
+        return notes
+
+    def trial(self, number: int) -> Result:
+        """One trial as an ordinary `Result`, run again from its seed. `simulation[n]` does the same."""
+        count = len(self._rows)
+        if not -count <= operator.index(number) < count:
+            raise IndexError(f"There is no trial {number}. They are numbered from 0 to {count - 1}.")
+        (result,), _ = self._experiment.run([int(number) % count], lambda result: result)
+        if repr(read_trial(result)[:4]) != repr(self._rows[number][:4]):
+            warnings.warn(
+                f"Trial {number} went differently this time: a step has changed, keeps state or draws its own "
+                "random numbers. Leave the draws to faulty(...).",
+                stacklevel=2,
+            )
+        return result
+
+    __getitem__ = trial
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the share of the trials that had succeeded, and that had failed, by each moment."""
+        from agentlab.lab.simulation.plots import plot_outcomes
+
+        return plot_outcomes([(row.ok, row.seconds) for row in self._rows], self.name, ax)
+
+    def _headline(self) -> str:
+        low, high = self.interval
+        return (
+            f"{self.success_rate:.1%} of {len(self._rows):,} simulated trials succeeded "
+            f"(95% interval {low:.1%} to {high:.1%})"
+        )
+
+    def _latency_line(self) -> str:
+        shown = {
+            name: "never ends" if each == math.inf else f"{each:.3g} s" for name, each in self.latency.items()
+        }
+        return ", ".join(f"{name} {seconds}" for name, seconds in shown.items())
+
+    def _repr_html_(self) -> str:
+        from agentlab.lab.simulation.card import card
+
+        return card(self)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{self.name}: {self._headline()}", self._latency_line(), *self.notes])
+
+
+def prepare(pattern: StepLike, input: Any, seed: int | None, recordings: Recordings | None) -> Experiment:
+    check_seed(seed)
+    remember_environment()
+    if isinstance(input, Iterator):  # the first trial would use it up
+        input = list(input)
+    seed = random.SystemRandom().getrandbits(64) if seed is None else seed
+    return Experiment(as_step(pattern), input, snapshot(), seed, recordings)
+
+
+def simulate(
+    pattern: StepLike, input: Any, trials: int = 1000, seed: int | None = 0, like: Any = None
+) -> Simulation:
+    """Run a pattern many times on a virtual clock, to see how often it fails and how slow its tail is.
+
+    The real pattern code runs, but waiting costs nothing. Each trial has fresh scripts and its own
+    draws for `faulty`, and the same `seed` gives the same table. No real model is ever called: use
+    `Scripted`, or give `like=`, one or more results from whose calls each agent's replies, times and
+    failures are drawn.
+
+    The outcome has `.success_rate`, `.interval`, `.latency`, `.causes`, `.trials` (a DataFrame),
+    `.plot()`, and `.trial(n)`, which opens one trial as a `Result`.
+    """
+    check_count("trials", trials)
+    experiment = prepare(pattern, input, seed, None if like is None else Recordings(like))
+    return Simulation(experiment, *experiment.run(range(trials), read_trial))

@@ -1,0 +1,90 @@
+"""`sweep`: one simulation for each combination of settings."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any
+
+from agentlab.core.checks import check_count
+from agentlab.core.step import Step, StepLike, as_step
+from agentlab.lab.faults.injection import check_seed
+from agentlab.lab.simulation.simulate import Simulation, prepare, read_trial
+from agentlab.lab.simulation.stand_ins import Recordings
+from agentlab.lab.workers import run_jobs
+
+if TYPE_CHECKING:
+    from agentlab.lab.simulation.sweep_table import Sweep
+
+_FIGURES = ("success_rate", "low", "high", "p50", "p90", "p95", "p99", "calls", "cost", "cut_off")
+
+
+def _combinations(grid: dict[str, Any]) -> list[dict[str, Any]]:
+    if not grid:
+        raise ValueError("sweep() needs settings to vary, as in sweep(build, input, min_success=[1, 2, 3]).")
+    axes = {
+        name: list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+        for name, values in grid.items()
+    }
+    for name, values in axes.items():
+        if not values:
+            raise ValueError(f"{name} has no values to try. Give it at least one.")
+        if name in _FIGURES:
+            raise ValueError(
+                f"The table of a sweep has its own column {name!r}. Give the setting another name."
+            )
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _built(build: Callable[..., StepLike], settings: dict[str, Any]) -> Step:
+    try:
+        pattern = build(**settings)
+        if pattern is None or inspect.isawaitable(pattern):
+            raise TypeError("build must be a plain function that returns the pattern.")
+        return as_step(pattern)
+    except Exception as error:
+        error.add_note(f"While sweep() built the pattern for {settings}.")
+        raise
+
+
+def _simulate(job: tuple[Step, Any, int, int, Recordings | None]) -> tuple[dict[str, float], list[str]]:
+    step, input, trials, seed, recordings = job
+    experiment = prepare(step, input, seed, recordings)
+    simulation = Simulation(experiment, *experiment.run(range(trials), read_trial))
+    return simulation._figures(), simulation.notes
+
+
+def sweep(
+    build: Callable[..., StepLike],
+    input: Any,
+    *,
+    trials: int = 1000,
+    seed: int | None = 0,
+    like: Any = None,
+    executor: Executor | None = None,
+    **grid: Any,
+) -> "Sweep":
+    """`simulate` for each combination of settings, with `build(**settings)` making the pattern.
+
+    `sweep(build, "question", min_success=[1, 2, 3], error_rate=[0.1, 0.3])` gives a DataFrame with a row
+    for each combination: the settings, then the figures of a simulation's `.summary`. Its `.plot()` is a
+    heat map of the success rate, and `.heatmap("p95")` one of another column.
+
+    All combinations take the same `trials`, `seed` and `like`. An `executor` spreads them over workers.
+    """
+    from agentlab.lab.simulation.sweep_table import as_table
+
+    if not callable(build):
+        raise TypeError(
+            f"sweep() takes a function that builds the pattern from the settings, not {build!r}. "
+            "Write, say, `lambda min_success: MoA(proposers=..., min_success=min_success)`."
+        )
+    check_count("trials", trials)
+    check_seed(seed)
+    combinations = _combinations(grid)
+    # All are built first, so that a bad combination shows before the long part.
+    steps = [_built(build, settings) for settings in combinations]
+    shared = prepare(steps[0], input, seed, None if like is None else Recordings(like))
+    jobs: list[Any] = [(step, shared.input, trials, shared.seed, shared.recordings) for step in steps]
+    figures, notes = zip(*run_jobs(_simulate, jobs, executor, spends=False), strict=True)
+    return as_table(combinations, figures, notes, trials)

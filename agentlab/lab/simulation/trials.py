@@ -1,0 +1,109 @@
+"""Running trials: the real pattern code on the virtual clock, in a thread that the caller can leave."""
+
+import math
+import random
+import threading
+import time
+import warnings
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from agentlab.core.errors import AgentLabError, RunEndingError
+from agentlab.core.frame import Frame, Trial
+from agentlab.core.launch import start_trial
+from agentlab.core.result import Result
+from agentlab.core.settings import Settings
+from agentlab.core.step import Step
+from agentlab.lab.cases import own_copy
+from agentlab.lab.simulation.clock import VirtualLoop
+from agentlab.lab.simulation.stand_ins import Recordings
+
+T = TypeVar("T")
+
+
+class HangError(AgentLabError):
+    """A trial waits for a call that will never answer."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """All that fixes a trial, so that its record can be made again and need not be kept."""
+
+    step: Step
+    input: Any
+    settings: Settings
+    seed: int | str
+    recordings: Recordings | None = None
+
+    def run(self, numbers: Iterable[int], read: Callable[[Result], T]) -> tuple[list[T], list[str]]:
+        """`read(result)` for each of these trials, and warnings about time that the clock did not see."""
+        loop = VirtualLoop()  # type: ignore[abstract]
+        outcome: Future[list[T]] = Future()
+        notes: list[str] = []
+
+        def work() -> None:
+            try:
+                values = []
+                with loop:
+                    for number in numbers:
+                        began, cpu = time.perf_counter(), time.thread_time()
+                        values.append(read(self._trial(loop, number)))
+                        loop.blocking.trial_took(time.perf_counter() - began, time.thread_time() - cpu)
+                outcome.set_result(values)
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        try:
+            # The calling thread may run a loop already, as a notebook's does.
+            threading.Thread(target=work, name="agentlab-simulation", daemon=True).start()
+            done = False
+            while not done:
+                done = bool(wait([outcome], timeout=0.1).done)
+                for note in loop.blocking.unseen_time():
+                    if note not in notes:
+                        notes.append(note)
+                        warnings.warn(note, stacklevel=4)
+        finally:
+            loop.interrupted = True
+        return outcome.result(), notes
+
+    def _trial(self, loop: VirtualLoop, number: int) -> Result:
+        def stand_in(step: Step, frame: Frame, input: Any) -> Awaitable[Any] | None:
+            recorded = self.recordings.stand_in(step, frame, input) if self.recordings else None
+            if recorded is None and step.kind == "human" and not hasattr(step, "faults"):
+                loop.refuse(
+                    f"A simulation cannot ask {step.name!r}. Put a function in its place, or pass like= with "
+                    "runs in which they answered."
+                )
+            return recorded
+
+        loop.rewind()
+        rng = random.Random(f"{self.seed}/{number}")
+        trial = Trial(rng, loop.blocking.call, loop.blocking.wait_for, stand_in)
+        run = start_trial(self.step, own_copy(self.input), self.settings, trial)
+        result = run.root.frame.result
+        result.record.marks.simulated = True
+        loop.settle()
+        while not run.root.ended:
+            if not loop.advance():
+                stuck = [call for call in result.record.walk() if call.frame is not None]
+                stuck = [call for call in stuck if all(child.frame is None for child in call.children)]
+                for call in stuck:
+                    call.marks.stuck = True
+                names = ", ".join(dict.fromkeys(call.name for call in stuck))
+                run.root.cut("failed", HangError(f"It would wait for {names} for ever. Give it a timeout."))
+            loop.settle()
+        run.stopped = True
+        if isinstance(result.error, AgentLabError):
+            result.error.result = result
+        if isinstance(result.error, RunEndingError | MemoryError) or not isinstance(
+            result.error, Exception | None
+        ):
+            raise result.error
+        return result
+
+
+def seconds_of(result: Result) -> float:
+    return math.inf if isinstance(result.error, HangError) else result.seconds

@@ -1,0 +1,1 @@
+"""What happened: calls, their marks and timing, values as text, secrets and storage. Standard library only."""

@@ -1,0 +1,173 @@
+"""The record of a run: a tree of calls. Every table, picture and saved file is read from it."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentlab.record.marks import Marks
+
+# Calls of these kinds have a transcript row. A "pattern" only names a place in `path`,
+# and a "group" (a MoA layer, an agent with its handoffs) only holds calls together.
+ROW_KINDS = frozenset({"agent", "function", "tool", "human", "decision"})
+KINDS = ROW_KINDS | {"pattern", "group"}
+SUCCESSES = frozenset({"ok", "ignored"})
+FAILURES = frozenset({"failed", "timeout"})
+STATUSES = SUCCESSES | FAILURES | {"cancelled", "running", "planned"}
+MAX_DEPTH = 100
+UNFINISHED = "unfinished"  # the error of an attempt that is under way, or was cut off
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One live model request. It waited `queued` seconds in our queues, then was sent at `start`."""
+
+    start: float
+    queued: float
+    seconds: float = 0.0
+    http_status: int | None = None
+    error: str | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cost: float | None = None
+
+
+@dataclass(slots=True)
+class Exchange:
+    """The exact messages of one prompt and the raw reply, whatever number of attempts it took."""
+
+    messages: list[dict[str, Any]]
+    reply: str | None = None
+    thinking: str = ""
+    truncated: bool = False
+    cached: bool = False
+    cache_entry: str | None = None  # "key sample" of the entry that holds it, or would
+
+
+@dataclass(slots=True)
+class Tally:
+    """A quorum's rule and verdict. Its members are the children of the call that holds it."""
+
+    needed: int
+    timeout: float | None
+    wait: str
+    layer: int | None = None
+    achieved: int = 0
+    held: bool | None = None  # None while open, or if the run was stopped first
+    decided_at: float | None = None  # when it was met or went out of reach
+
+
+@dataclass(slots=True)
+class Items:
+    """A MapReduce's input index. Each child call's `item` is a position in it."""
+
+    labels: list[Any]
+    names: list[Any] = field(default_factory=list)  # of the index levels
+    dtypes: list[str] = field(default_factory=list)  # of the index levels; empty for a plain list
+    columns: list[str] = field(default_factory=list)  # of the input, which `.items` must not repeat
+    skipped: list[int] = field(default_factory=list)
+    index: Any = None  # the live pandas index; not saved
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Call:
+    """One call of one step. Times are seconds since the run began."""
+
+    id: str  # its place in the structure, such as "1.2.1": the same however the timing fell
+    name: str
+    kind: str
+    actor: int  # equal for calls of the same agent or function, which tells namesakes apart
+    parent: "Call | None" = None
+    start: float = 0.0
+    input: str = ""
+    sources: "Sequence[Call]" = ()  # the rows whose output it was given; none means the run's input
+    status: str = "running"  # or a transcript status, or "planned" in a structure that has not run
+    seconds: float = 0.0
+    queued: float = 0.0  # the part of `seconds` during which its timeout stood still
+    input_data: str | None = None  # the input as JSON, unless it is plain text
+    output: str | None = None
+    data: str | None = None  # the output as JSON, unless it is plain text
+    error: str | None = None
+    outlets: "Sequence[Call] | None" = None  # the rows that its output came from, if not from itself
+    children: "list[Call]" = field(default_factory=list)
+    item: int | None = None
+    model: str | None = None
+    exchanges: Sequence[Exchange] = ()
+    attempts: Sequence[Attempt] = ()
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cost: float | None = None
+    cached: bool = False
+    tally: Tally | None = None
+    items: Items | None = None
+    offered: "dict[str, Call] | None" = None  # planned calls by label; shared between like decisions
+    facts: dict[str, Any] | None = None  # from `note`
+    marks: Marks = field(default_factory=Marks)
+    frame: Any = None  # its running state; None once it has ended
+
+    def __repr__(self) -> str:
+        return f"<Call {self.id} {self.kind} {self.name!r} {self.status}>"
+
+    @property
+    def has_row(self) -> bool:
+        return self.kind in ROW_KINDS
+
+    @property
+    def value(self) -> Any:
+        """The output's snapshot."""
+        return self.output if self.data is None else json.loads(self.data)
+
+    @property
+    def input_value(self) -> Any:
+        """The input's snapshot."""
+        return self.input if self.input_data is None else json.loads(self.input_data)
+
+    def show_input_as(self, text: str) -> None:
+        """Keep the input as the step read it. A run's own input stays too, so that it can be run again."""
+        self.input = text
+        if self.parent is not None:
+            self.input_data = None
+
+    @property
+    def producers(self) -> "Sequence[Call]":
+        """The rows that stand for its output in the graph."""
+        if self.outlets is not None:
+            return self.outlets
+        return (self,) if self.kind in ROW_KINDS else self.sources
+
+    def ordered_children(self) -> "list[Call]":
+        return sorted(self.children, key=_position) if len(self.children) > 1 else self.children[:]
+
+    def walk(self) -> "Iterator[Call]":
+        """This call and all below it, in the order of the structure."""
+        stack = [self]
+        while stack:
+            call = stack.pop()
+            yield call
+            if call.children:
+                stack.extend(reversed(call.ordered_children()))
+
+    def outermost(self, wanted: "Callable[[Call], object]") -> "Call | None":
+        """The shallowest call that `wanted` accepts; the last among equals."""
+        level = [self]
+        while level:
+            found = [call for call in level if wanted(call)]
+            if found:
+                return found[-1]
+            # Groups are no patterns, so what they hold stands at their own depth.
+            level = [
+                inner for call in level for child in call.ordered_children() for inner in _ungroup(child)
+            ]
+        return None
+
+
+def _ungroup(call: Call) -> Iterator[Call]:
+    if call.kind != "group" or call.facts:
+        yield call
+    else:
+        for child in call.ordered_children():
+            yield from _ungroup(child)
+
+
+def _position(call: Call) -> list[int]:
+    return list(map(int, call.id.split(".")))

@@ -1,0 +1,42 @@
+"""Several runs as one record, which is how a session shows all its turns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentlab.record.calls import Call
+from agentlab.record.marks import Marks
+from agentlab.record.recording import Recording
+
+
+def join_runs(name: str, results: Sequence[Recording]) -> Call:
+    """A copy of the runs under a group marked `session`: turn n has the id "n", and all share one clock."""
+    root = Call("0", name, "group", 0, status="ok", marks=Marks(session=True))
+    began = results[0].began + results[0].record.start
+    outlets: list[Call] = []
+    for number, result in enumerate(results, 1):
+        top = result.record
+        shift = result.began - began
+        copies: dict[Call | None, Call] = {top.parent: root}
+        for call in top.walk():
+            parent = copies[call.parent]
+            copies[call] = copy = replace(
+                call,
+                id=f"{number}{call.id[len(top.id) :]}",
+                parent=parent,
+                children=[],
+                start=call.start + shift,
+                attempts=[replace(attempt, start=attempt.start + shift) for attempt in call.attempts],
+            )
+            if call.tally and call.tally.decided_at is not None:
+                copy.tally = replace(call.tally, decided_at=call.tally.decided_at + shift)
+            parent.children.append(copy)
+        del copies[top.parent]
+        for copy in copies.values():
+            copy.sources = [copies[source] for source in copy.sources if source in copies]
+            if copy.outlets is not None:
+                copy.outlets = [copies[outlet] for outlet in copy.outlets if outlet in copies]
+        turn = copies[top]
+        outlets += turn.producers
+        root.output, root.data, root.seconds = turn.output, turn.data, turn.start + turn.seconds
+    root.outlets = outlets
+    return root

@@ -1,0 +1,39 @@
+"""What the record knows about a call beyond its input and output. The names are those of saved runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(slots=True)
+class Marks:
+    # Where its output came from, if not from a live model
+    scripted: bool = False
+    reused: bool = False  # a rerun took it from the earlier run
+    edited: bool = False  # a rerun was given it in `outputs=`
+    injected: str | None = None  # by `faulty`: "error", "hang", "outage", "latency" or "wrong"
+    delay: float = 0.0  # the injected seconds
+
+    # Its time
+    timeout: float | None = None  # the limit that ended it; None also if its own code raised TimeoutError
+    batch: int | None = None  # equal for siblings that were started together
+
+    # A decision
+    chosen: list[str] | None = None  # the labels of the routes that it took
+    scores: dict[str, float] | None = None  # of each label, where it went by nearness in meaning
+    by: str | None = None  # what decided, where that was no model
+
+    # A pattern
+    session: bool = False  # holds a session's turns
+    present: list[str] | None = None  # on a session's turn: the agents that took part
+    layers: list[list[Any]] | None = None  # a MoA's [needed, timeout, wait], for layers never reached too
+
+    # A call in a simulation
+    simulated: bool = False
+    cut_off: float | None = None  # its recorded model never answered, and was given up after this long
+    stuck: bool = False  # it would have waited for ever
+    assumed: bool = False  # no recorded run reached it, so its answer is made up
+
+    # A call that is planned and has not run
+    description: str | None = None
+    route: str | None = None  # the label of the route that leads to it
+    inlet: bool = False  # it takes the pattern's input

@@ -1,0 +1,1 @@
+"""A record as HTML or plain text, for a cell's output and for exported pages."""

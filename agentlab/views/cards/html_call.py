@@ -1,0 +1,98 @@
+"""One call in full, as HTML: the exact messages, the raw replies, the scores and the requests."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from agentlab.record.calls import UNFINISHED, Call, Exchange
+from agentlab.record.places import Placed
+from agentlab.record.routes import ranked_scores
+from agentlab.record.text import to_text
+from agentlab.record.usage import price_unknown
+from agentlab.views.cards.markup import brief, chips, dim, div, esc, fitting, fold, mark, pre, table
+from agentlab.views.words.wording import clock, count, decider, money, tags
+
+_LISTED = 20
+
+
+def call_fold(row: Placed, length: int) -> str:
+    call = row.call
+    said = call.error or ("" if call.output is None else _outcome(call))
+    return fold(f"{call_title(row)} {dim(brief(said, 70))}", call_detail(row, length))
+
+
+def call_title(row: Placed) -> str:
+    call = row.call
+    item = "" if row.item is None else f"item {brief(row.item, 30)}"
+    status = "" if call.status == "ok" else call.status
+    figures = dim(item, status, "" if call.status == "running" else clock(call.seconds))
+    return f"{mark(call.status)} <b>{brief(row.name)}</b> {figures} {chips(tags(call))}"
+
+
+def _outcome(call: Call) -> str:
+    return f"→ {call.output or 'nobody'}" if call.kind == "decision" else call.output or ""
+
+
+def call_detail(row: Placed, length: int) -> str:
+    """Each text is cut to `length` characters, and the earliest messages go if there are very many."""
+    call = row.call
+    parts = [part for part in _parts(call, length) if part]
+    kept = fitting(reversed(parts), 16 * length + 4000)[::-1]
+    dropped = div(dim(f"… {count(len(parts) - len(kept), 'earlier part')}")) if len(kept) < len(parts) else ""
+    return div(dim(*_figures(row))) + dropped + "".join(kept)
+
+
+def _figures(row: Placed) -> Iterator[str]:
+    call = row.call
+    yield f"{call.kind} {brief(call.id, 40)}" + (f" in {brief(row.path, 120)}" if row.path else "")
+    if call.kind == "decision" and (by := decider(call)):
+        yield f"decided by {brief(by)}"
+    elif call.model:
+        yield brief(call.model)
+    if call.tokens_in is not None or call.tokens_out is not None:
+        yield f"{call.tokens_in or 0:,} tokens in, {call.tokens_out or 0:,} out"
+    if price_unknown(call):
+        yield "cost unknown"
+    elif call.cost is not None and not call.marks.scripted:
+        yield money(call.cost) + " when recorded" * call.cached
+
+
+def _text(label: str, text: str | None, length: int) -> str:
+    return "" if text is None else div(dim(label)) + pre(text, length)
+
+
+def _parts(call: Call, length: int) -> Iterator[str]:
+    scores = ranked_scores(call)[:_LISTED]
+    # An embedder's request and reply are no conversation; the scores say it better.
+    exchanges = () if scores else call.exchanges
+    if not exchanges:
+        yield _text("input", call.input, length)
+    earlier: list[dict[str, Any]] = []
+    for number, exchange in enumerate(exchanges, 1):
+        repeated = len(earlier) if exchange.messages[: len(earlier)] == earlier else 0
+        if len(exchanges) > 1:
+            yield div(f"<b>Prompt {number}</b>", dim("the messages above, and then" if repeated else ""))
+        yield from _exchange(exchange, repeated, length)
+        earlier = exchange.messages
+    if scores:
+        yield table(([brief(label), f"{score:.2f}"] for label, score in scores), "tn", ["option", "score"])
+    if call.kind == "decision" and call.output is not None:
+        yield _text("chose", call.output or "nobody", length)
+    elif not exchanges or exchanges[-1].reply != call.output:
+        yield _text("output", call.output, length)
+    yield _text("error", call.error, length)
+    if any(each.error not in (None, UNFINISHED, call.error) for each in call.attempts):
+        requests = (
+            [str(number), esc(each.http_status or ""), clock(each.seconds), brief(each.error or "ok", 120)]
+            for number, each in list(enumerate(call.attempts, 1))[-_LISTED:]
+        )
+        yield table(requests, "nnnw", ["request", "HTTP", "time", "outcome"])
+
+
+def _exchange(exchange: Exchange, skip: int, length: int) -> Iterator[str]:
+    for message in exchange.messages[skip:]:
+        calls = [to_text(each.get("function", each)) for each in message.get("tool_calls") or ()]
+        content = "\n".join(filter(None, [to_text(message.get("content")), *calls]))
+        yield _text(brief(message.get("role")), content, length)
+    if exchange.thinking:
+        yield fold(dim("thinking"), pre(exchange.thinking, length))
+    yield _text("reply" + ", cut at the token limit" * exchange.truncated, exchange.reply, length)

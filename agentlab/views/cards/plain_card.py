@@ -1,0 +1,89 @@
+"""The card as plain text, for terminals, diffs and nbval."""
+
+import textwrap
+
+from agentlab.record.calls import Call
+from agentlab.record.places import Placed
+from agentlab.views.cards.summary import Summary, all_tags, error_text, is_turn, speakers
+from agentlab.views.words.status_style import STYLES
+from agentlab.views.words.wording import (
+    clock,
+    count,
+    decider,
+    line,
+    printable,
+    shorten,
+    shown_output,
+    status_word,
+    tags,
+)
+
+_ANSWER, _DATA, _REPLY = 4000, 1000, 1000  # characters
+_ROWS, _TURNS = 16, 20
+
+
+def text_card(root: Call) -> str:
+    summary = Summary(root)
+    head = " · ".join([f"{line(root.name)}: {status_word(root.status)}", *summary.figures(), *summary.tags()])
+    facts = [f"{name}: {value}" for name, value in summary.facts()]
+    if root.status == "planned":
+        parts = [[head], _members(summary)]
+    elif root.marks.session or is_turn(root):
+        turns = root.ordered_children() if root.marks.session else [root]
+        earlier = [f"… {count(len(turns) - _TURNS, 'earlier turn')}"] if len(turns) > _TURNS else []
+        parts = [[head], earlier, *map(_turn, turns[-_TURNS:])]
+    else:
+        body = shorten(error_text(root) or shown_output(root) or "", _DATA if root.data else _ANSWER)
+        verdicts = [f"{board.title}: {board.verdict}" for board in summary.boards()]
+        parts = [[head, *facts], [body] if body else [], [*verdicts, *_calls(summary)]]
+    return printable("\n\n".join("\n".join(part) for part in parts if part))
+
+
+def _members(summary: Summary) -> list[str]:
+    lines = [
+        f"  {line(name)} ({', '.join([share.first.kind, *map(line, share.models)])})"
+        for name, share in summary.shares.items()
+    ]
+    return _capped(lines)
+
+
+def _capped(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _ROWS else [*lines[:_ROWS], f"  … and {len(lines) - _ROWS:,} more"]
+
+
+def _calls(summary: Summary) -> list[str]:
+    rows = [row for row in summary.rows if row.call is not summary.root]
+    if len(rows) <= _ROWS:
+        return list(map(_row, rows))
+    shares = [
+        f"  {line(name)}: {', '.join(f'{number:,} {status}' for status, number in share.statuses.items())}"
+        for name, share in summary.shares.items()
+    ]
+    troubles = [
+        f"  {STYLES[each.first.call.status].mark} {each.who}: {line(each.first.call.error or '', 160)}"
+        for each in summary.troubles([])
+    ]
+    return _capped(shares) + _capped(troubles)
+
+
+def _row(row: Placed) -> str:
+    call = row.call
+    name = line(row.name) + ("" if row.item is None else f" [{line(row.item, 20)}]")
+    notes = [call.status, clock(call.seconds), *tags(call)]
+    if call.kind == "decision" and (by := decider(call)):
+        notes.append(f"decided by {line(by)}")
+    said = line(call.error, 160) if call.error else line(shown_output(call) or "", 70)
+    return f"  {STYLES[call.status].mark} {name} ({', '.join(notes)}){': ' * bool(said)}{said}"
+
+
+def _turn(turn: Call) -> list[str]:
+    lines = [f"> {line(turn.input, 300)}"]
+    for call in speakers(turn):
+        notes = all_tags(call) if call.status == "ok" else [call.status, *all_tags(call)]
+        name = line(call.name) + (f" ({', '.join(notes)})" if notes else "")
+        said = shorten(call.error or (call.output if call.status == "ok" else "") or "", _REPLY)
+        lines.append(textwrap.indent(f"{name}: {said}" if said else name, "  "))
+    lines = _capped(lines)
+    if not any(call.status in ("ok", "running") for call in speakers(turn)):
+        lines.append(f"  {shorten(error_text(turn), _REPLY) or 'Nobody answered.'}")
+    return lines

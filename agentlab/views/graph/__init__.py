@@ -1,0 +1,1 @@
+"""The routing graph: from the record to nodes, boxes, a scene, and SVG, matplotlib or Mermaid."""

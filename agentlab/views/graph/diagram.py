@@ -1,0 +1,238 @@
+"""What the routing graph shows, before any geometry: boxes, the frames around them, and links."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from agentlab.record.calls import FAILURES, SUCCESSES, Call
+from agentlab.record.routes import route_label, routes_not_taken
+from agentlab.record.text import clip
+from agentlab.views.graph.flow import NOT_TAKEN, returns
+from agentlab.views.graph.slots import Slot, foldings, slots_of
+from agentlab.views.words.captions import cause, provenance, score, status_counts
+from agentlab.views.words.status_style import STYLES
+from agentlab.views.words.wording import count
+
+_MAX_BOXES = 56
+_MAX_LINKS = 110
+
+Note = tuple[str, str | None]  # a line of text, and the status whose mark goes before it
+
+
+@dataclass(eq=False)
+class Box:
+    """A node, or with children a frame. `kind` is a call's kind, "end" (Input, Output) or "junction"."""
+
+    name: str
+    kind: str
+    status: str
+    notes: list[Note] = field(default_factory=list)
+    cause: str = ""
+    stacked: bool = False  # it stands for several calls or steps
+    calls: list[Call] = field(default_factory=list)
+    children: "list[Box]" = field(default_factory=list)
+
+    @property
+    def is_step(self) -> bool:
+        return not self.children and self.kind not in ("end", "junction")
+
+    def walk(self) -> "Iterator[Box]":
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(eq=False)
+class Link:
+    source: Box
+    target: Box
+    count: int = 0
+    taken: bool = False  # true throughout a structure that has not run
+    routes: dict[str, None] = field(default_factory=dict)
+    both_ways: bool = False
+    label: str = ""
+
+
+@dataclass
+class Diagram:
+    top: Box  # never drawn itself; Input is its first child and Output its last
+    links: list[Link]
+
+
+def diagram_of(root: Call) -> Diagram:
+    for tree in foldings(slots_of(root)):
+        if sum(1 for _ in tree.walk()) <= _MAX_BOXES:
+            diagram = _Builder(root, tree).diagram
+            if len(diagram.links) <= _MAX_LINKS:
+                break
+    return diagram
+
+
+def _frame_notes(slot: Slot) -> list[Note]:
+    first, calls = slot.first, slot.calls
+    if first.tally:
+        status, text = score(calls or [first])
+        return [(text, status)]
+    notes: list[Note] = []
+    if items := sum(len(call.items.labels) for call in calls if call.items):
+        notes.append((count(items, "item"), None))
+    elif len(calls) > 1:
+        notes.append((f"×{len(calls):,}", None))
+    if slot.status in (*FAILURES, "cancelled"):
+        number = f"{status_counts(calls)[slot.status]:,} " if len(calls) > 1 else ""
+        notes.append((number + STYLES[slot.status].label, slot.status))
+    if tags := provenance(calls):
+        notes.append((" · ".join(tags), None))
+    return notes
+
+
+def _node(slot: Slot) -> Box:
+    contents, kind = slot.contents(), "group" if slot.crowd else slot.first.kind
+    counts, repeats = status_counts(slot.calls), len(slot.calls or slot.plans * slot.planned)
+    words = [] if kind in ("agent", "group") else [kind]
+    if repeats > (len(slot.hidden) if slot.crowd else 1):
+        words.insert(0, f"×{repeats:,}")
+    if slot.hidden and not slot.crowd:
+        inside = sum(each.first.has_row for top in slot.hidden for each in top.walk())
+        words.append(f"{inside:,} inside")
+    notes: list[Note] = []
+    if len(counts) > 1:
+        notes += [(f"{count:,} {STYLES[status].label}", status) for status, count in counts.items()]
+    elif slot.status in (*FAILURES, "cancelled", "ignored"):
+        words.insert(0, STYLES[slot.status].label)
+    if slot.first.tally and not slot.crowd:
+        notes += _frame_notes(slot)
+    if len(counts) == 1 and slot.status not in FAILURES:  # folding must not hide a failure
+        inner = status_counts(call for call in contents if call.has_row and call.status in FAILURES)
+        notes += [(f"{count:,} {STYLES[status].label} inside", status) for status, count in inner.items()]
+    tags = provenance(contents)
+    faults = [tags.pop()] if tags and tags[-1].startswith("injected") else []
+    lines = [" · ".join([*words, *tags]), *faults]
+    notes = [*((line, None) for line in lines if line), *notes]
+    stacked = repeats > 1 or bool(slot.hidden)
+    return Box(slot.name, kind, slot.status, notes, cause(slot.calls), stacked, contents)
+
+
+class _Builder:
+    def __init__(self, root: Call, tree: Slot) -> None:
+        self.planned = root.status == "planned"
+        self.box_of: dict[Call, Box] = {}
+        self.links: dict[tuple[Box, Box], Link] = {}
+        boxes = self._boxes(tree)
+        if tree.is_frame and not root.tally:
+            boxes = boxes[0].children  # a frame around everything would say nothing
+        self.input = Box("Input", "end", "ok")
+        ended = self.planned or root.status in SUCCESSES
+        name = "Output" if ended or root.status == "running" else "No output"
+        output = Box(name, "end", "ok" if ended else root.status)
+        top = Box(root.name, "group", root.status, children=[self.input, *boxes, output])
+        self._connect()
+        for producer in root.producers if ended else ():
+            if producer in self.box_of:
+                self._link(self.box_of[producer], output, True)
+        if ended and root in self.box_of and not root.has_row:
+            self._link(self.box_of[root], output, True)
+        self._bundle(top)
+        self.diagram = Diagram(top, self._finished_links(top))
+
+    def _boxes(self, slot: Slot) -> list[Box]:
+        inner = [box for child in slot.children for box in self._boxes(child)]
+        if slot.is_frame:
+            return [Box(slot.name, slot.first.kind, slot.status, _frame_notes(slot), children=inner)]
+        box = _node(slot)
+        self.box_of.update(dict.fromkeys(box.calls, box))
+        return [box, *inner]
+
+    def _link(self, source: Box, target: Box, taken: bool, route: str | None = None, count: int = 1) -> None:
+        link = self.links.get((source, target)) or self.links.setdefault(
+            (source, target), Link(source, target)
+        )
+        link.count += count if taken and not self.planned else 0
+        link.taken |= taken
+        if route is not None:
+            link.routes[route] = None
+
+    def _connect(self) -> None:
+        box_of = self.box_of
+        # The members of a layer share one list of sources, which need be read only once.
+        feeders: dict[tuple[Call, ...], dict[Box, Call]] = {}
+        for call, box in box_of.items():
+            if call.children and not call.has_row:
+                continue
+            taken = self.planned or call.status != "planned"
+            key = tuple(call.sources)
+            if key not in feeders:
+                feeders[key] = {box_of[source]: source for source in key if source in box_of}
+            for feeder, source in feeders[key].items():
+                if feeder is not box or (box.kind not in ("group", "pattern") and source is not call.parent):
+                    self._link(feeder, box, taken, route_label(source, call))
+            if taken and (not feeders[key] or call.marks.inlet):
+                self._link(self.input, box, True)
+            for producer in returns(call):
+                if box_of.get(producer, box) is not box:
+                    self._link(box_of[producer], box, taken)
+        offers: dict[Box, list[Call]] = defaultdict(list)
+        for call, box in box_of.items():
+            if call.offered:
+                offers[box].append(call)
+        for box, choosers in offers.items():
+            for _, label, plan in routes_not_taken(choosers):
+                for call in plan.walk():
+                    if call.marks.inlet and box_of.get(call, box) is not box:
+                        self._link(box, box_of[call], False, label)
+
+    def _bundle(self, top: Box) -> None:
+        """Where many boxes each feed the same many boxes, lead them all through one point."""
+        feeders: dict[Box, list[Box]] = defaultdict(list)
+        for link in self.links.values():
+            if link.taken and not link.routes:
+                feeders[link.target].append(link.source)
+        fed: dict[tuple[Box, ...], list[Box]] = defaultdict(list)
+        for target, boxes in feeders.items():
+            fed[tuple(boxes)].append(target)
+        for sources, targets in fed.items():
+            if (
+                len(sources) * len(targets) < 2 * (len(sources) + len(targets)) - 3
+                or min(len(sources), len(targets)) < 2
+            ):
+                continue
+            ends = {*sources, *targets}
+            if len(ends) < len(sources) + len(targets):
+                continue
+            junction = Box("", "junction", "ok")
+            holder = [box for box in top.walk() if ends <= set(box.walk())][-1]
+            before = next(at for at, child in enumerate(holder.children) if targets[0] in child.walk())
+            holder.children.insert(before, junction)
+            for source in sources:
+                self._link(source, junction, True)
+                for target in targets:
+                    del self.links[source, target]
+            for target in targets:
+                self._link(junction, target, True)
+
+    def _finished_links(self, top: Box) -> list[Link]:
+        order = {box: at for at, box in enumerate(top.walk())}
+        frame_of = {child: box for box in order for child in box.children}
+        links: dict[tuple[Box, Box], Link] = {}
+        for link in sorted(self.links.values(), key=lambda link: (order[link.source], order[link.target])):
+            opposite = links.get((link.target, link.source))
+            if opposite and opposite.taken == link.taken:
+                opposite.both_ways = True
+                continue
+            links[link.source, link.target] = link
+            beside = frame_of[link.source] is frame_of[link.target]
+            routes = [route for route in link.routes if not (beside and route == link.target.name)]
+            words = [clip(", ".join(routes), 20)] if routes else []
+            if link.count > 1 and (link.routes or order[link.source] >= order[link.target]):
+                words.append(f"×{link.count:,}")
+            link.label = " ".join(words)
+        return list(links.values())
+
+
+def statuses_in(diagram: Diagram) -> list[str]:
+    """The statuses that a legend has to explain."""
+    nodes = [box for box in diagram.top.walk() if box.is_step]
+    seen = {box.status for box in nodes} | {status for box in nodes for _, status in box.notes}
+    if not all(link.taken for link in diagram.links):
+        seen.add(NOT_TAKEN)
+    return [status for status in STYLES if status in seen]

@@ -1,0 +1,1 @@
+"""Progress while a caller waits for a run."""

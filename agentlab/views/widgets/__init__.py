@@ -1,0 +1,1 @@
+"""The explorer, the chat and the view of a background run."""

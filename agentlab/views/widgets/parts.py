@@ -1,0 +1,57 @@
+"""What the widgets share: their outer box, buttons, and following a run in the background."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+
+from agentlab.record.recording import BackgroundRun
+from agentlab.views.words.wording import printable
+
+_PAUSE = 0.2
+
+
+class Panel(ipywidgets.VBox):  # type: ignore[misc]
+    """Where there is no kernel, as in a saved notebook, it shows `label` in place of its whole state."""
+
+    def __init__(self, label: str, *children: Any) -> None:
+        self._label = printable(label)
+        super().__init__(children)
+
+    def __repr__(self) -> str:
+        return self._label
+
+
+def button(text: str, on_click: Callable[[], None], **traits: Any) -> Any:
+    made = ipywidgets.Button(description=text, layout={"width": "auto", "flex": "none"}, **traits)
+    made.on_click(lambda _: on_click())
+    return made
+
+
+def set_visible(widget: Any, visible: bool) -> None:
+    widget.layout.display = None if visible else "none"
+
+
+def threads_can_paint() -> bool:
+    """Colab is reported to hold back widget updates that come from another thread."""
+    return "google.colab" not in sys.modules
+
+
+def follow(handle: BackgroundRun, paint: Callable[[], None], finish: Callable[[], None]) -> None:
+    """Call `paint` until the run has ended, and then `finish`."""
+    try:
+        while not handle.done():
+            began = time.thread_time()
+            paint()
+            handle.wait(max(_PAUSE, 20 * (time.thread_time() - began)))
+    finally:
+        finish()
+
+
+def follow_in_background(
+    handle: BackgroundRun, paint: Callable[[], None], finish: Callable[[], None]
+) -> None:
+    threading.Thread(target=follow, args=(handle, paint, finish), name="agentlab-view", daemon=True).start()

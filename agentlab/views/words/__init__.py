@@ -1,0 +1,1 @@
+"""The words, colours and marks that all views share."""

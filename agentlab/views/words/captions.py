@@ -1,0 +1,80 @@
+"""The words that all pictures use for times, causes, counts and quorums."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from agentlab.record.calls import Call
+from agentlab.record.tags import TRUNCATED, tags_of
+from agentlab.views.words.status_style import STYLES
+from agentlab.views.words.wording import count
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.001:
+        return "<1 ms"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def cause(calls: Iterable[Call]) -> str:
+    """The commonest error among the failed calls. A timeout's says no more than its status does."""
+    errors = Counter(call.error for call in calls if call.error and call.status == "failed")
+    return errors.most_common(1)[0][0] if errors else ""
+
+
+def provenance(calls: Sequence[Call]) -> list[str]:
+    """Whatever about these calls was not a live model's doing."""
+    found = tags_of(calls)
+    shares = [(tag, number) for tag, number in found.shares.items() if tag != TRUNCATED]
+    words = ["simulated"] * found.simulated
+    words += [tag if number == found.replies else f"partly {tag}" for tag, number in shares]
+    return [*words, f"injected {', '.join(found.injected)}"] if found.injected else words
+
+
+def status_counts(calls: Iterable[Call]) -> dict[str, int]:
+    counts = Counter(call.status for call in calls)
+    return {status: counts[status] for status in STYLES if counts[status]}
+
+
+def counted(calls: Iterable[Call]) -> str:
+    return ", ".join(f"{count:,} {STYLES[status].label}" for status, count in status_counts(calls).items())
+
+
+def verdict(quorum: Call) -> tuple[str, str]:
+    """The status that stands for a quorum's outcome, and the word for it."""
+    assert quorum.tally is not None
+    if quorum.status == "planned":
+        return "planned", "planned"
+    if quorum.tally.held is not None:
+        return ("ok", "met") if quorum.tally.held else ("failed", "lost")
+    return ("running", "open") if quorum.status == "running" else ("cancelled", "stopped")
+
+
+def score(quorums: Sequence[Call]) -> tuple[str, str]:
+    """A status and a line such as "2 of 3, needed 2" for one quorum, or for all the runs of one."""
+    first = quorums[0]
+    assert first.tally is not None
+    needed, size = first.tally.needed, len(first.children)
+    if first.status == "planned":
+        return "planned", f"needs {needed:,} of {size:,}"
+    statuses = [verdict(quorum)[0] for quorum in quorums]
+    status = next(each for each in ("running", "failed", "cancelled", "ok") if each in statuses)
+    if len(quorums) > 1:
+        return status, f"met {statuses.count('ok'):,} of {len(quorums):,} times"
+    verb = "needs" if status == "running" else "needed"
+    return status, f"{first.tally.achieved:,} of {size:,}, {verb} {needed:,}"
+
+
+def outcome(root: Call, seconds: float) -> list[str]:
+    """The lines below a picture's title."""
+    if root.status == "planned":
+        return ["not run yet"]
+    calls = list(root.walk())
+    rows = sum(call.has_row for call in calls)
+    time = duration(seconds) + (" as recorded" if any(call.cached for call in calls) else "")
+    words = [STYLES[root.status].label, count(rows, "call"), time]
+    if root.marks.session:
+        words[0] = count(len(root.children), "turn")
+    error = (root.error or "").partition("\n")[0]
+    return [" · ".join([*words, *provenance(calls)]), *filter(None, [error])]

@@ -1,0 +1,89 @@
+"""How cards, live views and widgets put a call's figures into words."""
+
+import re
+from collections.abc import Iterable
+
+from agentlab.record.calls import Call
+from agentlab.record.routes import ranked_scores
+from agentlab.record.tags import tags_of
+from agentlab.record.text import clip
+from agentlab.views.words.status_style import STYLES
+
+# Every clock figure in a card has this one form, so that nbval can blank them with one expression.
+CLOCK = r"\d+\.\d\d s\b"
+
+# Terminal escapes, overrides of the writing direction, and halves of a character that UTF-8 refuses.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def line(text: object, length: int = 60) -> str:
+    return printable(clip(str(text), length))
+
+
+def shorten(text: str, length: int) -> str:
+    """The text with its middle left out, since a prompt's question tends to come last."""
+    if len(text) <= length:
+        return text
+    tail = length // 4
+    return f"{text[: length - tail]}\n… {len(text) - length:,} characters left out …\n{text[-tail:]}"
+
+
+def status_word(status: str) -> str:
+    return "not run yet" if status == "planned" else STYLES[status].label
+
+
+def clock(seconds: float) -> str:
+    return f"{max(seconds, 0.0):.2f} s"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def money(dollars: float | None) -> str:
+    if dollars is None:
+        return "unknown"
+    if 0 < dollars < 1e-6:
+        return "under $0.000001"
+    return f"${dollars:,.{0 if dollars == 0 else 2 if dollars >= 1 else 4 if dollars >= 0.001 else 6}f}"
+
+
+def tags(call: Call) -> list[str]:
+    return counted_tags([call], name_faults=True)
+
+
+def counted_tags(calls: Iterable[Call], *, name_faults: bool = False) -> list[str]:
+    """For a card. A tag that holds for only some of the replies says for how many."""
+    found = tags_of(calls)
+    words = ["simulated"] * found.simulated
+    words += [tag if n == found.replies else f"{n:,} {tag}" for tag, n in found.shares.items()]
+    if name_faults:
+        words += [f"injected {line(fault, 20)}" for fault in found.injected]
+    elif found.injected:
+        words.append(count(found.injected.total(), "injected fault"))
+    return [*words, count(found.retries, "retry", "retries")] if found.retries else words
+
+
+def decider(call: Call) -> str | None:
+    """What made a decision: a function, a model, or the step that served as its classifier."""
+    by: str | None = call.marks.by or ("a scripted model" if call.marks.scripted else call.model)
+    return by or (call.children[0].name if call.children else None)
+
+
+def shown_output(call: Call) -> str | None:
+    """The output's text. A decision's says when nobody was chosen, and gives the scores if there are any."""
+    if call.kind != "decision" or call.output is None:
+        return call.output
+    scores = ranked_scores(call)
+    listed = ", ".join(f"{label} {score:.2f}" for label, score in scores)
+    return (call.output or "nobody") + (f" (scores: {listed})" if scores else "")
+
+
+def shown_model(call: Call) -> str | None:
+    """The model, or the function that made a decision."""
+    shown: str | None = call.model or call.marks.by
+    return shown
