@@ -26,6 +26,7 @@ _MODULES = {
     "handle_widget": "widgets.background_run",
     "explore": "widgets.explorer",
     "chat": "widgets.chat",
+    "to_otel": "exports.otel",
 }
 
 if TYPE_CHECKING:

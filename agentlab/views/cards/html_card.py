@@ -65,16 +65,16 @@ def card(root: Call) -> str:
     return card_html(root)
 
 
-def card_html(root: Call, *, answer: bool = True) -> str:
+def card_html(root: Call, *, answer: bool = True, hint: str = "") -> str:
     """The card, for a caller that places it. Without `answer` it leaves out the output or the error."""
-    return _render(root, _CARD, answer=answer)
+    return _render(root, _CARD, answer=answer, hint=hint)
 
 
 def page(root: Call) -> str:
     return _DOCUMENT.format(title=brief(root.name), card=_render(root, _PAGE, answer=True))
 
 
-def _render(root: Call, limits: _Limits, *, answer: bool) -> str:
+def _render(root: Call, limits: _Limits, *, answer: bool, hint: str = "") -> str:
     summary = Summary(root)
     if root.status == "planned":
         return panel(_header(summary), *_plan(summary, limits))
@@ -98,7 +98,7 @@ def _render(root: Call, limits: _Limits, *, answer: bool) -> str:
             _graph(summary, limits),
         ]
     # Each part is bounded by itself, and this bounds their sum.
-    parts = fitting([_header(summary), *parts, _shares(summary, limits)], limits.room)
+    parts = fitting([_header(summary), div(esc(hint)), *parts, _shares(summary, limits)], limits.room)
     return panel(*parts, _calls(summary, limits, limits.room - sum(map(size, parts))))
 
 

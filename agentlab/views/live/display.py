@@ -20,6 +20,7 @@ _QUIET = 0.4  # seconds in which a run may end without ever being shown
 _CARD_CALLS = (
     20_000  # a larger run leaves its last counts, since a card would take seconds that nobody asked for
 )
+_INTERRUPTED = "The finished work is in agentlab.last_result()."
 
 
 def live_view(root: Call, now: Callable[[], float]) -> "_View | None":
@@ -61,6 +62,12 @@ class _View:
         else:
             # Painting holds the interpreter's lock, so it gets at most a twentieth of the time.
             self._due = self.now() + max(self.pause, 20 * (time.thread_time() - began))
+
+    def before_question(self) -> None:
+        """The caller's thread is about to wait for a person, and nothing is painted until they answer."""
+        if self._progress is not None:
+            self._due = 0.0
+            self.paint()
 
     def close(self) -> None:
         progress, self._progress, self._due = self._progress, None, float("inf")
@@ -106,7 +113,8 @@ class _CellView(_View):
             if progress.statuses.total() > _CARD_CALLS:
                 slot.show(progress.html(self.now()), progress.line(self.now()))
             else:
-                slot.show(card_html(self.root), text_card(self.root))
+                hint = _INTERRUPTED if (self.root.error or "").startswith("KeyboardInterrupt") else ""
+                slot.show(card_html(self.root, hint=hint), f"{text_card(self.root)}\n\n{hint}".rstrip())
             slot.card_of = id(self.root)
         except Exception:
             slot.clear()
@@ -127,6 +135,9 @@ class _TerminalView(_View):
             self._mine = False
             self._line.release()
             self._write("")
+
+    def before_question(self) -> None:
+        self._finish(None)  # the question needs the line
 
     def _write(self, text: str) -> None:
         # A line that wrapped could not be overwritten.

@@ -31,6 +31,31 @@ def button(text: str, on_click: Callable[[], None], **traits: Any) -> Any:
     return made
 
 
+def after_typing(action: Callable[[], None]) -> Callable[[], None]:
+    """Wraps the handler of a button or of Enter, so that it runs once all that was typed has arrived.
+
+    A browser holds back a box's text until the kernel has dealt with the previous keystroke, but sends a click
+    at once. So the action waits for a number to go to the browser and come back, behind the text.
+    """
+    sent, echoed = ipywidgets.IntText(1), ipywidgets.IntText(0)
+    ipywidgets.jsdlink((sent, "value"), (echoed, "value"))
+    # A browser echoes the first number unasked, which shows that there is one to wait for.
+    echoed.observe(lambda change: action() if change["new"] == sent.value > 1 else None, "value")
+
+    def handler() -> None:
+        if echoed.value:
+            sent.value += 1
+        else:
+            action()
+
+    return handler
+
+
+def on_enter(text: Any, action: Callable[[], None]) -> None:
+    """Observing the value instead would also send a half-typed text when the box loses focus."""
+    text.on_msg(lambda _, content, __: action() if content.get("event") == "submit" else None)
+
+
 def set_visible(widget: Any, visible: bool) -> None:
     widget.layout.display = None if visible else "none"
 
