@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentlab.agents import matching
-from agentlab.agents.prompts import IGNORE_MESSAGE, Briefing, Conversation, as_messages, as_prompt, briefing
+from agentlab.agents.prompts import (
+    IGNORE_MESSAGE,
+    Briefing,
+    Conversation,
+    as_content,
+    as_messages,
+    as_prompt,
+    briefing,
+    from_content,
+)
 from agentlab.agents.reader import UnreadableError, is_abstention, with_complaint
 from agentlab.agents.structured import OutputType
 from agentlab.agents.tools.toolbox import Toolbox, as_tool, tool_messages
@@ -21,6 +30,7 @@ from agentlab.core.structure import Structure
 from agentlab.models.base import Message, Request
 from agentlab.models.client import ask
 from agentlab.record.calls import Call
+from agentlab.record.files import with_files
 from agentlab.record.secrets import redact, remember_secrets
 from agentlab.record.text import clip
 
@@ -142,10 +152,10 @@ class Agent(Step):
             self._output and self._output.rules,
         ]
         messages = as_messages(system, input)  # type: ignore[arg-type]
-        prompt = messages[-1]["content"]
+        prompt = from_content(messages[-1]["content"])
         if not prompt.strip():
             raise ValueError(f"{self.name} was given an empty input ({input!r}), so there is nothing to ask.")
-        if prompt is not input:
+        if prompt is not input and not isinstance(input, Conversation):
             current_frame().call.show_input_as(redact(prompt))
         if may_abstain and self.model is None:
             *earlier, latest = input.user_turns
@@ -249,7 +259,11 @@ def _with_findings(input: Any, finder: str, findings: list[str]) -> Any:
         return input
     found = f"{finder} has already used tools, with these results:\n" + "\n".join(findings)
     if isinstance(input, Conversation):
-        return Conversation([*input[:-1], {"role": "user", "content": f"{found}\n\n{input[-1]['content']}"}])
+        last = from_content(input[-1]["content"])
+        content = as_content(with_files(f"{found}\n\n{last}", last))
+        told = Conversation([*input[:-1], {"role": "user", "content": content}])
+        told.news = input.news and with_files(f"{found}\n\n{input.news}", input.news)
+        return told
     if isinstance(input, Briefing):
         return briefing(input, rules=input.rules, background=f"{input.background}\n\n{found}".strip())
     return briefing(as_prompt(input), background=found)

@@ -1,26 +1,92 @@
-"""How an agent reads its input."""
+"""How an agent reads its input.
 
+A prompt is text. A file stands in it as its label, and the text then carries the file.
+Formatting gives a plain string, so a pattern that builds on prompts ends with `with_files(text, *prompts)`.
+"""
+
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from agentlab.core.quorum import Directed, QuorumResult, format_references
 from agentlab.models.base import Message
-from agentlab.record.text import to_text
+from agentlab.record.files import TextWithFiles, files_of, store, with_files
+from agentlab.record.text import text_for_model
 
 IGNORE_MESSAGE = "IGNORE_MESSAGE"
+_LABEL = re.compile(r"(\[(?:image|file) (?:(?!\[(?:image|file) )[^\n]){0,300}? #[0-9a-f]{8}\])")
 
 
-class Briefing(str):
+class Briefing(TextWithFiles):
     """Plain text to a function, which an agent or a person reads with some background."""
 
     rules = ""  # joins the system message
     background = ""  # goes before the text
+    choices: Sequence[str] = ()  # the answers that a person is offered as buttons
 
 
-def briefing(text: str, *, rules: str = "", background: str = "") -> Briefing:
+def briefing(text: str, *, rules: str = "", background: str = "", choices: Sequence[str] = ()) -> Briefing:
     briefed = Briefing(text)
-    briefed.rules, briefed.background = rules, background
+    briefed.rules, briefed.background, briefed.choices = rules, background, choices
+    briefed.files = files_of(background, text)
     return briefed
+
+
+class _Parts(list[dict[str, Any]]):
+    """A message's content, which remembers the prompt that it was made from."""
+
+    prompt: str
+
+
+def as_content(prompt: str) -> Any:
+    """A message's content: the text, or OpenAI parts with each file where its label first stands."""
+    waiting = {file.label: file for file in files_of(prompt)}
+    if not waiting:
+        return prompt
+    parts, said = _Parts(), ""
+    parts.prompt = prompt
+    pieces = _LABEL.split(prompt)
+    named = set(pieces)
+    for piece in (*(label for label in waiting if label not in named), *pieces):
+        file = waiting.pop(piece, None)
+        if file is None:
+            said += piece
+        elif file.is_image:  # without its name, which may give the answer away
+            parts += [*_text_part(said), {"type": "image_url", "image_url": {"url": file.content}}]
+            said = ""
+        elif prompt == file.label:
+            parts.append({"type": "text", "text": file.text})
+        else:
+            parts += [*_text_part(f"{said}<file name={file.name!r}>"), {"type": "text", "text": file.text}]
+            said = "</file>"
+    parts += _text_part(said)
+    return parts
+
+
+def _text_part(text: str) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": text.strip()}] if text.strip() else []
+
+
+def from_content(content: Any) -> str:
+    """The reverse of `as_content`, also for the messages of a user's own history."""
+    if isinstance(content, str):
+        return content
+    if isinstance(content, _Parts):
+        return content.prompt
+    return _joined("\n\n", [_from_part(part) for part in content])
+
+
+def _from_part(part: dict[str, Any]) -> str:
+    if part.get("type") == "text":
+        return str(part["text"])
+    url = part["image_url"]["url"] if part.get("type") == "image_url" else ""
+    if not url.startswith("data:image/"):
+        raise ValueError(
+            "A message's parts must be text, or images as data URLs. Pass other files as File(...)."
+        )
+    image = store("image", url.removeprefix("data:").partition(";")[0], url)
+    return with_files(image.label, image)
 
 
 class Conversation(list[Message]):
@@ -28,6 +94,11 @@ class Conversation(list[Message]):
 
     may_abstain = False
     user_turns: Sequence[str] = ()  # without labels; the last is the one to answer
+    news: str | None = None  # what this speaker has not heard before
+
+    def _snapshot_(self) -> str:
+        # The earlier messages are in earlier calls. Repeating them would grow with the square of a session.
+        return self.news or from_content(self[-1]["content"])
 
 
 def conversation(turns: Iterable[tuple[str, str | None, bool]]) -> Conversation:
@@ -44,38 +115,48 @@ def conversation(turns: Iterable[tuple[str, str | None, bool]]) -> Conversation:
     for own, said in runs:
         bare = own or (len(said) == 1 and said[0][1] is None)
         content = "\n\n".join(text if bare else f"{speaker or 'User'}: {text}" for text, speaker in said)
-        messages.append({"role": "assistant" if own else "user", "content": content})
+        if not own:  # providers take no files in an assistant's turn
+            content = with_files(content, *(text for text, _ in said))
+        messages.append({"role": "assistant" if own else "user", "content": as_content(content)})
     if messages[-1]["role"] == "assistant":
         messages.append({"role": "user", "content": "Go on."})
     return messages
 
 
 def as_prompt(value: Any) -> str:
+    """Like `text_for_model`, but with words for lists and for what patterns pass on."""
     if type(value) is str:
         return value
     if isinstance(value, Briefing):
-        return f"{value.background}\n\nYour task: {value}" if value.background else str(value)
+        text = f"{value.background}\n\nYour task: {value}" if value.background else str(value)
+        return with_files(text, value)
     if isinstance(value, Conversation):
-        return "\n\n".join(
-            f"You: {each['content']}" if each["role"] == "assistant" else each["content"] for each in value
-        )
+        turns = [(each["role"], from_content(each["content"])) for each in value]
+        return _joined("\n\n", [f"You: {text}" if role == "assistant" else text for role, text in turns])
     if isinstance(value, QuorumResult):
-        return f"Question: {as_prompt(value.question)}\n\nAnswers:\n{format_references(value)}"
+        outcomes = [replace(each, value=text_for_model(each.value)) for each in value.outcomes]
+        answers = with_files(format_references(QuorumResult(outcomes)), *(each.value for each in outcomes))
+        return _joined("", ["Question: ", as_prompt(value.question), "\n\nAnswers:\n", answers])
     if isinstance(value, dict) and value.keys() == {"input", "directive"}:
         so_far = value["input"]
         question = value.question if isinstance(value, Directed) else None
-        parts = (
-            []
-            if question is None or isinstance(so_far, QuorumResult)
-            else [f"Question: {as_prompt(question)}"]
-        )
-        parts += [f"Work so far:\n{as_prompt(so_far)}", f"Directive: {as_prompt(value['directive'])}"]
-        return "\n\n".join(parts)
-    if isinstance(value, list | tuple):
-        return "\n".join(f"{number}. {as_prompt(item)}" for number, item in enumerate(value, 1))
-    if isinstance(value, dict):
-        value = {name: None if _is_nan(cell) else cell for name, cell in value.items()}
-    return "" if _is_nan(value) else to_text(value)
+        known = question is None or isinstance(so_far, QuorumResult)
+        opening = [] if known else ["Question: ", as_prompt(question), "\n\n"]
+        directive = as_prompt(value["directive"])
+        return _joined("", [*opening, "Work so far:\n", as_prompt(so_far), "\n\nDirective: ", directive])
+    if isinstance(value, list | tuple) and not hasattr(value, "_asdict"):
+        items = [as_prompt(item) for item in value]
+        if any(item == file.label for item in items for file in files_of(item)):
+            return _joined("\n\n", items)  # words and their files are one message, and no list of items
+        return with_files("\n".join(f"{number}. {item}" for number, item in enumerate(items, 1)), *items)
+    if isinstance(value, dict | tuple):
+        cells = value._asdict() if isinstance(value, tuple) else value  # type: ignore[attr-defined]
+        value = {name: None if _is_nan(cell) else cell for name, cell in cells.items()}
+    return "" if _is_nan(value) else text_for_model(value)
+
+
+def _joined(separator: str, prompts: Sequence[str]) -> str:
+    return with_files(separator.join(prompts), *prompts)
 
 
 def _is_nan(value: Any) -> bool:
@@ -83,11 +164,19 @@ def _is_nan(value: Any) -> bool:
     return isinstance(value, float) and format(value) == "nan"
 
 
+def _last_prompt(value: Any) -> str:
+    """The message that an agent is to answer."""
+    if isinstance(value, Conversation):
+        return from_content(value[-1]["content"])
+    # Without a last word, a small model takes the numbered answers for a list to continue.
+    if isinstance(value, QuorumResult):
+        return _joined("\n\n", [as_prompt(value), "Now write your own reply to the user."])
+    return as_prompt(value)
+
+
 def as_messages(system: Sequence[str | None], value: Any) -> list[Message]:
     rules = "\n\n".join(filter(None, [*system, value.rules if isinstance(value, Briefing) else None]))
     head = [{"role": "system", "content": rules}] if rules else []
     if isinstance(value, Conversation):
         return [*head, *map(dict, value)]
-    # Without a last word, a small model takes the numbered answers for a list to continue.
-    cue = "\n\nNow write your own reply to the user." if isinstance(value, QuorumResult) else ""
-    return [*head, {"role": "user", "content": as_prompt(value) + cue}]
+    return [*head, {"role": "user", "content": as_content(_last_prompt(value))}]

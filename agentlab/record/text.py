@@ -1,51 +1,120 @@
-"""Values as the record keeps them: JSON where they allow it, else text."""
+"""Values as text: JSON where they allow it. The record takes any value; a model only what has a text."""
 
 import dataclasses
+import io
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any
 
+from agentlab.record.files import TEXT, StoredFile, TextWithFiles, as_stored, with_files
 from agentlab.record.secrets import redact
+from agentlab.record.tables import as_keys, from_table, is_json_key
+
+_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+\b.*>")
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "_snapshot_"):
-        return value._snapshot_()
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, type):
-        return value.model_json_schema() if hasattr(value, "model_json_schema") else str(value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=str)
-    if hasattr(value, "iloc"):
-        return _from_pandas(value)
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return str(value)
+class NoTextError(TypeError):
+    """A value was to go to a model, and all that could be sent is its repr."""
 
 
-def _from_pandas(table: Any) -> Any:
-    """The index is kept where it says something, as after `groupby` or `value_counts`."""
-    index = table.index
-    numbered = index.dtype.kind == "i" and index.name is None
-    if hasattr(table, "columns"):
-        return (table if numbered else table.reset_index(allow_duplicates=True)).to_dict("records")
-    if numbered:
-        return table.tolist()
-    pairs = list(zip(map(str, index), table.tolist(), strict=True))
-    return dict(pairs) if index.is_unique else pairs
+class _Writer:
+    """Writes one value, and collects the files in it."""
+
+    def __init__(self, *, for_model: bool) -> None:
+        self.for_model = for_model
+        self.files: dict[str, StoredFile] = {}
+        self._odd_keys = False
+        self._str_is_whole = True
+
+    def write(self, value: Any) -> tuple[str, str | None]:
+        """The value's text, and its JSON where it is more than that text."""
+        data = self._json(value)
+        if data[0] == '"':
+            return json.loads(data), None
+        if value is None:
+            return "", data
+        return (str(value) if isinstance(value, bool) else data), data
+
+    def _json(self, value: Any) -> str:
+        # The encoder is many times faster than `_walk`, but hides subclasses and refuses keys such as dates.
+        if not (self.for_model or hasattr(type(value), "_snapshot_") or isinstance(value, str)):
+            try:
+                return json.dumps(value, ensure_ascii=False, default=self._plain)
+            except TypeError:
+                pass
+        data = self._walk(value)
+        # Users' caches hold such dicts as Python writes them.
+        return _encode(str(value) if self._odd_keys and self._str_is_whole else data)
+
+    def _walk(self, value: Any) -> Any:
+        if value is None or type(value) in (str, int, float, bool):
+            return value
+        if isinstance(value, TextWithFiles):
+            self.files.update((file.label, file) for file in value.files)
+        if isinstance(value, str | int | float):
+            return value
+        if hasattr(type(value), "_snapshot_"):
+            return self._walk(value._snapshot_())
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            value = value._asdict()
+        if isinstance(value, dict):
+            self._odd_keys |= not all(map(is_json_key, value))
+            return dict(zip(as_keys(value), map(self._walk, value.values()), strict=True))
+        if isinstance(value, list | tuple):
+            return list(map(self._walk, value))
+        return self._walk(self._plain(value))
+
+    def _plain(self, value: Any) -> Any:
+        """One step nearer to JSON."""
+        kind = type(value)
+        if hasattr(kind, "_snapshot_"):
+            return value._snapshot_()
+        if file := as_stored(value):
+            self._str_is_whole = False
+            return self.files.setdefault(file.label, file).label
+        if isinstance(value, Enum):
+            return value.value
+        if isinstance(value, type):
+            return value.model_json_schema() if hasattr(value, "model_json_schema") else str(value)
+        if hasattr(kind, "model_dump"):
+            try:
+                return value.model_dump(mode="json")
+            except ValueError:  # a field such as a table or a file, which pydantic cannot write
+                return dict(value)
+        if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=str)
+        if kind.__name__ in ("NAType", "NaTType"):
+            return None
+        if (cells := from_table(value)) is not NotImplemented:
+            self._str_is_whole &= not isinstance(cells, list | dict)
+            return cells
+        if isinstance(value, Mapping) or (kind.__module__, kind.__name__) == ("sqlite3", "Row"):
+            return dict(value)
+        return _own_text(value) if self.for_model else str(value)
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
+def _own_text(value: Any) -> str:
+    if isinstance(value, bytes | bytearray):
+        text = value.decode(errors="replace")
+        if not ("\ufffd" in text or "\0" in text or text.startswith("%PDF-")):
+            return text
+        remedy = "Pass an image or a PDF as File(data, name=...), and decode a text."
+    elif isinstance(value, io.IOBase):
+        remedy = "Pass File(it), or what it reads."
+    elif isinstance(value, Iterator):
+        remedy = "It can be read only once, so pass list(it)."
+    elif hasattr(type(value), "get_figure"):
+        remedy = "Pass its .figure, which goes as an image."
+    elif _ADDRESS.fullmatch(text := str(value)):
+        remedy = "Pass text, a dict, a dataclass or a File, or give its class a __str__."
+    else:
+        return text
+    raise NoTextError(f"A value of type {type(value).__name__} has no text to send to a model. {remedy}")
 
 
 def _safe_str(value: Any) -> str:
@@ -55,28 +124,48 @@ def _safe_str(value: Any) -> str:
         return f"<{type(value).__name__}>"
 
 
-def _render(value: Any) -> tuple[str, str | None]:
+def _render(value: Any) -> tuple[str, str | None, list[StoredFile]]:
+    writer = _Writer(for_model=False)
     try:
-        data = _encode(value)
-    except Exception:  # cycles, odd keys, a failing __str__: recording must never fail a step
-        return _safe_str(value), None
-    if data[0] == '"':
-        return json.loads(data), None
-    if value is None:
-        return "", data
-    return (str(value) if isinstance(value, bool) else data), data
+        return *writer.write(value), list(writer.files.values())
+    except Exception:  # cycles, a failing __str__: recording must never fail a step
+        return _safe_str(value), None, []
+
+
+def text_for_model(value: Any) -> str:
+    """The whole value as text, which carries the files in it. Raises NoTextError."""
+    if type(value) is str:
+        return value
+    writer = _Writer(for_model=True)
+    try:
+        return with_files(writer.write(value)[0], *writer.files.values())
+    except RecursionError:
+        raise NoTextError(
+            f"This {type(value).__name__} contains itself or is nested too deeply to be sent to a model. "
+            "Pass the parts that the model needs."
+        ) from None
+
+
+def capture(value: Any) -> tuple[str, str | None, list[StoredFile]]:
+    """For the record, so without keys: the value's text, its JSON where that is more, and the files in it."""
+    if type(value) is str:
+        return redact(value), None, []
+    text, data, files = _render(value)
+    hidden = redact(text)
+    if data is not None and hidden != text:
+        hidden = data = _encode(_without_keys(json.loads(data)))
+    return hidden, data, [_file_without_keys(file) for file in files]
+
+
+def _file_without_keys(file: StoredFile) -> StoredFile:
+    hidden = redact(file.text)
+    if hidden == file.text:
+        return file
+    return dataclasses.replace(file, content=hidden, media_type=TEXT, pdf_text="")
 
 
 def snapshot(value: Any) -> tuple[str, str | None]:
-    """For the record, so without keys: the value's text, and its JSON where it is more than that text."""
-    if type(value) is str:
-        return redact(value), None
-    text, data = _render(value)
-    hidden = redact(text)
-    if data is None or hidden == text:
-        return hidden, data
-    data = _encode(_without_keys(json.loads(data)))
-    return data, data
+    return (redact(value), None) if type(value) is str else capture(value)[:2]
 
 
 def to_text(value: Any) -> str:
@@ -85,7 +174,7 @@ def to_text(value: Any) -> str:
 
 def to_data(value: Any) -> Any:
     """A copy of the value made of JSON types only."""
-    text, data = _render(value)
+    text, data, _ = _render(value)
     return redact(text) if data is None else _without_keys(json.loads(data))
 
 

@@ -1,0 +1,1 @@
+"""Images, PDFs and text files as a step's input."""
