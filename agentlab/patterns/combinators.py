@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from agentlab.agents.decision import Decision
-from agentlab.core.authoring import current_call, fan_out, note
+from agentlab.core.authoring import fan_out, note
 from agentlab.core.checks import check_count
-from agentlab.core.functions import function_name
 from agentlab.core.quorum import Quorum
 from agentlab.core.result import Result, checked, derive
 from agentlab.core.step import Step, StepLike, as_step, as_steps
 from agentlab.core.structure import Structure
+from agentlab.patterns._check import Check
 from agentlab.patterns._helpers import as_helper, holds
 
 
@@ -73,15 +72,10 @@ class _Branch(Step):
     def __init__(self, predicate: Any, routes: dict[str, Step], name: str, description: str | None) -> None:
         super().__init__(name=name, description=description)
         self.predicate, self.routes = predicate, routes
-        self.decision = Decision(name, self, routes, self._test)
+        self.decision = Check(name, self, predicate, ("then", "otherwise"), routes)
 
     def structure(self) -> Structure:
         return Structure.choice(self.decision, self.routes)
-
-    async def _test(self, input: Any) -> str:
-        if not isinstance(self.predicate, Step):
-            current_call().record.marks.by = f"function {function_name(self.predicate)}"
-        return "then" if await holds(self.predicate, input) else "otherwise"
 
     async def execute(self, input: Any) -> Any:
         decision = await self.decision.arun(input)

@@ -1,0 +1,34 @@
+"""A yes-or-no test as a decision, so that the record says why a pattern went on or stopped."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agentlab.agents.decision import Decision
+from agentlab.core.authoring import current_call
+from agentlab.core.functions import function_name
+from agentlab.core.step import Step
+from agentlab.core.structure import Structure
+from agentlab.patterns._helpers import holds
+
+
+def is_judge(test: Any) -> bool:
+    """Whether it reads a prompt, as opposed to a function, which takes the bare value."""
+    return isinstance(test, Step) and test.kind != "function"
+
+
+class Check(Decision):
+    """Chooses the first of two `labels` if `test` holds for its input, else the second."""
+
+    def __init__(
+        self, name: str, owner: object, test: Any, labels: tuple[str, str], routes: Mapping[str, Step]
+    ) -> None:
+        super().__init__(name, owner, routes, self._choose)
+        self.test, self.labels = test, labels
+
+    def structure(self) -> Structure | None:
+        return Structure([self.test], last=()) if isinstance(self.test, Step) else None
+
+    async def _choose(self, input: Any) -> str:
+        if not isinstance(self.test, Step):
+            current_call().record.marks.by = f"function {function_name(self.test)}"
+        return self.labels[0 if await holds(self.test, input) else 1]
