@@ -1,15 +1,15 @@
 """MapReduce's input: its items, their labels, missing cells, and the template that shapes an item."""
 
-import re
+import warnings
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any, NoReturn
 
+from agentlab.core import template
 from agentlab.core.quorum import QuorumResult
 from agentlab.record.calls import Items
-from agentlab.record.text import to_data, to_text
+from agentlab.record.text import to_data
 
-_FIELD = re.compile(r"\{([^{}]+)\}")
 _REMEDY = 'Fill it in, or give missing="skip" (leave the row out) or missing="blank" (use empty text).'
 
 
@@ -30,7 +30,7 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
         columns, index = getattr(table, "columns", None), table.index
         if columns is not None:
             check_columns(columns)
-        values = table.tolist() if columns is None else table.to_dict("records")
+        values = _column(table) if columns is None else records(table)
         levels = map(index.get_level_values, range(index.nlevels))
         dtypes = ["date" if level.inferred_type == "date" else str(level.dtype) for level in levels]
         names = [str(name) for name in ([table.name] if columns is None else columns) if name is not None]
@@ -38,6 +38,29 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
     if not values:
         raise ValueError("MapReduce was given no items. Check the filter or the step that made its input.")
     return values, items
+
+
+def records(table: Any) -> list[dict[Any, Any]]:
+    """A DataFrame's rows, with numbers as its file had them."""
+    rows: list[dict[Any, Any]] = table.to_dict("records")
+    for name, column in table.items():
+        if column.dtype.kind == "f":
+            for row, cell in zip(rows, _column(column), strict=True):
+                row[name] = cell
+    return rows
+
+
+def _column(column: Any) -> list[Any]:
+    values: list[Any] = column.tolist()
+    if column.dtype.kind != "f":
+        return values
+    if column.dtype.itemsize < 8:  # widened in binary, float32's 0.1 would be 0.10000000149
+        values = [cell if is_missing(cell) else float(str(cell)) for cell in column.array]
+    present = [cell for cell in values if not is_missing(cell)]
+    # One gap makes pandas read a column of whole numbers as floats.
+    if len(present) < len(values) and all(cell.is_integer() and abs(cell) <= 2**53 for cell in present):
+        return [cell if is_missing(cell) else int(cell) for cell in values]
+    return values
 
 
 def check_columns(columns: Any) -> None:
@@ -108,12 +131,12 @@ def refuse_missing_cells(value: Any) -> None:
             part._refuse()
 
 
-class Template:
-    """Fills `{name}` where the name is known, in one pass, and leaves all other braces alone."""
+class Template(template.Template):
+    """Its fields are a row's columns, and `{item}` for the whole."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.names = set(_FIELD.findall(text))
+    def warn_of_unknown(self, columns: Iterable[Any]) -> None:
+        if complaint := self.complaint(dict.fromkeys([*map(str, columns), "item"])):
+            warnings.warn(f"{complaint} It is sent as it stands.", stacklevel=2)
 
     def _fields(self, item: Any, columns: list[str]) -> dict[str, Any]:
         named = {str(name): cell for name, cell in item.items()} if isinstance(item, dict) else {}
@@ -131,7 +154,4 @@ class Template:
         return str(column) in self.names or ("item" in self.names and "item" not in row)
 
     def fill(self, item: Any, columns: list[str]) -> str:
-        fields = self._fields(item, columns)
-        return _FIELD.sub(
-            lambda found: to_text(fields[found[1]]) if found[1] in fields else found[0], self.text
-        )
+        return self.substitute(self._fields(item, columns))

@@ -10,6 +10,7 @@ from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
 from agentlab.patterns._check import Check, is_judge
 from agentlab.patterns._helpers import as_helper
+from agentlab.record.files import with_files
 
 _ACCEPTED, _REFUSED = "accepted", "refused"
 
@@ -97,8 +98,7 @@ class _LaterTiers(Step):
         return self.cascade._structure_from(self.first)
 
 
-def _brief(question: Any, answer: Result) -> str:
-    return (
-        f"Question: {as_prompt(question)}\n\nAnswer: {as_prompt(answer.output)}\n\n"
-        "Is this answer good enough to accept? Reply with yes or no."
-    )
+def _brief(input: Any, answer: Result) -> str:
+    question, reply = as_prompt(input), as_prompt(answer.output)
+    request = "Is this answer good enough to accept? Reply with yes or no."
+    return with_files(f"Question: {question}\n\nAnswer: {reply}\n\n{request}", question, reply)

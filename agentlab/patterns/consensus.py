@@ -1,6 +1,6 @@
 """Consensus: experts answer alone, then a synthesizer merges their opinions or they vote."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from agentlab.core.authoring import note
@@ -9,8 +9,8 @@ from agentlab.core.quorum import Quorum
 from agentlab.core.result import derive
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
+from agentlab.patterns._ballots import ballot, shown_vote
 from agentlab.patterns._helpers import apply, as_helper
-from agentlab.record.text import to_text
 
 
 class Consensus(Step):
@@ -59,15 +59,10 @@ class Consensus(Step):
 
     async def _vote(self, answers: list[Any]) -> list[tuple[Any, list[Any]]]:
         """Each vote with the answers behind it, the largest bloc first."""
-        blocs: dict[Any, tuple[Any, list[Any]]] = {}
+        blocs: dict[Hashable, tuple[Any, list[Any]]] = {}
+        keyed = self.key is not None
         for answer in answers:
-            vote = answer if self.key is None else await apply(self.key, answer)
-            if vote is None:
-                continue
-            if not isinstance(vote, str | int | float | tuple):
-                vote = to_text(vote)
-            same = vote
-            if self.key is None and isinstance(vote, str):
-                vote, same = vote.strip(), vote.strip().rstrip(".").casefold()
-            blocs.setdefault(same, (vote, []))[1].append(answer)
+            vote = await apply(self.key, answer) if keyed else answer
+            if (bloc := ballot(vote, keyed=keyed)) is not None:
+                blocs.setdefault(bloc, (shown_vote(vote, keyed=keyed), []))[1].append(answer)
         return sorted(blocs.values(), key=lambda bloc: -len(bloc[1]))

@@ -1,5 +1,6 @@
 """Debate: speakers take turns, then a judge rules."""
 
+from collections import Counter
 from collections.abc import Iterable
 from itertools import permutations
 from typing import Any
@@ -9,6 +10,8 @@ from agentlab.core.checks import check_count
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_step, as_steps
 from agentlab.core.structure import Structure
+from agentlab.patterns._speakers import label, without_label
+from agentlab.record.files import with_files
 
 
 class Debate(Step):
@@ -43,16 +46,26 @@ class Debate(Step):
         ]
         return Structure.sequence(Structure(self.debaters, links=links, last=seats), self.judge)
 
+    def _labels(self) -> list[str]:
+        """Namesakes are numbered, or nobody could tell the sides apart."""
+        uses: Counter[str] = Counter()
+        labels = []
+        for name in (label(debater.name) for debater in self.debaters):
+            uses[name] += 1
+            labels.append(name if uses[name] == 1 else f"{name}#{uses[name]}")
+        return labels
+
     async def execute(self, input: Any) -> Any:
-        topic, size = as_prompt(input), len(self.debaters)
+        topic, size, labels = as_prompt(input), len(self.debaters), self._labels()
         speeches: list[Result] = []
+        said: list[tuple[str, str]] = []
         for turn in range(self.rounds * size):
-            said = [
-                (str(speech), speech.name, at % size == turn % size) for at, speech in enumerate(speeches)
-            ]
+            speaker = labels[turn % size]
+            turns = [(text, who, who == speaker) for who, text in said]
             unheard = speeches[max(turn - size + 1, 0) :]
-            heard = derive(conversation([(topic, None, False), *said]), *unheard)
+            heard = derive(conversation([(topic, None, False), *turns]), *unheard)
             speeches.append(await self.debaters[turn % size].arun(heard))
-        debate = "\n\n".join(f"{speech.name}: {speech}" for speech in speeches)
+            said.append((speaker, without_label(speaker, str(speeches[-1]))))
+        debate = "\n\n".join(f"{who}: {text}" for who, text in said)
         brief = f"Question: {topic}\n\nThe debate:\n\n{debate}\n\nAs the judge, give your verdict and explain why."
-        return await self.judge.arun(derive(brief, *speeches))
+        return await self.judge.arun(derive(with_files(brief, topic), *speeches))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from agentlab.core.authoring import current_call, fan_out
+from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.checks import check_count, check_option
 from agentlab.core.errors import ModelError
 from agentlab.core.functions import call_function
@@ -89,7 +89,7 @@ class MapReduce(Step):
         template = Template(self.map_fn) if isinstance(self.map_fn, str) else None
         # Only a function can do without a cell. Whether it does is known once it has run.
         for_function = template is None and (self.map_fn is not None or self.mapper.kind == "function")
-        keys = (key for item in values if isinstance(item, dict) for key in item)
+        keys = dict.fromkeys(key for item in values if isinstance(item, dict) for key in item)
         wanted = dict.fromkeys(key for key in keys if key in template.names) if template else {}
         prepared = {}
         for position, item in enumerate(values):
@@ -118,6 +118,8 @@ class MapReduce(Step):
             if template:
                 template.check(item, items.columns)
             prepared[position] = template.fill(item, items.columns) if template else item
+        if template:
+            template.warn_of_unknown([*items.columns, *keys])
         return prepared
 
     async def execute(self, input: Any) -> Any:
@@ -129,6 +131,8 @@ class MapReduce(Step):
         if needed > len(prepared):
             raise ValueError(f"min_success is {needed}, but there are only {len(prepared)} items. Lower it.")
         current_call().record.items = items
+        if items.skipped:
+            note(skipped=[items.labels[position] for position in items.skipped])
         plain = self.map_fn is None or isinstance(self.map_fn, str)
         mapper = self.mapper if plain else _Shaped(self.map_fn, self.mapper)
         results = await fan_out(

@@ -10,12 +10,13 @@ from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
 from agentlab.patterns._check import Check
 from agentlab.patterns._helpers import as_helper
+from agentlab.record.files import TextWithFiles, files_of
 from agentlab.record.text import to_text
 
 _APPROVED, _REVISE = "approved", "revise"
 
 
-class _Assignment(str):
+class _Assignment(TextWithFiles):
     """A prompt whose parts a function can have without parsing it."""
 
     task: Any
@@ -86,10 +87,11 @@ class Refine(Step):
 
 
 def _assignment(request: str, task: Any, draft: Any, critique: Any = None) -> _Assignment:
-    parts = [f"Task: {as_prompt(task)}", f"Draft:\n{as_prompt(draft)}"]
+    parts = {"Task: ": as_prompt(task), "Draft:\n": as_prompt(draft)}
     if critique is not None:
-        parts.append(f"Critique:\n{as_prompt(critique)}")
-    assignment = _Assignment("\n\n".join([*parts, request]))
+        parts["Critique:\n"] = as_prompt(critique)
+    assignment = _Assignment("\n\n".join([*(title + text for title, text in parts.items()), request]))
+    assignment.files = files_of(*parts.values())
     assignment.task, assignment.draft, assignment.critique = task, draft, critique
     return assignment
 

@@ -14,6 +14,7 @@ from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
 from agentlab.patterns._delegation import Orders, Task, narrow_schema, read_orders, schema, system_prompt
+from agentlab.record.files import with_files
 from agentlab.record.text import describe
 
 Work = list[tuple[Task, Result]]
@@ -112,7 +113,9 @@ class Supervisor(Step):
                 return self._work_so_far(work, "repeated")
             given.append(tasks)
             briefs = [
-                briefing(task["task"], background="" if situation == task["task"] else situation)
+                briefing(situation)
+                if situation == task["task"]
+                else briefing(task["task"], background=situation)
                 for task in tasks
             ]
             jobs = [
@@ -141,4 +144,5 @@ def _situation(request: str, work: Work) -> str:
         + (f"Reply: {result}" if result.ok else f"It failed: {describe(result.error)}")
         for number, (task, result) in enumerate(work, 1)
     ]
-    return "\n\n".join([f"Request: {request}", "Work so far:", *reports]) if work else request
+    text = "\n\n".join([f"Request: {request}", "Work so far:", *reports])
+    return with_files(text, request) if work else request
