@@ -1,0 +1,28 @@
+"""A round of tool calls as the messages that go back to the model."""
+
+import json
+from collections.abc import Sequence
+
+from agentlab.agents.tools.arguments import parsed_arguments
+from agentlab.agents.tools.names import WIRE_NAME, wire_names
+from agentlab.models.base import Message, Reply
+
+
+def tool_turn(reply: Reply, results: Sequence[str], earlier: list[Message]) -> list[Message]:
+    """The assistant's turn and one result for each call, with ids that are present and distinct."""
+    used = {message.get("tool_call_id") for message in earlier}
+    asked: list[Message] = []
+    answers: list[Message] = []
+    for call, result in zip(reply.tool_calls, results, strict=True):
+        id = call.id if call.id and call.id not in used else f"call_{len(earlier)}_{len(asked)}"
+        used.add(id)
+        # Providers refuse a history that holds broken JSON or an unsafe name, even the model's own.
+        arguments = parsed_arguments(call.arguments)
+        function = {
+            "name": call.name if WIRE_NAME.fullmatch(call.name) else wire_names([call.name])[0],
+            "arguments": json.dumps(arguments if isinstance(arguments, dict) else {}, default=str),
+        }
+        asked.append({**call.provider_fields, "id": id, "type": "function", "function": function})
+        answers.append({"role": "tool", "tool_call_id": id, "content": result})
+    turn = {**reply.provider_fields, "role": "assistant", "content": reply.text or None, "tool_calls": asked}
+    return [turn, *answers]
