@@ -1,17 +1,19 @@
 """Assertions on a `Result` or a `Session`, for pytest. Each checks at once and prints the transcript if it fails."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import as_messages
-from agentlab.agents.reader import UnreadableError, ask_and_read, closed_object, exact_choice, json_values
+from agentlab.agents.reader import UnreadableError, answer_of, ask_and_read, closed_object, json_values
+from agentlab.agents.verdict import read_verdict
 from agentlab.core.result import Recorded
 from agentlab.core.seam import views
 from agentlab.core.step import as_step
 from agentlab.record.calls import ROW_KINDS, Call
 from agentlab.record.places import placed_calls
-from agentlab.record.text import clip, to_text
+from agentlab.record.text import clip
 
 __all__ = [
     "assert_agent_participated",
@@ -148,11 +150,15 @@ def _outcome(name: str, call: Call) -> str:
 
 
 def _read(reply: str, numbers: list[str]) -> dict[str, bool]:
-    # The last JSON value, since an earlier one may only repeat the format.
-    *_, given = {numbers[0]: reply} if len(numbers) == 1 else {}, *json_values(reply)
-    words = ["pass", "true", "yes", "fail", "false", "no"]
-    verdicts = {number: exact_choice(to_text(given[number]), words) for number in numbers if number in given}
-    met = {number: verdict in words[:3] for number, verdict in verdicts.items()}
-    if not met or None in verdicts.values():
-        raise UnreadableError('Give "pass" or "fail" for each number, as in {"1": "pass"}.')
-    return met
+    text = answer_of(reply)
+    objects = [each for each in json_values(text) if each.keys() & numbers]
+    if len(objects) > 1 and objects[0] == {"1": "pass"}:  # it only repeats the format
+        del objects[0]
+    if not objects and len(numbers) == 1:
+        objects = [{numbers[0]: text}]
+    with suppress(UnreadableError):
+        readings = [{n: read_verdict(each[n]) for n in numbers if n in each} for each in objects]
+        met = {number: verdict for each in readings for number, verdict in each.items()}
+        if met and all(each.items() <= met.items() for each in readings):
+            return met
+    raise UnreadableError('Give "pass" or "fail" for each number, as in {"1": "pass"}.')

@@ -201,7 +201,7 @@ class Agent(Step):
                     current_frame().call.marks.chosen = [targets[0].name]
                     return _Handoff(targets[0], findings)
                 messages = messages + tool_messages(reply.text, calls, results, messages)
-            elif self._output is None or (may_abstain and is_abstention(reply.text)):
+            elif self._output is None or (may_abstain and is_abstention(reply.text, self.name)):
                 return reply.text
             else:
                 try:

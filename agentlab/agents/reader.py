@@ -17,39 +17,64 @@ from agentlab.record.text import clip
 
 T = TypeVar("T")
 
-_DECORATION = " \t\r\n*_`'\"“”‘’[](){}<>.,:;!"
+_DECORATION = "*_`'\"[](){}<>.,:;!"  # of ASCII; "#" and "+" belong to names such as C#
 _NOBODY = re.compile(
     r"(none|nobody|no one|neither|null|n/a|no (option|route|agent|choice|match))"
     r"($| of\b| fits?\b| appl| match|\s*[.,;:(–—])"
+    r"|(无|没有|都不是|都不[适符]合|なし|該当なし|없음|keine[rs]?|aucune?|ningun[oa]|nenhuma?|никто)$"
 )
 _CHOICE_KEYS = ("choice", "route", "agent", "label", "name", "next", "speaker", "worker", "verdict", "answer")
 _NEGATION = re.compile(
-    r"(\b(not|no|non|never|nor|cannot|unrelated|without)|n['’]t)\b((?! but | so )[^.,;:!?])*$"
+    r"((\b(not|no|non|never|nor|cannot|unrelated|without|nicht|kein\w*|pas|não|niet|не)|n['’]t)\b|[不没沒无無非别])"
+    r"((?! but | so |而是)[^.,;:!?。、])*$"
 )
+_NEGATION_AFTER = re.compile(r"[^.,;:!?。、]{0,8}?(では?な|ではあり|じゃな|无关|無關|아니|아닙|नहीं)")
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul join a word to its neighbours or its particles.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _JSON_START = re.compile(r'[{\[]\s*["{\[]')
 _BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\]]')
-_ABSTENTION = re.compile(r"""[\s*_`'"“”\[(<]*ignore\\?_message(?![^\W_])""", re.IGNORECASE)
+_SCRATCHPAD = re.compile(
+    r"\s*<(thinking|thought|reasoning|scratchpad)>.*?(</\1>|\Z)", re.DOTALL | re.IGNORECASE
+)
+_ABSTENTION = re.compile(
+    r"""[\s*_`'"“”「\[(<]*ignore\\?_message(?![^\W_])(?![*_`'"”]* (is|means|tells|signals|marks)\b)""",
+    re.IGNORECASE,
+)
 _MOST_JSON_STARTS = 200
+_LONGEST_PROSE = 20_000
+BROKEN: Any = object()
 
 
 class UnreadableError(ValueError):
     """Its message tells the model what was wrong."""
 
 
-def json_values(reply: str, opening: str = "{") -> Iterator[Any]:
-    """The JSON values in a reply, whatever prose or fences surround them."""
+def answer_of(reply: str) -> str:
+    """The reply less the reasoning that it opens with, in which drafts and doubts stand."""
+    text = split_thinking(reply)[0]
+    scratchpad = _SCRATCHPAD.match(text)
+    return text[scratchpad.end() if scratchpad else 0 :].strip()
+
+
+def json_spans(reply: str, opening: str = "{") -> Iterator[tuple[int, int, Any]]:
+    """The start, end and value of each piece of JSON in a reply. The value is BROKEN if it does not parse."""
     decoder, position = json.JSONDecoder(strict=False), 0
     opener = re.compile(f"[{re.escape(opening)}]")
     for _ in range(_MOST_JSON_STARTS):
-        start = opener.search(reply, position)
-        if start is None:
+        if not (found := opener.search(reply, position)):
             return
+        start = found.start()
         try:
-            value, position = decoder.raw_decode(reply, start.start())
+            value, position = decoder.raw_decode(reply, start)
         except (ValueError, RecursionError):
-            position = _end_of_broken(reply, start.start())
-        else:
-            yield value
+            value, position = BROKEN, _end_of_broken(reply, start)
+        if position > start + 1:
+            yield start, position, value
+
+
+def json_values(reply: str, opening: str = "{") -> Iterator[Any]:
+    """The JSON values in a reply, whatever prose or fences surround them."""
+    return (value for _, _, value in json_spans(reply, opening) if value is not BROKEN)
 
 
 def _end_of_broken(reply: str, start: int) -> int:
@@ -68,19 +93,39 @@ def _fold(text: str) -> str:
     return " ".join(re.sub(r"\\?[_-]", " ", unicodedata.normalize("NFKC", text).casefold()).split())
 
 
+def undecorated(text: str) -> str:
+    """The text less the spaces, quotes, emphasis and punctuation around it, in any script."""
+    marks = (
+        each
+        for each in set(text)
+        if each.isspace()
+        or each in _DECORATION
+        or (not each.isascii() and unicodedata.category(each)[0] == "P")
+    )
+    return text.strip("".join(marks))
+
+
 def exact_choice(text: str, choices: Sequence[str]) -> str | None:
     """The choice that the text is, give or take case, spelling of spaces and decoration."""
     forms: list[Callable[[str], str]] = [
         str.strip,
-        lambda each: each.strip(_DECORATION),
-        lambda each: each.strip(_DECORATION).casefold(),
-        lambda each: _fold(each).strip(_DECORATION),
+        undecorated,
+        lambda each: undecorated(each).casefold(),
+        lambda each: undecorated(_fold(each)),
     ]
     for form in forms:
-        found = [choice for choice in choices if form(choice) == form(text) != ""]
+        wanted = form(text)
+        found = [choice for choice in choices if form(choice) == wanted != ""]
         if len(found) == 1:
             return found[0]
     return None
+
+
+def _continues(word: str, neighbour: str) -> bool:
+    """Whether the character beside a word makes it part of a longer one."""
+    if not neighbour or (_UNSPACED.match(neighbour) and not (len(word) == 1 and _UNSPACED.match(word))):
+        return False
+    return neighbour == "_" or unicodedata.category(neighbour)[0] in "LMN"
 
 
 def _mentions(text: str, choices: Sequence[str]) -> set[str]:
@@ -88,15 +133,27 @@ def _mentions(text: str, choices: Sequence[str]) -> set[str]:
     for choice in choices:
         # Prose is full of "a" and "I", so a single letter counts only in its own case.
         haystack, needle = (text, choice) if len(choice) == 1 else (folded, _fold(choice))
-        for found in re.finditer(rf"(?<!\w){re.escape(needle)}(?![\w+#])", haystack) if needle else ():
-            spans.append(
-                (found.start(), found.end(), choice, _NEGATION.search(haystack[: found.start()][-60:]))
-            )
+        for found in re.finditer(rf"{re.escape(needle)}(?![+#])", haystack) if needle else ():
+            start, end = found.span()
+            before = haystack[max(start - 60, 0) : start]
+            if not (_continues(needle, before[-1:]) or _continues(needle, haystack[end : end + 1])):
+                spans.append(
+                    (start, end, choice, _NEGATION.search(before) or _NEGATION_AFTER.match(haystack, end))
+                )
     return {
         choice
         for start, end, choice, negated in spans
         if not negated and not any(a <= start and end <= b and b - a > end - start for a, b, *_ in spans)
     }
+
+
+def _is_sentence(text: str, choices: Sequence[str]) -> bool:
+    """One word that is no label, such as "billing_dispute", is another label."""
+    if len(text.split()) > 1:
+        return True
+    return bool(_UNSPACED.search(text)) and any(
+        len(text) > len(choice) + 2 for choice in choices if _fold(choice) in _fold(text)
+    )
 
 
 def _choice_field(value: dict[str, Any]) -> str | None:
@@ -107,25 +164,35 @@ def _choice_field(value: dict[str, Any]) -> str | None:
 
 def read_choice(reply: str, choices: Sequence[str]) -> str | None:
     """The choice that a reply means, or None for "nobody fits". Raises UnreadableError."""
-    text = split_thinking(reply)[0].strip()[:4000]
+    text = answer_of(reply)
     named = dict.fromkeys(field for value in json_values(text) if (field := _choice_field(value)) is not None)
     if named:
         text = " or ".join(named)
     first_line = text.partition("\n")[0]
-    for part in (text, first_line, first_line.partition(":")[2]):
+    for part in (text, first_line, first_line.replace("：", ":").partition(":")[2]):
         if (choice := exact_choice(part, choices)) is not None:
             return choice
-        if _NOBODY.match(_fold(part).strip(_DECORATION)):
+        if _NOBODY.match(undecorated(_fold(part))):
             return None
-    # One word that is no label, such as "billing_dispute", is another label and not a sentence.
-    mentioned = _mentions(text, choices) if len(text.split()) > 1 else set()
+    mentioned = (
+        _mentions(text, choices) if len(text) <= _LONGEST_PROSE and _is_sentence(text, choices) else set()
+    )
     if len(mentioned) != 1:
         raise UnreadableError(f"Name exactly one of: {', '.join(choices)}.")
     return mentioned.pop()
 
 
-def is_abstention(reply: Any) -> bool:
-    return isinstance(reply, str) and bool(_ABSTENTION.match(split_thinking(reply)[0]))
+def without_label(reply: str, name: str) -> str:
+    """A reply less its speaker's own name in front, which models copy from the labels of a conversation."""
+    own = re.escape(name.strip())
+    label = rf"\s*(?:(\*\*|__|\*|)(?:{own}|\[{own}\])(?:\1 ?[:：](?![:/])|[:：]\1)|\[{own}\](?=\s))\s*"
+    found = re.match(f"(?:{label})+", reply, re.IGNORECASE)
+    return reply[found.end() :] if found else reply
+
+
+def is_abstention(reply: Any, name: str = "assistant") -> bool:
+    """`name` is the speaker's, which may stand in front."""
+    return isinstance(reply, str) and bool(_ABSTENTION.match(without_label(answer_of(reply), name)))
 
 
 def with_complaint(messages: list[Message], reply: str, complaint: Exception) -> list[Message]:

@@ -1,21 +1,48 @@
 """Keeps a reasoning model's <think> block apart from its answer."""
 
+import re
+
 from agentlab.models.base import OnText
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_ABOUT_THE_TAG = re.compile(r"[,:]| (is an?|is the|and|or|tags?|blocks?|opens|marks|starts|begins)\W")
+_QUOTED_CLOSE = re.compile(rf"""[`'"“(]{_CLOSE}[`'"”)]""")
 
 
 def split_thinking(text: str) -> tuple[str, str]:
     """(answer, thinking). Some chat templates open the block themselves, so the reply only closes it."""
     if "think>" not in text:
         return text, ""
-    before, closed, after = text.partition(_CLOSE)
-    opens = before.lstrip().startswith(_OPEN)
-    if not opens and (not closed or _OPEN in before):
-        return text, ""  # it only talks about the tags
-    thinking = before.lstrip().removeprefix(_OPEN).strip()
+    body = text.lstrip()
+    if not body.startswith(_OPEN):
+        before, closed, after = body.partition(_CLOSE)
+        if not (closed and _ends_a_block(before, after)):
+            return text, ""
+    elif _ABOUT_THE_TAG.match(body, len(_OPEN)):
+        return text, ""
+    else:
+        before, after = _block(body.removeprefix(_OPEN))
     answer, more = split_thinking(after) if after.lstrip().startswith(_OPEN) else (after, "")
-    return answer.lstrip(), f"{thinking}\n{more}".strip()
+    return answer.lstrip(), f"{before.strip()}\n{more}".strip()
+
+
+def _block(text: str) -> tuple[str, str]:
+    """What stands before and after the closing tag. The thinking itself may quote that tag."""
+    end = text.find(_CLOSE)
+    while end > 0 and _QUOTED_CLOSE.match(text, end - 1):
+        end = text.find(_CLOSE, end + 1)
+    return (text, "") if end < 0 else (text[:end], text[end + len(_CLOSE) :])
+
+
+def _ends_a_block(before: str, after: str) -> bool:
+    """A closing tag with no opening one is only mentioned if it stands in code, in quotes or as a word."""
+    line = before.rpartition("\n")[2]
+    quoted = (
+        before.count("```") % 2 or line.count("`") % 2 or line.count('"') % 2 or line.endswith(tuple("'“(="))
+    )
+    # After a full stop and a space, the thinking has ended.
+    as_word = line.endswith(" ") and line.rstrip()[-1:] not in ".!?"
+    return not (_OPEN in before or quoted or as_word or re.match(r"[.,;:)]| [a-z]+ ", after))
 
 
 class AnswerStream:

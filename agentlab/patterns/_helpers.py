@@ -1,13 +1,16 @@
 """Slots that take a helper, such as a predicate or a key, which a step may also fill."""
 
+from contextlib import suppress
 from typing import Any
 
-from agentlab.agents.reader import UnreadableError, read_choice
+from agentlab.agents.prompts import Briefing, as_prompt, briefing
+from agentlab.agents.reader import UnreadableError
+from agentlab.agents.verdict import read_verdict
 from agentlab.core.errors import DecisionError
 from agentlab.core.functions import call_function
-from agentlab.core.result import unwrap
+from agentlab.core.result import Derived, unwrap
 from agentlab.core.step import Step, as_step, is_step
-from agentlab.record.text import clip
+from agentlab.record.text import clip, to_data, to_text
 
 
 def as_helper(thing: Any, slot: str) -> Any:
@@ -23,17 +26,30 @@ async def apply(helper: Any, input: Any) -> Any:
     return unwrap(await call_function(helper, unwrap(input)[0]))[0]
 
 
-async def holds(predicate: Any, input: Any) -> bool:
-    """A step's text is read as yes or no, since "No." would count as true."""
+async def holds(predicate: Any, input: Any, *, graded: bool = False) -> bool:
+    """A step's reply is read as yes or no, since "No." and `{"done": false}` would count as true.
+
+    graded: the step judges a piece of work; see `read_verdict`.
+    """
     verdict = await apply(predicate, input)
-    if not (isinstance(predicate, Step) and isinstance(verdict, str)):
+    if not isinstance(predicate, Step):
         return bool(verdict)
-    words = ["yes", "true", "no", "false", "not"]
-    for text in (verdict.strip().partition(" ")[0], verdict):
-        try:
-            return read_choice(text, words) in words[:2]
-        except UnreadableError:
-            continue
+    speaks = predicate.kind != "function"
+    for last_try in (not speaks, True):
+        if not (isinstance(verdict, str) or (speaks and isinstance(to_data(verdict), str | dict))):
+            return bool(verdict)
+        with suppress(UnreadableError):
+            return read_verdict(verdict, graded=graded)
+        if last_try:
+            break
+        verdict = await apply(predicate, _asked_again(input))
     raise DecisionError(
-        f"{predicate.name} must answer yes or no, but said {clip(verdict, 200)!r}. Tell it so."
+        f"{predicate.name} must answer yes or no, but said {clip(to_text(verdict), 200)!r}. Tell it so."
     )
+
+
+def _asked_again(input: Any) -> Any:
+    value, sources = unwrap(input)
+    rules = f"{value.rules if isinstance(value, Briefing) else ''}\nReply with yes or no, and nothing else."
+    again = briefing(as_prompt(value), rules=rules.strip(), choices=("yes", "no"))
+    return Derived(again, sources)
