@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
+from agentlab.agents.prompts import as_content
 from agentlab.agents.tools.arguments import parsed_arguments
 from agentlab.agents.tools.names import WIRE_NAME, wire_names
 from agentlab.models.base import Message, Reply
+from agentlab.record.files import files_of, with_files
 
 
 def tool_turn(reply: Reply, results: Sequence[str], earlier: list[Message]) -> list[Message]:
@@ -23,6 +26,19 @@ def tool_turn(reply: Reply, results: Sequence[str], earlier: list[Message]) -> l
             "arguments": json.dumps(arguments if isinstance(arguments, dict) else {}, default=str),
         }
         asked.append({**call.provider_fields, "id": id, "type": "function", "function": function})
-        answers.append({"role": "tool", "tool_call_id": id, "content": result})
+        answers.append({"role": "tool", "tool_call_id": id, "content": _with_documents(result)})
     turn = {**reply.provider_fields, "role": "assistant", "content": reply.text or None, "tool_calls": asked}
-    return [turn, *answers]
+    return [turn, *answers, *_images(results)]
+
+
+def _with_documents(result: str) -> Any:
+    return as_content(with_files(str(result), *(file for file in files_of(result) if not file.is_image)))
+
+
+def _images(results: Sequence[str]) -> list[Message]:
+    """In a user's turn, because the OpenAI format allows only text in a tool's result."""
+    images = [file for file in files_of(*results) if file.is_image]
+    listed = "\n".join(
+        f"Image {number} from the tools: {file.label}" for number, file in enumerate(images, 1)
+    )
+    return [{"role": "user", "content": as_content(with_files(listed, *images))}] if images else []

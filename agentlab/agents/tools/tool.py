@@ -15,6 +15,7 @@ from agentlab.agents.tools.parameters import (
 )
 from agentlab.core.functions import call_function, function_name, is_async
 from agentlab.core.step import Step, is_step
+from agentlab.record.text import NoTextError, text_for_model
 
 _MOST_YIELDED = 100_000
 
@@ -44,27 +45,32 @@ class Tool(Step):
         approve: Approver | None = None,
     ) -> None:
         check_approver(approve)
-        self._identity, self._approve = function, approve
         if is_langchain_tool(function):
-            self.name, self.description = function.name, function.description
-            given: Any = Parameters(langchain_schema(function)) if parameters is None else parameters
-            function = langchain_call(function)
+            own_name, self.description = function.name, function.description
+            self._function: Callable[..., Any] = langchain_call(function)
         elif callable(function) and not is_step(function):
-            self.name, self.description = (
+            own_name, self.description = (
                 function_name(function),
                 inspect.getdoc(without_partials(function)[0]),
             )
-            given = parameters
+            self._function = function
         else:
             raise TypeError(
                 f"Tool takes a function or a LangChain tool, not {function!r}. "
                 "An agent or another step goes into tools=[...] as it is."
             )
-        super().__init__(name=self.name if name is None else name, description=description)
-        self._function: Callable[..., Any] = function
-        if given is None:
-            given = SignatureParameters(function, self.name)
-        self._parameters = given if isinstance(given, Parameters) else CheckedParameters(given, self.name)
+        super().__init__(name=own_name if name is None else name, description=description)
+        self._identity = function if self.name == own_name else object()
+        self._approve = approve
+        if parameters is not None:
+            self._parameters = self._parameters_from(parameters)
+        elif is_langchain_tool(function):
+            self._parameters = Parameters(langchain_schema(function))
+        else:
+            self._parameters = SignatureParameters(function, self.name)
+
+    def _parameters_from(self, schema: Mapping[str, Any]) -> Parameters:
+        return CheckedParameters(schema, self.name)
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -72,8 +78,7 @@ class Tool(Step):
         return self._parameters.schema
 
     def graph_identity(self) -> object:
-        own_name = getattr(self._identity, "name", None) or function_name(self._identity)
-        return self._identity if self.name == own_name else self
+        return self._identity
 
     async def execute(self, input: Any) -> Any:
         if not isinstance(input, dict):
@@ -86,12 +91,11 @@ class Tool(Step):
         else:  # collected on the function's own thread, to which a database cursor may be bound
             output = await call_function(lambda _: _collected(call()), None)
         if isinstance(output, AsyncIterator):
-            values = []
-            async for value in output:
-                values.append(value)
-                _check_length(values)
-            return values
-        return output
+            stream, output = output, []
+            async for value in stream:
+                output.append(value)
+                _check_length(output)
+        return _readable(output)
 
 
 class ToolSet(Step):
@@ -114,6 +118,15 @@ def _collected(output: Any) -> Any:
     values = list(itertools.islice(output, _MOST_YIELDED + 1))
     _check_length(values)
     return values
+
+
+def _readable(output: Any) -> Any:
+    """A result without text is no failure: the work is done, and the model must not have it done again."""
+    try:
+        text = text_for_model(output)
+    except NoTextError as error:
+        return f"The tool ran, but its result cannot be shown. {error}"
+    return text if isinstance(output, bytes | bytearray) else output
 
 
 def _check_length(values: list[Any]) -> None:

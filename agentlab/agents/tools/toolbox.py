@@ -13,9 +13,11 @@ from agentlab.agents.tools.names import wire_names
 from agentlab.agents.tools.tool import Tool, ToolSet
 from agentlab.agents.tools.written_calls import written_calls
 from agentlab.core.member import run_members
+from agentlab.core.result import Result
 from agentlab.core.step import Step, as_step, is_step
 from agentlab.models.base import Message, Reply, ToolCall
-from agentlab.record.text import clip
+from agentlab.record.files import with_files
+from agentlab.record.text import capture, clip
 
 FunctionTool = Tool
 
@@ -124,12 +126,15 @@ class Toolbox:
         return _Impossible(tool.name, reason, tool.graph_identity()), arguments
 
     async def answer(self, calls: Sequence[ToolCall]) -> list[str]:
-        """Run the calls at once. Each result is read from the record, so that a rerun gives the same."""
-        results = await run_members([self._job(call) for call in calls])
-        return [
-            (str(each) or "Done.") if each.ok else f"Error: {each.record.error or each.error}"
-            for each in results
-        ]
+        """Run the calls at once. Each gets one result, which for a failure is its cause."""
+        return [_as_told(result) for result in await run_members([self._job(call) for call in calls])]
+
+
+def _as_told(result: Result) -> str:
+    """In the record's words, so that the model reads the same in a rerun."""
+    if not result.ok:
+        return f"Error: {result.record.error or result.error}"
+    return with_files(str(result) or "Done.", *capture(result.output)[2])
 
 
 def tool_messages(

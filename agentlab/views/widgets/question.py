@@ -1,14 +1,14 @@
 """What a `Human` is asked during a background run, with buttons and a box for the answer."""
 
 import functools
-import html
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipywidgets
 
 from agentlab.record.questions import Question
-from agentlab.views.widgets.parts import button
+from agentlab.views.cards.markup import esc
+from agentlab.views.widgets.parts import after_typing, button, on_enter
 from agentlab.views.words.wording import count, printable
 
 _MOST_BUTTONS = 30
@@ -30,7 +30,7 @@ class QuestionBox:
         first = waiting[0] if waiting else None
         if first:
             more = f" ({count(len(waiting) - 1, 'more question')} after this)" if waiting[1:] else ""
-            self._title.value = f"A question for <b>{_escaped(first.asker)}</b>{more}"
+            self._title.value = f"A question for <b>{esc(first.asker)}</b>{more}"
         if first is not self._shown:
             self._shown = first
             self.widget.children = [self._form(first)] if first else []
@@ -45,21 +45,17 @@ class QuestionBox:
                     control.disabled = True
                 self._on_answer()
 
-        # The browser sends the value before the Enter or the click, and only then.
-        box = ipywidgets.Text(
-            placeholder="Type an answer and press Enter", continuous_update=False, layout={"flex": "1 1 12em"}
-        )
-        box.on_msg(lambda _, content, __: answer(box.value) if content.get("event") == "submit" else None)
+        box = ipywidgets.Text(placeholder="Type an answer and press Enter", layout={"flex": "1 1 12em"})
+        submit = after_typing(lambda: answer(box.value))
+        on_enter(box, submit)
         choices = question.choices if len(question.choices) <= _MOST_BUTTONS else ()
         controls = [
             *(button(printable(choice), functools.partial(answer, choice)) for choice in choices),
             box,
-            button("Answer", lambda: answer(box.value), button_style="primary"),
+            button("Answer", submit, button_style="primary"),
         ]
-        text = ipywidgets.HTML(f'<div style="{_TEXT}">{_escaped(question.text)}</div>')
+        text = ipywidgets.HTML(
+            f'<div class="tex2jax_ignore mathjax_ignore" style="{_TEXT}">{esc(question.text)}</div>'
+        )
         row = ipywidgets.Box(controls, layout={"flex_flow": "row wrap"})
         return ipywidgets.VBox([self._title, text, row], layout=_FRAME)
-
-
-def _escaped(text: str) -> str:
-    return html.escape(printable(text))

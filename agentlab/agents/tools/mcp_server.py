@@ -1,0 +1,238 @@
+"""MCPServer: the tools of a Model Context Protocol server, through the official SDK."""
+
+import functools
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+from urllib.parse import parse_qsl, urlsplit
+
+from agentlab.agents.tools.approval import Approver, check_approver
+from agentlab.agents.tools.parameters import Parameters
+from agentlab.agents.tools.tool import Tool, ToolSet
+from agentlab.core.checks import check_amount
+from agentlab.core.errors import AgentLabError, RunCancelledError
+from agentlab.core.frame import current_frame
+from agentlab.core.functions import call_function
+from agentlab.record.secrets import redact, remember_secrets
+
+if TYPE_CHECKING:
+    import pandas
+
+    from agentlab.agents.tools.mcp_connection import Connection
+
+T = TypeVar("T")
+
+_LAUNCHER = re.compile(r"(python|py|node|npx|bunx?|deno|uvx?|pipx|docker|java|sh|bash|run)[\d.]*(\.exe)?")
+_SHORTEST_HIDDEN = 6  # characters; hiding "1" or "true" would garble every message
+_connecting = threading.Lock()
+
+
+class ToolError(AgentLabError):
+    """An MCP server answered that its tool failed."""
+
+
+class _ServerTool(Tool):
+    def _parameters_from(self, schema: Mapping[str, Any]) -> Parameters:
+        return Parameters(schema)  # the server checks the arguments, by its own dialect of JSON schema
+
+
+class MCPServer(ToolSet):
+    """The tools of an MCP server, for an agent's `tools`. It needs the `mcp` extra.
+
+    It connects on first use, serves many runs and cells, and starts again if it died. It ends with
+    `close()`, a `with` block or the process.
+
+    command_or_url: a list is a command that speaks on stdio; a string is a Streamable HTTP address.
+    env: variables for the command, which inherits only a few of yours, such as PATH and HOME.
+    headers: HTTP headers for the address, such as Authorization.
+    only: the names of the tools to offer. By default all.
+    approve: a `Human`, or a function of `(name, arguments)` that gives True or False. It is asked before
+        every call. On a refusal the tool does not run, and the model is told so.
+    name: what errors and pictures call it. By default the name of its program, or its host.
+    timeout: seconds for one call of a tool, or None for no limit.
+    start_timeout: seconds for the server to start and list its tools.
+
+    >>> with MCPServer(["uvx", "mcp-server-time"]) as clock:
+    ...     Agent("planner", tools=[clock]).run("What time is it in Lima?")
+    """
+
+    def __init__(
+        self,
+        command_or_url: str | Sequence[str | os.PathLike[str]],
+        *,
+        env: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        only: str | Iterable[str] | None = None,
+        approve: Approver | None = None,
+        name: str | None = None,
+        timeout: float | None = 60,
+        start_timeout: float = 30,
+    ) -> None:
+        try:
+            import agentlab.agents.tools.mcp_connection  # noqa: F401
+        except ImportError as error:
+            raise ImportError(
+                f'MCPServer needs the MCP SDK ({error}). In agentlab\'s folder: pip install ".[mcp]"'
+            ) from None
+        self._target = _checked_target(command_or_url)
+        is_address = isinstance(self._target, str)
+        if env if is_address else headers:
+            raise ValueError("env= goes with a command, and headers= with an address.")
+        check_approver(approve)
+        check_amount("timeout", timeout)
+        check_amount("start_timeout", start_timeout)
+        super().__init__(name=_default_name(self._target) if name is None else name)
+        self._settings = _as_texts(headers or env or {}, "headers" if is_address else "env")
+        self._only = None if only is None else [only] if isinstance(only, str) else list(only)
+        self._approve, self._timeout, self._start_timeout = approve, timeout, start_timeout
+        self._connection: Connection | None = None
+        self._callers: dict[str, Callable[..., Any]] = {}  # kept, so that a tool is one node of the graph
+        self._remember_secrets()
+
+    @property
+    def tools(self) -> "pandas.DataFrame":
+        """One row for each tool on offer: its `name`, `description` and `parameters`, a JSON schema."""
+        import pandas
+
+        listing = self._connected().tools(interrupted=lambda: True)
+        try:
+            tools = self._chosen(self._outcome(listing))
+        finally:
+            listing.cancel()
+        rows = [(tool.name, tool.description or "", tool.input_schema) for tool in tools]
+        return pandas.DataFrame(rows, columns=["name", "description", "parameters"])
+
+    def close(self) -> None:
+        """End the connection, and the server's processes. Using it again starts it anew.
+
+        >>> server.close()
+        """
+        if self._connection:
+            self._connected().close().result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process, such as an executor's worker, has a connection of its own."""
+        return vars(self) | {"_connection": None, "_callers": {}}
+
+    def _remember_secrets(self) -> None:
+        remember_secrets(self._settings)
+        if isinstance(self._target, str):
+            remember_secrets({"base_url": self._target})
+
+    def _connected(self) -> "Connection":
+        from agentlab.agents.tools.mcp_connection import Connection
+        from agentlab.agents.tools.mcp_transports import Address, Command
+
+        with _connecting:
+            if self._connection is None or self._connection.inherited:
+                self._remember_secrets()  # anew, for a copy in another process
+                target, settings = self._target, self._settings
+                transport = (
+                    Address(target, settings) if isinstance(target, str) else Command(target, settings)
+                )
+                self._connection = Connection(transport, self._start_timeout, self._timeout)
+                weakref.finalize(self, self._connection.close).atexit = False  # a cell that is run again
+            return self._connection
+
+    async def _offered(self) -> list[Tool]:
+        return [
+            _ServerTool(
+                self._callers.setdefault(each.name, self._caller(each.name)),
+                name=each.name,
+                description=each.description or "",
+                parameters=each.input_schema,
+                approve=self._approve,
+            )
+            for each in self._chosen(await self._wait(self._connected().tools))
+        ]
+
+    def _chosen(self, tools: list[Any]) -> list[Any]:
+        names = [tool.name for tool in tools]
+        if missing := [name for name in self._only or () if name not in names]:
+            raise ValueError(
+                f"only= names {', '.join(map(repr, missing))}, but the MCP server {self.name} offers: "
+                f"{', '.join(names) or 'nothing'}."
+            )
+        return [tool for tool in tools if self._only is None or tool.name in self._only]
+
+    def _caller(self, name: str) -> Callable[..., Any]:
+        from agentlab.agents.tools.mcp_results import output_of
+
+        async def call(**arguments: Any) -> Any:
+            result = await self._wait(functools.partial(self._connected().call, name, arguments))
+            output = await call_function(output_of, result)
+            if result.is_error:
+                raise ToolError(self._hidden(str(output)) or f"{name} failed, and gave no reason.")
+            return output
+
+        call.__name__ = name
+        return call
+
+    async def _wait(self, begin: "Callable[[Callable[[], bool]], Future[T]]") -> T:
+        outermost = current_frame().run.root.frame.result
+        future = begin(lambda: isinstance(outermost.error, KeyboardInterrupt | RunCancelledError))
+        try:
+            # As a sync function would wait, so that a simulation's clock does not take it for a hang.
+            outcome: T = await call_function(self._outcome, future)
+            return outcome
+        finally:
+            future.cancel()
+
+    def _outcome(self, future: "Future[T]") -> T:
+        from agentlab.agents.tools.mcp_connection import ServerError, ServerTimeoutError
+
+        try:
+            return future.result()
+        except ServerError as error:
+            kind = TimeoutError if isinstance(error, ServerTimeoutError) else AgentLabError
+            failure = kind(f"The MCP server {self.name} {self._hidden(str(error))}".strip())
+        raise failure  # outside the handler, so that it does not carry the text from before hiding
+
+    def _hidden(self, message: str) -> str:
+        """A failing server tends to print its settings, and any of them may be a credential."""
+        values = list(self._settings.values())
+        if isinstance(self._target, str):
+            values += [self._target, *(value for _, value in parse_qsl(urlsplit(self._target).query))]
+            values += [value.partition(" ")[2] for value in self._settings.values()]  # after "Bearer"
+        for value in sorted(values, key=len, reverse=True):
+            if len(value) >= _SHORTEST_HIDDEN:
+                message = message.replace(value, "[redacted]")
+        return redact(message, error=True)
+
+
+def _checked_target(given: Any) -> str | list[str]:
+    if isinstance(given, str):
+        if urlsplit(given).scheme in ("http", "https") and urlsplit(given).hostname:
+            return given
+    elif isinstance(given, Sequence) and given and all(isinstance(each, str | os.PathLike) for each in given):
+        return [os.fspath(each) for each in given]
+    raise ValueError(
+        'MCPServer takes a command as a list of strings, such as ["uvx", "mcp-server-time"], '
+        'or an address, such as "http://localhost:8000/mcp".'
+    )
+
+
+def _as_texts(settings: Mapping[str, Any], what: str) -> dict[str, str]:
+    for name, value in settings.items():
+        if not isinstance(value, str | int | os.PathLike):  # None, most often, from os.getenv
+            raise TypeError(f"{what}[{name!r}] must be text, not {type(value).__name__}.")
+    return {name: str(value).strip() if what == "headers" else str(value) for name, value in settings.items()}
+
+
+def _default_name(target: str | list[str]) -> str:
+    """Never the whole command or address, which may hold a key."""
+    if isinstance(target, str):
+        return urlsplit(target).netloc.rpartition("@")[2]
+    words = [os.path.basename(each) for each in target if re.fullmatch(r"[^-][\w@./\\ :~-]*", each)]
+    own = [word for word in words if re.fullmatch(r"[\w@.-]+", word) and not _LAUNCHER.fullmatch(word)]
+    return (own or [os.path.basename(target[0]) or "server"])[0].removesuffix(".py")
