@@ -1,6 +1,6 @@
 """Agent: instructions and a model, with tools and handoffs if it has any."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,47 +14,59 @@ from agentlab.agents.prompts import (
     as_prompt,
     briefing,
     from_content,
+    joined,
 )
 from agentlab.agents.reader import UnreadableError, is_abstention, with_complaint
 from agentlab.agents.structured import OutputType
-from agentlab.agents.tools.toolbox import Toolbox, as_tool, tool_messages
+from agentlab.agents.tools.messages import tool_turn
+from agentlab.agents.tools.toolbox import Toolbox, as_tool
 from agentlab.core.authoring import note, offer
 from agentlab.core.checks import check_amount, check_count, check_unique
 from agentlab.core.errors import LimitError, ModelError
 from agentlab.core.frame import current_frame
+from agentlab.core.functions import call_function
 from agentlab.core.member import TimedGroup, run_members
-from agentlab.core.result import Result, checked, derive
+from agentlab.core.options import check_model_options
+from agentlab.core.result import Result, checked, derive, unwrap
 from agentlab.core.settings import check_model
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
-from agentlab.models.base import Message, Request
+from agentlab.models.base import Message, Reply, Request
 from agentlab.models.client import ask
 from agentlab.record.calls import Call
 from agentlab.record.files import with_files
 from agentlab.record.secrets import redact, remember_secrets
 from agentlab.record.text import clip
 
+Instructions = str | Callable[[Any], Any]
+
 
 class Agent(Step):
-    """A model with instructions: `Agent("critic", "Find the weakest claim.").run(text)`.
+    """A model with instructions, and with tools and handoffs if you give it any.
 
+    name: what the transcript, the graph and other agents call it.
+    instructions: the system message, or a function, sync or async, that gets the input and gives it.
+    system_message: another spelling of `instructions`.
     model: a litellm name such as "openai/gpt-4o-mini", "local/<id or folder>", an `Endpoint` or a
         `Scripted`. Without one: `configure(model=...)`, else AGENTLAB_MODEL, else the local default.
     description: what routers and managers are told about it, in place of its instructions.
-    tools: typed Python functions, or steps, that the model may call.
+    tools: what the model may call: typed Python functions, steps, a `Tool`, an `MCPServer`, LangChain tools.
     handoffs: agents to which the model may pass the conversation. Assign to it later to make a cycle.
-    output_type: a pydantic model; the output is then a validated instance.
+    output_type: a pydantic model, or a type such as `list[int]`; the output is then a validated value.
     ignore_trigger_prompt: when to stay silent in a `Session` under `IgnoreMessage()`.
     timeout: seconds for one call, with its tools and retries.
     max_turns: the cap on rounds of tool calls in one call, and on handoffs.
-    Further keywords, such as `temperature` or `api_base`, go to the model.
+    model_options: further keywords, such as `temperature` or `api_base`, go to the model.
+
+    >>> Agent("critic", "Find the weakest claim.").run(essay).output
     """
 
     def __init__(
         self,
         name: str,
-        instructions: str = "",
+        instructions: Instructions = "",
         *,
+        system_message: Instructions | None = None,
         model: Any = None,
         description: str | None = None,
         tools: Iterable[Any] = (),
@@ -66,8 +78,19 @@ class Agent(Step):
         **model_options: Any,
     ) -> None:
         super().__init__(name=name, description=description)
-        if not isinstance(instructions, str):
-            raise TypeError(f"The instructions of {name} must be text. A model goes in model=.")
+        if system_message is not None:
+            if instructions:
+                raise TypeError(
+                    f"{name} has both instructions and system_message, which are the same. Give one."
+                )
+            instructions = system_message
+        if not isinstance(instructions, str) and (
+            isinstance(instructions, Step | type) or not callable(instructions)
+        ):
+            raise TypeError(
+                f"The instructions of {name} must be text, or a function of the input. A model goes in model=."
+            )
+        check_model_options(Agent, model_options)
         check_model(model)
         check_amount("timeout", timeout)
         check_count("max_turns", max_turns)
@@ -90,7 +113,7 @@ class Agent(Step):
         return "group" if self.handoffs or self.timeout else "agent"
 
     def description_for_models(self) -> str:
-        return self.description or self.instructions
+        return self.description or (self.instructions if isinstance(self.instructions, str) else "")
 
     def _targets(self) -> list[Step]:
         targets = [as_step(target) for target in self.handoffs]
@@ -115,6 +138,14 @@ class Agent(Step):
                 links.append((position, team.index(target)))
         turns = [_Turn(member) if isinstance(member, Agent) else member for member in team]
         return Structure(turns, links=links, last=range(len(team)))
+
+    def accept_edit(self, output: Any) -> Any:
+        if self._output is None:
+            return output
+        try:
+            return self._output.read(output) if isinstance(output, str) else self._output.validate(output)
+        except UnreadableError as complaint:
+            raise ValueError(f"The edit does not fit the output_type of {self.name}. {complaint}") from None
 
     async def execute(self, input: Any) -> Any:
         if self.kind == "agent":
@@ -147,11 +178,11 @@ class Agent(Step):
     async def _answer(self, input: Any) -> Any:
         may_abstain = isinstance(input, Conversation) and input.may_abstain and self.ignore_trigger_prompt
         system = [
-            self.instructions,
+            await self._instructions_for(input),
             self._silence_rule() if may_abstain else None,
-            self._output and self._output.rules,
+            self._output.rules if self._output else None,
         ]
-        messages = as_messages(system, input)  # type: ignore[arg-type]
+        messages = as_messages(system, input)
         prompt = from_content(messages[-1]["content"])
         if not prompt.strip():
             raise ValueError(f"{self.name} was given an empty input ({input!r}), so there is nothing to ask.")
@@ -163,8 +194,18 @@ class Agent(Step):
             if concerned is False:
                 return IGNORE_MESSAGE
             if concerned:  # settled, and the rule would only confuse a small model
-                messages = as_messages(system[::2], input)  # type: ignore[arg-type]
+                messages = as_messages(system[::2], input)
         return await self._converse(messages, may_abstain=bool(may_abstain))
+
+    async def _instructions_for(self, input: Any) -> str:
+        if isinstance(self.instructions, str):
+            return self.instructions
+        text = unwrap(await call_function(self.instructions, input))[0]
+        if not isinstance(text, str):
+            raise TypeError(
+                f"The instructions function of {self.name} must return text, not {type(text).__name__}."
+            )
+        return text
 
     def _silence_rule(self) -> str:
         trigger = self.ignore_trigger_prompt or ""
@@ -175,37 +216,27 @@ class Agent(Step):
         )
 
     async def _converse(self, messages: list[Message], *, may_abstain: bool) -> Any:
-        toolbox = Toolbox(self.tools, self._targets()) if self.tools or self.handoffs else _NO_TOOLS
+        toolbox = (
+            await Toolbox.open(self.tools, self._targets()) if self.tools or self.handoffs else _NO_TOOLS
+        )
         if toolbox.handoffs:
             offer({target.name: target for target in toolbox.handoffs.values()})
         # A constrained reply could be neither a tool call nor an abstention.
         schema = self._output.schema if self._output and not (toolbox.declarations or may_abstain) else None
         findings: list[str] = []
         turns, asked_again = 0, False
-        while True:
-            reply = await ask(self.model, Request(messages, self.model_options, toolbox.declarations, schema))
-            if reply.tool_calls:
-                turns += 1
-                calls = [call for call in reply.tool_calls if call.name not in toolbox.handoffs]
-                targets = [
-                    toolbox.handoffs[call.name] for call in reply.tool_calls if call.name in toolbox.handoffs
-                ]
-                if turns >= self.max_turns and not targets:
-                    raise LimitError(
-                        f"{self.name} was still calling tools after {self.max_turns} turns. Tell it when to "
-                        "answer, or raise max_turns."
-                    )
-                results = await toolbox.answer(calls)
-                findings += [f"{call.name}: {result}" for call, result in zip(calls, results, strict=True)]
-                if targets:
-                    current_frame().call.marks.chosen = [targets[0].name]
-                    return _Handoff(targets[0], findings)
-                messages = messages + tool_messages(reply.text, calls, results, messages)
-            elif self._output is None or (may_abstain and is_abstention(reply.text, self.name)):
+
+        def read(reply: Reply) -> Any:
+            if self._output is None or (may_abstain and is_abstention(reply.text, self.name)):
                 return reply.text
-            else:
+            return self._output.read(reply.text)
+
+        while True:
+            request = Request(messages, self.model_options, toolbox.declarations, schema)
+            reply = toolbox.with_written_calls(await ask(self.model, request))
+            if not reply.tool_calls:
                 try:
-                    return self._output.read(reply.text)
+                    return read(reply)
                 except UnreadableError as complaint:
                     if asked_again:
                         cause = (
@@ -217,6 +248,26 @@ class Agent(Step):
                             f"The reply of {self.name} does not fit its output_type, even after asking again. {cause}"
                         ) from None
                     asked_again, messages = True, with_complaint(messages, reply.text, complaint)
+                    continue
+            turns += 1
+            calls = [call for call in reply.tool_calls if call.name not in toolbox.handoffs]
+            targets = [
+                toolbox.handoffs[call.name] for call in reply.tool_calls if call.name in toolbox.handoffs
+            ]
+            if turns >= self.max_turns and not targets:
+                raise LimitError(
+                    f"{self.name} was still calling tools after {self.max_turns} turns. Tell it when to "
+                    "answer, or raise max_turns."
+                )
+            results = await toolbox.answer(calls)
+            findings += [
+                with_files(f"{call.name}: {result}", result)
+                for call, result in zip(calls, results, strict=True)
+            ]
+            if targets:
+                current_frame().call.marks.chosen = [targets[0].name]
+                return _Handoff(targets[0], findings)
+            messages = messages + tool_turn(reply, results, messages)
 
 
 _NO_TOOLS = Toolbox((), ())
@@ -235,6 +286,9 @@ class _Turn(Step):
 
     def describe_plan(self, call: Call) -> None:
         self.agent.describe_plan(call)
+
+    def accept_edit(self, output: Any) -> Any:
+        return self.agent.accept_edit(output)
 
     def structure(self) -> Structure | None:
         tools = self.agent.tools
@@ -257,13 +311,15 @@ def _with_findings(input: Any, finder: str, findings: list[str]) -> Any:
     """Tool results travel as text, since the next agent's provider knows nothing of those tools."""
     if not findings:
         return input
-    found = f"{finder} has already used tools, with these results:\n" + "\n".join(findings)
+    found = with_files(
+        f"{finder} has already used tools, with these results:\n" + "\n".join(findings), *findings
+    )
     if isinstance(input, Conversation):
-        last = from_content(input[-1]["content"])
-        content = as_content(with_files(f"{found}\n\n{last}", last))
-        told = Conversation([*input[:-1], {"role": "user", "content": content}])
-        told.news = input.news and with_files(f"{found}\n\n{input.news}", input.news)
+        last = joined("\n\n", [found, from_content(input[-1]["content"])])
+        told = Conversation([*input[:-1], {"role": "user", "content": as_content(last)}])
+        told.news = input.news and joined("\n\n", [found, input.news])
         return told
     if isinstance(input, Briefing):
-        return briefing(input, rules=input.rules, background=f"{input.background}\n\n{found}".strip())
+        background = joined("\n\n", [input.background, found]) if input.background else found
+        return briefing(input, rules=input.rules, background=with_files(background.strip(), background))
     return briefing(as_prompt(input), background=found)

@@ -74,7 +74,7 @@ def from_content(content: Any) -> str:
         return content
     if isinstance(content, _Parts):
         return content.prompt
-    return _joined("\n\n", [_from_part(part) for part in content])
+    return joined("\n\n", [_from_part(part) for part in content])
 
 
 def _from_part(part: dict[str, Any]) -> str:
@@ -132,22 +132,22 @@ def as_prompt(value: Any) -> str:
         return with_files(text, value)
     if isinstance(value, Conversation):
         turns = [(each["role"], from_content(each["content"])) for each in value]
-        return _joined("\n\n", [f"You: {text}" if role == "assistant" else text for role, text in turns])
+        return joined("\n\n", [f"You: {text}" if role == "assistant" else text for role, text in turns])
     if isinstance(value, QuorumResult):
         outcomes = [replace(each, value=text_for_model(each.value)) for each in value.outcomes]
         answers = with_files(format_references(QuorumResult(outcomes)), *(each.value for each in outcomes))
-        return _joined("", ["Question: ", as_prompt(value.question), "\n\nAnswers:\n", answers])
+        return joined("", ["Question: ", as_prompt(value.question), "\n\nAnswers:\n", answers])
     if isinstance(value, dict) and value.keys() == {"input", "directive"}:
         so_far = value["input"]
         question = value.question if isinstance(value, Directed) else None
         known = question is None or isinstance(so_far, QuorumResult)
         opening = [] if known else ["Question: ", as_prompt(question), "\n\n"]
         directive = as_prompt(value["directive"])
-        return _joined("", [*opening, "Work so far:\n", as_prompt(so_far), "\n\nDirective: ", directive])
+        return joined("", [*opening, "Work so far:\n", as_prompt(so_far), "\n\nDirective: ", directive])
     if isinstance(value, list | tuple) and not hasattr(value, "_asdict"):
         items = [as_prompt(item) for item in value]
         if any(item == file.label for item in items for file in files_of(item)):
-            return _joined("\n\n", items)  # words and their files are one message, and no list of items
+            return joined("\n\n", items)  # words and their files are one message, and no list of items
         return with_files("\n".join(f"{number}. {item}" for number, item in enumerate(items, 1)), *items)
     if isinstance(value, dict | tuple):
         cells = value._asdict() if isinstance(value, tuple) else value  # type: ignore[attr-defined]
@@ -155,7 +155,7 @@ def as_prompt(value: Any) -> str:
     return "" if _is_nan(value) else text_for_model(value)
 
 
-def _joined(separator: str, prompts: Sequence[str]) -> str:
+def joined(separator: str, prompts: Sequence[str]) -> str:
     return with_files(separator.join(prompts), *prompts)
 
 
@@ -170,7 +170,7 @@ def _last_prompt(value: Any) -> str:
         return from_content(value[-1]["content"])
     # Without a last word, a small model takes the numbered answers for a list to continue.
     if isinstance(value, QuorumResult):
-        return _joined("\n\n", [as_prompt(value), "Now write your own reply to the user."])
+        return joined("\n\n", [as_prompt(value), "Now write your own reply to the user."])
     return as_prompt(value)
 
 

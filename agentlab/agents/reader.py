@@ -6,13 +6,12 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from agentlab.agents.prompts import as_content, from_content
+from agentlab.agents.prompts import as_content, from_content, joined
 from agentlab.core.errors import DecisionError
 from agentlab.models.base import Message, Request
 from agentlab.models.client import ask
 from agentlab.models.failures import EmptyReplyError
 from agentlab.models.thinking import split_thinking
-from agentlab.record.files import with_files
 from agentlab.record.text import clip
 
 T = TypeVar("T")
@@ -198,8 +197,7 @@ def is_abstention(reply: Any, name: str = "assistant") -> bool:
 def with_complaint(messages: list[Message], reply: str, complaint: Exception) -> list[Message]:
     correction = f"That reply could not be used. {complaint}"
     if not reply.strip():  # providers refuse an empty assistant turn
-        asked = from_content(messages[-1]["content"])
-        content = as_content(with_files(f"{asked}\n\n{complaint}", asked))
+        content = as_content(joined("\n\n", [from_content(messages[-1]["content"]), str(complaint)]))
         return [*messages[:-1], {**messages[-1], "content": content}]
     return [*messages, {"role": "assistant", "content": reply}, {"role": "user", "content": correction}]
 

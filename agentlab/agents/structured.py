@@ -1,10 +1,25 @@
-"""`output_type=`: a reply read as a validated pydantic model."""
+"""`output_type=`: the answer in a reply, as a validated value. Other JSON that happens to fit is no answer."""
 
+import dataclasses
 import json
+import re
+from contextlib import suppress
 from typing import Any
 
-from agentlab.agents.reader import UnreadableError, json_values
-from agentlab.agents.tools.toolbox import validation_problems
+from agentlab.agents.reader import BROKEN, UnreadableError, answer_of, exact_choice, json_spans
+from agentlab.agents.tools.arguments import unfenced, validation_problems
+
+_WRAPPERS = ("answer", "data", "items", "output", "properties", "response", "result", "value")
+_FOOTNOTE = re.compile(r"\[[\d,\s]*\]")
+_LEADS_TO_ANSWER = re.compile(r"(\A|\n|[:=`]|\bis|\bare)[ *]*\Z")
+_ESCAPE = re.compile(r"\\\\|(?P<lone>\\)")
+# A lone backslash that JSON would read as a control character, or not at all: LaTeX, or a Windows path.
+_UNESCAPED = re.compile(
+    r"""\\([^"/bfnrtu]|[bf][a-z]|u(?![0-9a-fA-F]{4}))"""
+    r"|(?<!\\[nt])\\(times|theta|tau|tan|tilde|triangle|rho|right|rightarrow|rangle|neq|nabla|notin)(?![a-z])"
+    r"|\\(text[a-z]*|tfrac)\{|(?<=\$)\\(nu|ne|to)\b|(?<=\b[C-F]:)\\([tr][a-z]|n\w+\\[tr]\w)"
+)
+_JSON_ONLY = "It must be JSON that follows the schema."
 
 
 class OutputType:
@@ -19,14 +34,142 @@ class OutputType:
         self.rules = (
             f"Reply with JSON only, following this schema:\n{json.dumps(self.schema, ensure_ascii=False)}"
         )
+        forms = self.schema.get("anyOf", [self.schema])
+        self._words = [
+            word for form in forms for word in form.get("enum", [form.get("const")]) if isinstance(word, str)
+        ]
+        self._is_nested = any(
+            form.get("type", "object") in ("object", "array") and "enum" not in form for form in forms
+        )
 
     def read(self, reply: str) -> Any:
+        """Raises UnreadableError, also where the reply holds two answers."""
+        text = answer_of(reply)
+        whole = unfenced(text)
+        try:
+            value = json.loads(whole, strict=False)
+        except (ValueError, RecursionError):
+            return self._find(text) if self._is_nested else self._bare(whole)
+        try:
+            return self._fit(whole, value)
+        except UnreadableError:
+            if self._is_nested or isinstance(value, dict | list):
+                raise
+            return self._bare(whole)
+
+    def validate(self, value: Any) -> Any:
+        """A Python value as the type. Raises UnreadableError."""
+        return self._checked(self._adapter.validate_python, value, value)
+
+    def _bare(self, text: str) -> Any:
+        """A word, a number or a date without the quotes of JSON."""
+        if text.startswith(('"', "{")) and not exact_choice(
+            text, self._words
+        ):  # JSON that is cut or has more
+            return self._checked(self._adapter.validate_json, text, text)
+        return self._checked(
+            self._adapter.validate_json, json.dumps(exact_choice(text, self._words) or text), text
+        )
+
+    def _find(self, text: str) -> Any:
+        answers: list[Any] = []
+        problem, shape = None, None
+        for start, end, value in json_spans(text, "{["):
+            if self._is_aside(text, start, end, value):
+                continue
+            try:
+                answer = self._fit(text[start:end], value)
+            except UnreadableError as complaint:
+                if answers and (value is BROKEN or _alike(value, shape)):
+                    raise  # what fitted was a draft of this one
+                problem = problem or complaint
+            else:
+                shape = value
+                if answer not in answers:
+                    answers.append(answer)
+        if len(answers) > 1:
+            raise UnreadableError("It holds several different answers. Give one JSON value and nothing else.")
+        if problem and not answers:
+            raise problem
+        return answers[0] if answers else self._checked(self._adapter.validate_json, text, text)
+
+    def _is_aside(self, text: str, start: int, end: int, value: Any) -> bool:
+        """A citation such as [1], or the schema said back."""
+        if _FOOTNOTE.fullmatch(text, start, end):
+            more_on_its_line = re.match(r"[ .]*\w", text[end : end + 20])
+            before = text[max(start - 20, 0) : start]
+            return not _LEADS_TO_ANSWER.search(before) or bool(more_on_its_line and before[-1:] in "\n")
+        return self._is_schema(value)
+
+    def _is_schema(self, value: Any) -> bool:
+        if not isinstance(value, dict):
+            return False
+        parts = [part for part in ("properties", "items") if part in self.schema]
+        return value == self.schema or any(value.get(part) == self.schema[part] != {} for part in parts)
+
+    def _fit(self, written: str, value: Any) -> Any:
+        if any(_UNESCAPED.match(written, each.start()) for each in _ESCAPE.finditer(written) if each["lone"]):
+            raise UnreadableError(
+                f"{_JSON_ONLY} Inside a string, write each backslash twice, as in \\\\frac."
+            )
+        if value is BROKEN:
+            return self._checked(self._adapter.validate_json, written, value)
+        if self._is_schema(value):
+            raise UnreadableError("That is the schema. Reply with JSON that follows it.")
+        try:
+            return self._checked(self._adapter.validate_json, json.dumps(value), value)
+        except UnreadableError:
+            for name in value if isinstance(value, dict) else ():
+                if self._wraps(name, value):
+                    with suppress(UnreadableError):
+                        return self._fit("", value[name])
+            raise
+
+    def _wraps(self, name: str, value: dict[str, Any]) -> bool:
+        """As "Contact" does in {"Contact": {...}}. Any other key, such as "employer", says something."""
+        alone = value.keys() - self.schema.keys() <= {name}
+        return alone and _folded(name) in (*_WRAPPERS, _folded(self.schema.get("title", "value")))
+
+    def _checked(self, validate: Any, given: Any, value: Any) -> Any:
         import pydantic
 
-        problem = None
-        for candidate in (*map(json.dumps, json_values(reply, "{[")), reply):
-            try:
-                return self._adapter.validate_json(candidate)
-            except pydantic.ValidationError as error:
-                problem = problem or validation_problems(error)
-        raise UnreadableError(f"It must be JSON that follows the schema. {problem}.")
+        try:
+            answer = validate(given)
+        except pydantic.ValidationError as error:
+            raise UnreadableError(f"{_JSON_ONLY} {validation_problems(error)}.") from None
+        if lost := _lost_key(value, answer):
+            raise UnreadableError(f"{_JSON_ONLY} The schema has no field {lost!r} there.")
+        return answer
+
+
+def _folded(name: Any) -> str:
+    return re.sub(r"[\W_]", "", str(name)).casefold()
+
+
+def _alike(value: Any, other: Any) -> bool:
+    if isinstance(value, dict) and isinstance(other, dict):
+        return bool(value.keys() & other.keys())
+    return type(value) is type(other)
+
+
+def _lost_key(given: Any, answer: Any) -> str | None:
+    """pydantic drops unknown keys. Where fields have defaults, any object then fits, and gives only those."""
+    if isinstance(given, list) and isinstance(answer, list | tuple):
+        return next(filter(None, map(_lost_key, given, answer)), None)
+    if not (isinstance(given, dict) and given):
+        return None
+    if hasattr(answer, "model_fields_set"):
+        fields, filled = dict(answer), answer.model_fields_set
+    elif dataclasses.is_dataclass(answer):
+        defaults = {field.name: field.default for field in dataclasses.fields(answer)}
+        fields = {name: getattr(answer, name) for name in defaults}
+        # A field may have been filled under an alias.
+        filled = {name for name in fields if name in given or fields[name] not in (defaults[name], [], {})}
+    elif isinstance(answer, dict):
+        fields, filled = answer, answer.keys()
+    else:
+        return None
+    unfilled = {_folded(name) for name in fields.keys() - filled}
+    misspelled = (key for key in given if not filled or (key not in fields and _folded(key) in unfilled))
+    inner = (_lost_key(given[name], fields[name]) for name in fields if name in given)
+    return next(misspelled, None) or next(filter(None, inner), None)
