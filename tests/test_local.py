@@ -30,11 +30,12 @@ from agentlab import (
     Supervisor,
 )
 from agentlab.agents import topics
-from agentlab.models import hub, local_engine, local_prompt
-from agentlab.models.local import DEFAULT, Local
+from agentlab.models import hub
+from agentlab.models.local import DEFAULT, Local, loading, prompt
+from agentlab.models.local.engine import Engine, Job
 
 pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("mistralrs") is None, reason="the local extra has no engine on this platform"
+    importlib.util.find_spec("xllamacpp") is None, reason="the local extra has no engine on this platform"
 )
 
 TINY = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -73,13 +74,14 @@ def test_identical_proposers_are_different_samples():
     assert len(set(answers)) > 1
 
 
-def test_engines_that_start_at_different_points_give_different_replies(monkeypatch):
-    def first_reply(point):
-        monkeypatch.setattr(local_engine.secrets, "randbelow", lambda _: point)
-        asked, options = [{"role": "user", "content": "Invent a story."}], {"temperature": 1, "max_tokens": 6}
-        return local_engine.Engine(TINY).generate(asked, options, lambda _: None, threading.Event()).text
+def test_a_seed_repeats_a_reply_whatever_was_asked_between():
+    def story(**options):
+        return tiny("a", temperature=1.5, max_tokens=16, **options).run("Invent a story.").output
 
-    assert first_reply(0) != first_reply(1)
+    first = story(seed=7)
+    assert story(seed=8) != first
+    assert story() != story()
+    assert story(seed=7) == first
 
 
 def test_text_streams_in_pieces_and_a_cut_reply_is_counted():
@@ -116,12 +118,13 @@ def test_output_type_is_enforced_even_where_the_model_would_ramble():
 @pytest.mark.parametrize(
     ("options", "text", "complaint"),
     [
-        ({"seed": 1}, "Hi", "no option 'seed'.*temperature=0"),
+        ({"beams": 1}, "Hi", "no option 'beams'.*seed"),
+        ({"max_tokens": 0}, "Hi", "max_tokens must be a whole number above 0"),
         ({"temperature": "hot"}, "Hi", "temperature"),
         ({}, "so long " * 5000, "context window.*8,192"),
         ({"model": "local/./nowhere"}, "Hi", "neither a folder nor"),
     ],
-    ids=["option", "value", "length", "name"],
+    ids=["option", "limit", "value", "length", "name"],
 )
 def test_bad_requests_say_why(options, text, complaint):
     with pytest.raises(ModelError, match=complaint):
@@ -129,8 +132,8 @@ def test_bad_requests_say_why(options, text, complaint):
 
 
 def test_a_timeout_stops_the_generation(monkeypatch):
-    replies, generate = [], local_engine.Engine.generate
-    monkeypatch.setattr(local_engine.Engine, "generate", lambda *args: keep(generate(*args)))
+    replies, generate = [], Engine.generate
+    monkeypatch.setattr(Engine, "generate", lambda *args: keep(generate(*args)))
 
     def keep(reply):
         replies.append(reply)
@@ -143,7 +146,7 @@ def test_a_timeout_stops_the_generation(monkeypatch):
 
 
 def test_waiting_for_the_engine_does_not_run_down_a_timeout():
-    engine = local_engine.load(TINY)
+    engine = loading.load(TINY)
     engine.busy.acquire()  # as while it reads the long prompt of a cancelled request
 
     async def release_late(_):
@@ -162,7 +165,7 @@ def test_memory_does_not_grow_with_each_request():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
     sizes = [megabytes_after(number) for number in range(8)]
-    assert sizes[-1] - sizes[0] < 40  # the engine's prefix cache would add 80
+    assert sizes[-1] - sizes[0] < 40
 
 
 def test_a_tool_is_called_and_its_result_used():
@@ -233,29 +236,24 @@ def test_alice_and_bob_keep_to_their_subjects(policy):
     assert {question: list(session.broadcast(question).replies) for question in expected} == expected
 
 
+def written(text, *, guarded, **options):
+    messages = [{"role": "user", "content": text}]
+    grammar = prompt.prose_grammar(messages) if guarded else None
+    job = Job(messages, {"temperature": 0, "max_tokens": 8, **options}, grammar=grammar)
+    return loading.load(TINY).generate(job, lambda _: None, threading.Event()).text
+
+
 def test_a_small_model_does_not_speak_as_somebody_else():
-    engine, heard = local_engine.load(TINY), "Zoë: Hello.\n\nUser: Hello.\n\nZoë: Hello.\n\nUser: Hello."
-    messages = [{"role": "user", "content": f"Repeat this exactly.\n\n{heard}"}]
-
-    def reply(**options):
-        options = {"temperature": 0, "max_tokens": 8, **options}
-        return engine.generate(messages, options, lambda _: None, threading.Event()).text
-
-    assert reply().startswith(("Zoë:", "User:"))
-    assert not reply(**local_prompt.prose_grammar(messages)).startswith(("Zoë:", "User:"))
+    text = "Repeat this exactly.\n\nZoë: Hello.\n\nUser: Hello.\n\nZoë: Hello.\n\nUser: Hello."
+    assert written(text, guarded=False).startswith(("Zoë:", "User:"))
+    assert not written(text, guarded=True).startswith(("Zoë:", "User:"))
 
 
 def test_a_small_model_does_not_stop_at_a_colon():
-    engine, messages = local_engine.load(TINY), [{"role": "user", "content": "Name a fruit."}]
-    colon = 42  # in this model's vocabulary
-    eager = {"logit_bias": {colon: 60, engine.end_token: 50}, "presence_penalty": 60}
-
-    def reply(**options):
-        options = {"temperature": 0.1, "max_tokens": 8, **eager, **options}
-        return engine.generate(messages, options, lambda _: None, threading.Event()).text
-
-    assert reply() == ":"
-    assert reply(**local_prompt.prose_grammar(messages)).strip(":* \n")
+    colon, end = 42, 2  # in this model's vocabulary
+    eager = {"logit_bias": {colon: 60, end: 50}, "presence_penalty": 60, "repeat_last_n": 1}
+    assert written("Name a fruit.", guarded=False, **eager) == ":"
+    assert written("Name a fruit.", guarded=True, **eager).strip(":* \n")
 
 
 def test_subjects_leave_out_boilerplate_and_what_is_ruled_out():
@@ -309,6 +307,7 @@ import time; time.sleep(3)
 """,
         AGENTLAB_MODELS_DIR=str(shelf),
         HF_HUB_CACHE=str(tmp_path / "empty"),
+        HF_ASSETS_CACHE=str(tmp_path / "converted"),
         HF_HUB_OFFLINE="1",
     )
     assert (done.returncode, done.stderr) == (0, "")
@@ -340,7 +339,7 @@ def test_without_the_extra_recordings_replay_and_a_miss_names_the_three_ways(tmp
     done = python(
         f"""
 import sys
-sys.modules.update(dict.fromkeys(["mistralrs", "onnxruntime", "tokenizers", "huggingface_hub"]))
+sys.modules.update(dict.fromkeys(["xllamacpp", "gguf", "mistralrs", "onnxruntime", "tokenizers", "huggingface_hub"]))
 configure(model={TINY!r}, cache={cache!r})
 print(Router({{"weather": Agent("a", max_tokens=4), "code": str}}).run("Will it rain?"))
 Agent("a").run("Something new")

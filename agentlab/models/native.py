@@ -1,7 +1,7 @@
 """A clean exit while daemon threads are inside native code.
 
-A thread that returns from Rust or C++ into a cancelling interpreter aborts the process. So the exit
-tells them to stop and gives them a moment.
+A thread that returns from Rust or C++ into an interpreter that is shutting down aborts the process.
+So the exit tells them to stop and gives them a moment.
 """
 
 import atexit
@@ -9,14 +9,15 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from agentlab.core.errors import ModelError
 
-# Enough for a token. A thread that needs longer is reading a long prompt, and is left behind.
+# Enough for a token. A thread that needs longer is reading a prompt or an image, and is left behind.
 _GRACE_SECONDS = 3.0
 
 exiting = threading.Event()
+closers: list[Callable[[], None]] = []  # called at the exit, once no thread is inside
 _inside: set[int] = set()
 
 
@@ -37,7 +38,10 @@ def _let_them_leave() -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
     while _inside and time.monotonic() < deadline:
         time.sleep(0.005)
+    while closers and not _inside:
+        closers.pop()()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_inside.clear)
+    os.register_at_fork(after_in_child=closers.clear)

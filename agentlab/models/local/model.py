@@ -1,4 +1,4 @@
-"""A real chat model inside this process: no key and no server."""
+"""The local back end: it turns a request into jobs that a model of its size can do."""
 
 import asyncio
 import contextlib
@@ -8,22 +8,15 @@ from typing import Any
 
 from agentlab.core.errors import ModelError
 from agentlab.core.loop import in_thread
-from agentlab.models import hub, local_engine, local_prompt
+from agentlab.models import hub
 from agentlab.models.base import Message, Model, OnText, Reply, Request
 from agentlab.models.embeddings import Embedder
-from agentlab.models.local_engine import Engine
-from agentlab.models.local_prompt import Tool
+from agentlab.models.local import loading, options, prompt
+from agentlab.models.local.engine import Engine, Job
+from agentlab.models.local.prompt import Tool
 
 DEFAULT = hub.CHAT
-
-# Each option that a user may give, and the engine's name for it.
-_OPTIONS = {
-    name: name
-    for name in (
-        "temperature", "top_p", "top_k", "min_p", "max_tokens", "logit_bias",
-        "frequency_penalty", "presence_penalty", "repetition_penalty",
-    )
-} | {"stop": "stop_seqs", "max_completion_tokens": "max_tokens"}  # fmt: skip
+_SEEING = "local/HuggingFaceTB/SmolVLM-256M-Instruct"
 
 _PROSE = {"temperature": 0.5, "min_p": 0.05, "repetition_penalty": 1.1, "max_tokens": 256}
 # No penalty here: it would punish the quotes and names that JSON must repeat.
@@ -36,7 +29,7 @@ _TOOL_FLOOR, _TOOL_MARGIN = 0.18, 0.03
 
 
 class Local(Model):
-    """`local/<Hugging Face id or folder>`. It holds only its name: the engine belongs to the process."""
+    """`local/<Hugging Face id, folder or GGUF file>`. It holds only its name: the engine belongs to the process."""
 
     slots = 1
 
@@ -44,7 +37,7 @@ class Local(Model):
         self.name = name
 
     async def _engine(self) -> Engine:
-        return local_engine.loaded(self.name) or await in_thread(local_engine.load, self.name)
+        return loading.loaded(self.name) or await in_thread(loading.load, self.name)
 
     async def prepare(self) -> None:
         await self._engine()
@@ -53,78 +46,67 @@ class Local(Model):
         engine = await self._engine()
         if request.tools and engine.small:
             await Embedder().prepare()
-        while engine.busy.locked():  # still reading the prompt of a cancelled request
+        while engine.busy.locked():  # still ending a cancelled request
             await asyncio.sleep(0.01)
 
     def price(self, options: dict[str, Any]) -> tuple[float, float]:
         return 0.0, 0.0
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
-        given = self._translate(request.options)
+        given = options.checked(self.name, request.options)
         engine = await self._engine()
+        if not engine.sees and any(map(prompt.images_of, request.messages)):
+            raise ModelError(f"{self.name} cannot see images. Choose a model that can, such as {_SEEING}.")
         choice = None
         if tools := await _offered(engine, request):
             choice = await self._choose_tool(engine, request.messages, tools)
             if choice.tool_calls:
                 return choice
         brief = engine.small and "max_tokens" not in given
-        if schema := (engine.small and request.narrow_schema) or request.schema:
-            options = {**_JSON, **local_prompt.grammar(schema, bounded=brief)}
-        elif brief and isinstance(engine.end_token, int):
-            bias = {engine.end_token: _TINY_BREVITY if engine.tiny else _BREVITY}
-            options = {**_PROSE, "logit_bias": bias, **local_prompt.prose_grammar(request.messages)}
+        schema = (engine.small and request.narrow_schema) or request.schema
+        messages = prompt.for_answer(request.messages, brief=brief and not schema)
+        if schema:
+            job = Job(messages, _JSON | given, schema=prompt.enforced(schema, bounded=brief))
+        elif brief and engine.end_token is not None:
+            bias = {"logit_bias": {engine.end_token: _TINY_BREVITY if engine.tiny else _BREVITY}}
+            job = Job(messages, _PROSE | bias | given, grammar=prompt.prose_grammar(request.messages))
         else:
-            options = {**_PROSE, "max_tokens": 1024}
-        messages = local_prompt.for_answer(request.messages, brief=brief and not schema)
-        reply = await _generate(engine, messages, options | given, on_text)
+            job = Job(messages, {**_PROSE, "max_tokens": 1024, **given})
+        reply = await _generate(engine, job, on_text)
         if choice:
             reply.tokens_in = (reply.tokens_in or 0) + (choice.tokens_in or 0)
             reply.tokens_out = (reply.tokens_out or 0) + (choice.tokens_out or 0)
         return reply
 
     async def _choose_tool(self, engine: Engine, messages: list[Message], tools: list[Tool]) -> Reply:
-        grammar = local_prompt.grammar(local_prompt.call_schema(tools), bounded=engine.small)
-        options = {**_JSON, **grammar, "temperature": 0.0}
-        reply = await _generate(engine, local_prompt.for_call(messages, tools), options, None)
+        schema = prompt.enforced(prompt.call_schema(tools), bounded=engine.small)
+        job = Job(prompt.for_call(messages, tools), {**_JSON, "temperature": 0.0}, schema=schema)
+        reply = await _generate(engine, job, None)
         if reply.truncated:
             raise ModelError(f"{self.name} never finished its tool call. Give the tool simpler arguments.")
-        call = local_prompt.read_call(reply.text, messages)
+        call = prompt.read_call(reply.text, messages)
         reply.text, reply.tool_calls = "", [call] if call else []
         return reply
-
-    def _translate(self, options: dict[str, Any]) -> dict[str, Any]:
-        given = {name: value for name, value in options.items() if value is not None}
-        if unknown := sorted(given.keys() - _OPTIONS.keys()):
-            hint = " For repeatable replies, use temperature=0 or a cache." if "seed" in unknown else ""
-            raise ModelError(
-                f"{self.name} has no option {', '.join(map(repr, unknown))}. "
-                f"It takes {', '.join(sorted(_OPTIONS))}.{hint}"
-            )
-        if isinstance(given.get("stop"), str):
-            given["stop"] = [given["stop"]]
-        return {_OPTIONS[name]: value for name, value in given.items()}
 
 
 async def _offered(engine: Engine, request: Request) -> list[Tool]:
     """The calls among which the model must choose now; none if it should answer."""
     tools = [tool["function"] for tool in request.tools]
     if not (tools and engine.small):
-        return tools and [*tools, local_prompt.NO_TOOL]
+        return tools and [*tools, prompt.NO_TOOL]
     # A small model fills in arguments well, but picks tools almost at random and never stops calling
     # them. So it gets one call for each question, to a tool that is near the question in meaning.
     questions = [message for message in request.messages if message["role"] == "user"]
-    if not questions or local_prompt.calls_since_question(request.messages):
+    if not questions or prompt.calls_since_question(request.messages):
         return []
     described = [f"{tool['name'].replace('_', ' ')}: {tool.get('description', '')}" for tool in tools]
-    asked = [{"content": json.dumps(described)}, {"content": local_prompt.text_of(questions[-1])}]
+    asked = [{"content": json.dumps(described)}, {"content": prompt.text_of(questions[-1])}]
     scores = json.loads((await Embedder().complete(Request(asked), None)).text)
     least = max(_TOOL_FLOOR, max(scores) - _TOOL_MARGIN)
     return [tool for tool, score in zip(tools, scores, strict=True) if score >= least]
 
 
-async def _generate(
-    engine: Engine, messages: list[Message], options: dict[str, Any], on_text: OnText | None
-) -> Reply:
+async def _generate(engine: Engine, job: Job, on_text: OnText | None) -> Reply:
     loop, stop = asyncio.get_running_loop(), threading.Event()
 
     def deliver(piece: str) -> None:
@@ -137,6 +119,6 @@ async def _generate(
                 loop.call_soon_threadsafe(deliver, piece)
 
     try:
-        return await in_thread(engine.generate, messages, options, forward, stop)
+        return await in_thread(engine.generate, job, forward, stop)
     finally:
         stop.set()

@@ -19,18 +19,28 @@ _LABEL = re.compile(r"(?:^|\n\n)(\w[\w ]{0,30}): ")
 _BOUNDS = {"string": ("minLength", "maxLength", 400), "array": ("minItems", "maxItems", 8)}
 
 
-def text_of(message: Message) -> str:
+def _parts(message: Message) -> list[Message]:
     content = message.get("content") or ""
-    if not isinstance(content, str):
-        if any(part.get("type") != "text" for part in content):
-            raise ModelError("A local model reads text only. Give images or audio to another model.")
-        content = "\n".join(part["text"] for part in content)
-    return content.encode(errors="replace").decode()  # the engine refuses lone surrogates
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if other := {part.get("type") for part in parts} - {"text", "image_url"}:
+        raise ModelError(
+            f"A local model cannot read a part of type {other.pop()!r}. Give it to another model."
+        )
+    return parts
+
+
+def text_of(message: Message) -> str:
+    text = "\n".join(part["text"] for part in _parts(message) if part["type"] == "text")
+    return text.encode(errors="replace").decode()  # the engines refuse lone surrogates
+
+
+def images_of(message: Message) -> list[Message]:
+    return [part for part in _parts(message) if part["type"] == "image_url"]
 
 
 def plain(messages: list[Message]) -> list[Message]:
     """The conversation in the three roles that every chat template has, with tool results as prose."""
-    turns: list[Message] = []
+    turns: list[tuple[str, list[Message], list[str]]] = []
     calls: dict[str, str] = {}
     for message in messages:
         role, text = message["role"], text_of(message)
@@ -40,11 +50,16 @@ def plain(messages: list[Message]) -> list[Message]:
             role, text = "user", f"I looked it up. {calls.get(message['tool_call_id'], 'Result')}: {text}"
         elif message.get("tool_calls"):
             continue  # so that the results follow the question within one turn
-        if turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += f"\n\n{text}"
-        else:
-            turns.append({"role": role, "content": text})
-    return turns
+        if not turns or turns[-1][0] != role:
+            turns.append((role, [], []))
+        turns[-1][1].extend(images_of(message))
+        turns[-1][2].append(text)
+    return [_turn(role, images, "\n\n".join(texts)) for role, images, texts in turns]
+
+
+def _turn(role: str, images: list[Message], text: str) -> Message:
+    """Images come before the text, which is how vision models are trained."""
+    return {"role": role, "content": [*images, {"type": "text", "text": text}] if images else text}
 
 
 def _in_words(call: dict[str, str]) -> str:
@@ -56,10 +71,9 @@ def _in_words(call: dict[str, str]) -> str:
 
 
 def for_answer(messages: list[Message], *, brief: bool) -> list[Message]:
-    turns = plain(messages)
     if brief and messages[-1]["role"] == "tool":
-        turns[-1]["content"] += "\n\nTell me this result in one sentence."
-    return turns
+        messages = [*messages, {"role": "user", "content": "Tell me this result in one sentence."}]
+    return plain(messages)
 
 
 def for_call(messages: list[Message], tools: list[Tool]) -> list[Message]:
@@ -106,21 +120,19 @@ def read_call(text: str, messages: list[Message]) -> ToolCall | None:
     return ToolCall(name, arguments, id=f"call_{len(messages)}")
 
 
-def grammar(schema: dict[str, Any], *, bounded: bool) -> dict[str, str]:
-    """The engine's options that hold a reply to the schema."""
-    styled = {**_closed(schema, bounded), "x-guidance": _STYLE}
-    return {"grammar_type": "json_schema", "grammar": json.dumps(styled)}
+def enforced(schema: dict[str, Any], *, bounded: bool) -> dict[str, Any]:
+    """The schema to which an engine holds the reply."""
+    return {**_closed(schema, bounded), "x-guidance": _STYLE}
 
 
-def prose_grammar(messages: list[Message]) -> dict[str, str]:
-    """Options that keep a small model from stopping at "Here it is:", or opening with another's label."""
+def prose_grammar(messages: list[Message]) -> str:
+    """A grammar that keeps a small model from stopping at "Here it is:", or opening with another's label."""
     banned = [r"(?s:.*):[*\s]*"]
     heard = (text_of(message) for message in messages if message["role"] == "user")
     labels = sorted({label for text in heard for label in _LABEL.findall(text)})
     if "User" in labels:  # outside a conversation of several, a label may be the format asked for
         banned.append(f" *({'|'.join(labels)}):(?s:.*)")
-    rule = "start: TEXT\nTEXT: /(?s:.*)/" + "".join(f" & ~/{pattern}/" for pattern in banned)
-    return {"grammar_type": "lark", "grammar": rule}
+    return "start: TEXT\nTEXT: /(?s:.*)/" + "".join(f" & ~/{pattern}/" for pattern in banned)
 
 
 def _closed(node: Any, bounded: bool) -> Any:
