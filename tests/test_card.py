@@ -96,7 +96,8 @@ def test_every_shape_has_a_card_that_survives_saving(name, tmp_path):
     loaded = agentlab.load(tmp_path / "run.json")
     assert_inert(run._repr_html_())
     assert re.sub(CLOCK, "", words(loaded)) == re.sub(CLOCK, "", words(run))
-    assert re.search(rf"{len(run.transcript)} calls?", plain(run))
+    counts = re.findall(r"· ([\d,]+) (?:call|decision|function|tool use)", plain(run).partition("\n")[0])
+    assert sum(int(each.replace(",", "")) for each in counts) == len(run.transcript)
 
 
 def test_the_answer_is_markdown_and_its_headings_stay_out_of_the_contents():

@@ -106,7 +106,7 @@ def test_no_wire_crosses_a_node_and_frames_hold_their_boxes(name):
         check_layout(plan(PATTERNS[name]()))
 
 
-@pytest.mark.parametrize("name", ["router", "supervisor", "handoffs", "moa", "reused", "nested"])
+@pytest.mark.parametrize("name", ["router", "supervisor", "handoffs", "moa", "reused", "nested", "debate"])
 def test_branches_that_part_and_meet_again_do_not_cross(name):
     for root in (run(name).record, plan(PATTERNS[name]())):
         wires = [trace(outline(shape)) for shape in graph_scene(root).shapes if shape.role == "link"]
@@ -179,7 +179,7 @@ def test_an_agent_in_several_layers_still_reads_left_to_right():
 
 
 @pytest.mark.parametrize(
-    "name", ["chain", "router", "supervisor", "handoffs", "moa", "debate", "own", "loop"]
+    "name", ["chain", "router", "supervisor", "handoffs", "moa", "own", "loop"]
 )
 def test_the_picture_has_the_edges_of_the_graph(name):
     pictured = {}

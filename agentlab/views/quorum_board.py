@@ -9,15 +9,15 @@ from agentlab.record.calls import FAILURES, SUCCESSES, Call
 from agentlab.record.places import Names, Placed, placed_calls
 from agentlab.record.timing import Schedule
 from agentlab.views.drawing.lettering import fit, width, wrap, wrap_name
-from agentlab.views.drawing.scene import GREY, INK, MUTED, SMALL, Scene, Shape, Text, rounded
+from agentlab.views.drawing.scene import GREY, INK, MUTED, PAGE, SMALL, Scene, Shape, Text, rounded
 from agentlab.views.drawing.scene_plot import plot_scene
 from agentlab.views.graph.flow import status_of
 from agentlab.views.words.captions import cause, counted, duration, outcome, provenance, verdict
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import count
 
-_SUMMARY = 158.0  # widths
-_CELL = 156.0
+_SUMMARY = 146.0  # widths
+_CELL = 156.0  # at most
 _GAP = 8.0
 _LINE = 11.0
 _COLUMNS = 4
@@ -35,9 +35,8 @@ def plot_quorum(root: Call, ax: Axes | None = None) -> Axes:
 def quorum_scene(root: Call) -> Scene:
     names = Names()
     quorums = [each for each in placed_calls(root, names) if each.call.tally and each.call.children]
-    board = _Board(Schedule(root), names)
-    scene = board.scene
     if not quorums:
+        scene = Scene()
         name = fit(root.name, 200, 9)
         hint = "MoA, Consensus, at_least and race have quorums. Try plot() or plot_timeline()."
         scene.add_heading(
@@ -46,10 +45,10 @@ def quorum_scene(root: Call) -> Scene:
         return scene
     shown = _worst(quorums, _MAX_QUORUMS, lambda each: verdict(each.call)[0] != "ok")
     widest = max(len(each.call.children) for each in shown)
-    columns = widest if widest <= _COLUMNS + 1 else _COLUMNS
-    scene.width = _SUMMARY + columns * (_CELL + _GAP) - _GAP
+    board = _Board(Schedule(root), names, widest if widest <= _COLUMNS else 3 if widest <= 6 else _COLUMNS)
+    scene = board.scene
     for each in shown:
-        board.add(each, columns)
+        board.add(each)
     if len(shown) < len(quorums):
         words = [verdict(each.call)[1] for each in quorums]
         totals = ", ".join(f"{words.count(word):,} {word}" for word in dict.fromkeys(words))
@@ -76,11 +75,13 @@ def _why(member: Call) -> str:
 
 
 class _Board:
-    def __init__(self, schedule: Schedule, names: Names) -> None:
-        self.scene, self.schedule, self.names = Scene(), schedule, names
+    def __init__(self, schedule: Schedule, names: Names, columns: int) -> None:
+        self.schedule, self.names, self.columns = schedule, names, columns
+        self.cell_width = min(_CELL, (PAGE + _GAP - _SUMMARY) / columns - _GAP)
+        self.scene = Scene(_SUMMARY + columns * (self.cell_width + _GAP) - _GAP)
 
-    def add(self, placed: Placed, columns: int) -> None:
-        scene, members = self.scene, placed.call.ordered_children()
+    def add(self, placed: Placed) -> None:
+        scene, members, columns = self.scene, placed.call.ordered_children(), self.columns
         if scene.height:
             y = scene.height + 11
             scene.shapes.append(
@@ -99,12 +100,12 @@ class _Board:
             if len(cells) <= columns:
                 height = max(height, bottom - y)
             for column, (cell, lines) in enumerate(row):
-                self._cell(cell, lines, _SUMMARY + column * (_CELL + _GAP), y, height, longest)
+                self._cell(cell, lines, _SUMMARY + column * (self.cell_width + _GAP), y, height, longest)
             y += height + _GAP
         scene.height = max(bottom, y - _GAP)
 
     def _summary(self, placed: Placed, members: list[Call], y: float) -> float:
-        scene, quorum, room = self.scene, placed.call, _SUMMARY - 18
+        scene, quorum, room = self.scene, placed.call, _SUMMARY - 12
         tally, (status, word) = quorum.tally, verdict(quorum)
         assert tally is not None
         scene.texts.append(Text(0, y + 7, fit(quorum.name, room, 10, bold=True), 10, bold=True))
@@ -153,7 +154,7 @@ class _Board:
         self.scene.shapes.append(Shape([((post, y - 4),), ((post, y + 11),)], "detail", INK, weight=1.6))
 
     def _lines(self, cell: list[Call]) -> list[tuple[str, float]]:
-        room, member = _CELL - 20, cell[0]
+        room, member = self.cell_width - 20, cell[0]
         inner = [call for each in cell for call in each.walk()]
         state = counted(cell)
         if len(cell) == 1:
@@ -163,7 +164,7 @@ class _Board:
             if member.queued >= 0.01:
                 state += f" ({duration(member.queued)} queued)"
         why = cause(cell) if len(cell) > 1 else _why(member)
-        parts = ((state, 2, 1.0), (why, 3, 1.0), (" · ".join(provenance(inner)), 2, MUTED))
+        parts = ((state, 2, 1.0), (why, 4, 1.0), (" · ".join(provenance(inner)), 3, MUTED))
         return [
             (line, opacity) for text, most, opacity in parts if text for line in wrap(text, room, SMALL, most)
         ]
@@ -182,10 +183,12 @@ class _Board:
         colour = STYLES[status].colour
         name = self.names.of(member) if member.has_row else member.name
         name = name if len(cell) == 1 else f"{len(cell):,} more"
-        scene.shapes.append(Shape(rounded(x, y, _CELL, height, 7), "node", colour, colour, 0.11, 1.2))
+        scene.shapes.append(
+            Shape(rounded(x, y, self.cell_width, height, 7), "node", colour, colour, 0.11, 1.2)
+        )
         scene.badge(x + 16, y + 15, status)
-        size = 10.0 if width(name[:99], 10, bold=True) <= _CELL - 36 else SMALL
-        titles = wrap_name(name, _CELL - 36, size, 2, bold=True)
+        size = 10.0 if width(name[:99], 10, bold=True) <= self.cell_width - 36 else SMALL
+        titles = wrap_name(name, self.cell_width - 36, size, 2, bold=True)
         for number, title in enumerate(titles):
             scene.texts.append(
                 Text(x + 28, y + 15 + 5 * (2 * number + 1 - len(titles)), title, size, bold=True)
@@ -194,5 +197,5 @@ class _Board:
             scene.texts.append(Text(x + 10, y + 32 + number * _LINE, line, opacity=opacity))
         if longest and len(cell) == 1:  # its time, against the slowest member's
             for share, tint in ((1.0, 0.18), (min(1.0, self.schedule.seconds(member) / longest), 1.0)):
-                bar = rounded(x + 10, y + height - 11, max(3.0, (_CELL - 20) * share), 3, 1.5)
+                bar = rounded(x + 10, y + height - 11, max(3.0, (self.cell_width - 20) * share), 3, 1.5)
                 scene.shapes.append(Shape(bar, "detail", fill=colour, tint=tint))

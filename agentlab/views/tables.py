@@ -6,6 +6,7 @@ from typing import Any
 import pandas
 
 from agentlab.record.calls import Call, Items
+from agentlab.record.facts import fact
 from agentlab.record.places import inner_path, item_label, placed_calls
 from agentlab.record.text import as_label
 from agentlab.record.usage import price_unknown
@@ -16,6 +17,7 @@ _TRANSCRIPT = {
     "call": None, "parent": None, "path": None, "item": object, "agent": None, "kind": None, "status": None,
     "input": None, "output": None, "error": None, "model": None, "start": "float64", "seconds": "float64",
     "attempts": "int64", "tokens_in": "Int64", "tokens_out": "Int64", "cost": "float64", "cached": "bool",
+    "reused": "bool", "edited": "bool",
 }  # fmt: skip
 _QUORUMS = {
     "path": None, "layer": "Int64", "item": object, "needed": "int64", "achieved": "int64",
@@ -54,6 +56,7 @@ def transcript(root: Call) -> pandas.DataFrame:
             call.id, each.parent.id if each.parent else None, each.path, each.item, each.name, call.kind,
             call.status, call.input, shown_output(call), call.error, shown_model(call), call.start, call.seconds,
             len(call.attempts), call.tokens_in, call.tokens_out, _row_cost(call), call.cached,
+            call.marks.reused, call.marks.edited,
         )
         for each in placed_calls(root)
         if (call := each.call).has_row and call.status != "planned"
@@ -120,6 +123,18 @@ def _item_row(call: Call) -> tuple[Any, ...]:
     return call.value, call.status, call.error, route, call.seconds, recorded_cost(call)
 
 
+def _noted(call: Call) -> dict[str, Any]:
+    """An item's facts. Those of the items of a map inside it are not its own."""
+    if not any(each.facts for each in call.walk()):
+        return {}
+    names = (name for each in placed_calls(call) if each.item is None for name in each.call.facts or ())
+    return {name: fact(call, name) for name in dict.fromkeys(names) if name != "route"}
+
+
+def _columns(rows: list[dict[str, Any]]) -> pandas.DataFrame:
+    return pandas.DataFrame(rows) if any(rows) else pandas.DataFrame(index=range(len(rows)))
+
+
 def items(root: Call) -> pandas.DataFrame:
     holder = root.outermost(lambda call: call.items)
     if holder is None or holder.items is None:
@@ -127,15 +142,15 @@ def items(root: Call) -> pandas.DataFrame:
     rows: list[tuple[Any, ...]] = [(None, "unstarted", None, None, None, None)] * len(holder.items.labels)
     for position in holder.items.skipped:
         rows[position] = (None, "skipped", None, None, None, None)
+    facts: list[dict[str, Any]] = [{}] * len(rows)
     for call in holder.children:
         if call.item is not None:
-            rows[call.item] = _item_row(call)
+            rows[call.item], facts[call.item] = _item_row(call), _noted(call)
     table = _table(rows, _ITEMS)
-    outputs = [row[0] if isinstance(row[0], dict) else {} for row in rows]
-    fields = pandas.DataFrame(outputs) if any(outputs) else pandas.DataFrame(index=table.index)
+    fields, noted = _columns([row[0] if isinstance(row[0], dict) else {} for row in rows]), _columns(facts)
     # No name may repeat one of the input's, or `df.join(result.items)` would refuse.
     taken = set(holder.items.columns)
-    for part, affix in ((table, "{}_result"), (fields, "output_{}")):
+    for part, affix in ((table, "{}_result"), (fields, "output_{}"), (noted, "fact_{}")):
         renamed = []
         for name in part.columns:
             while name in taken:
@@ -143,4 +158,4 @@ def items(root: Call) -> pandas.DataFrame:
             taken.add(name)
             renamed.append(name)
         part.columns = renamed
-    return pandas.concat([table, fields], axis=1).set_axis(_index(holder.items))
+    return pandas.concat([table, fields, noted], axis=1).set_axis(_index(holder.items))

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlab.record.calls import UNFINISHED, Call, Exchange
+from agentlab.record.failures import failed_itself
 from agentlab.record.places import Placed
 from agentlab.record.routes import ranked_scores
 from agentlab.record.text import to_text
 from agentlab.record.usage import price_unknown
+from agentlab.views.cards.html_files import thumbnail
 from agentlab.views.cards.markup import brief, chips, dim, div, esc, fitting, fold, mark, pre, table
-from agentlab.views.words.wording import clock, count, decider, money, tags
+from agentlab.views.words.wording import clock, count, decider, money, shown_model, tags
 
-_LISTED = 20
+_LISTED, _IMAGES = 20, 4
 
 
 def call_fold(row: Placed, length: int) -> str:
@@ -25,7 +27,10 @@ def call_title(row: Placed) -> str:
     item = "" if row.item is None else f"item {brief(row.item, 30)}"
     status = "" if call.status == "ok" else call.status
     figures = dim(item, status, "" if call.status == "running" else clock(call.seconds))
-    return f"{mark(call.status)} <b>{brief(row.name)}</b> {figures} {chips(tags(call))}"
+    title = f"{mark(call.status)} <b>{brief(row.name)}</b> {figures} {chips(tags(call))}"
+    if call.kind == "decision" and call.status == "ok" and call.parent and failed_itself(call.parent):
+        title += f" {mark(call.parent.status)} then {brief(call.parent.error, 120)}"
+    return title
 
 
 def _outcome(call: Call) -> str:
@@ -46,8 +51,8 @@ def _figures(row: Placed) -> Iterator[str]:
     yield f"{call.kind} {brief(call.id, 40)}" + (f" in {brief(row.path, 120)}" if row.path else "")
     if call.kind == "decision" and (by := decider(call)):
         yield f"decided by {brief(by)}"
-    elif call.model:
-        yield brief(call.model)
+    elif model := shown_model(call):
+        yield brief(model)
     if call.tokens_in is not None or call.tokens_out is not None:
         yield f"{call.tokens_in or 0:,} tokens in, {call.tokens_out or 0:,} out"
     if price_unknown(call):
@@ -78,8 +83,8 @@ def _parts(call: Call, length: int) -> Iterator[str]:
     if call.kind == "decision" and call.output is not None:
         yield _text("chose", call.output or "nobody", length)
     elif not exchanges or exchanges[-1].reply != call.output:
-        yield _text("output", call.output, length)
-    yield _text("error", call.error, length)
+        yield _text("output" + ", as edited" * call.marks.edited, call.output, length)
+    yield _text("error" + ", as edited" * call.marks.edited, call.error, length)
     if any(each.error not in (None, UNFINISHED, call.error) for each in call.attempts):
         requests = (
             [str(number), esc(each.http_status or ""), clock(each.seconds), brief(each.error or "ok", 120)]
@@ -90,9 +95,26 @@ def _parts(call: Call, length: int) -> Iterator[str]:
 
 def _exchange(exchange: Exchange, skip: int, length: int) -> Iterator[str]:
     for message in exchange.messages[skip:]:
+        content = message.get("content")
+        parts = content if isinstance(content, list) else [content]
         calls = [to_text(each.get("function", each)) for each in message.get("tool_calls") or ()]
-        content = "\n".join(filter(None, [to_text(message.get("content")), *calls]))
-        yield _text(brief(message.get("role")), content, length)
+        text = "\n".join(filter(None, ["\n\n".join(map(_part_text, parts)), *calls]))
+        yield _text(brief(message.get("role")), text, length)
+        yield div(*map(thumbnail, list(filter(None, map(_image_url, parts)))[:_IMAGES]))
     if exchange.thinking:
         yield fold(dim("thinking"), pre(exchange.thinking, length))
     yield _text("reply" + ", cut at the token limit" * exchange.truncated, exchange.reply, length)
+
+
+def _part_text(part: Any) -> str:
+    """Any part but text is only named, since it may hold a file's bytes."""
+    if isinstance(part, dict) and "type" in part:
+        return (
+            to_text(part.get("text")) if part["type"] == "text" else f"[{part['type']}]".replace("_url", "")
+        )
+    return to_text(part)
+
+
+def _image_url(part: Any) -> str:
+    image = part.get("image_url") if isinstance(part, dict) else None
+    return str(image.get("url", "")) if isinstance(image, dict) else ""

@@ -31,7 +31,7 @@ from agentlab.views.cards.markup import (
 from agentlab.views.cards.prose import markdown
 from agentlab.views.cards.summary import Board, Summary, all_tags, error_text, is_turn, quorum_title, rule
 from agentlab.views.graph.svg import graph_svg
-from agentlab.views.words.wording import clock, count, decider, money, shorten, shown_output
+from agentlab.views.words.wording import clock, decider, money, shorten, shown_output, status_word
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ _DOCUMENT = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="referrer" content="no-referrer">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title>
 <style>:root{{color-scheme:light dark}}body{{max-width:56em;margin:2em auto;padding:0 1em}}
 body .al .al-answer{{max-height:none}}</style>
@@ -128,13 +129,23 @@ def _answer(root: Call, limits: _Limits) -> str:
     else:
         body = markdown(root.output, limits.answer)
     cut = any(call.exchanges[-1].truncated for call in root.producers if call.exchanges)
-    return div(body, kind="answer") + (div(dim("This reply was cut at the token limit.")) if cut else "")
+    edited = any(call.marks.edited for call in (root, *root.producers))
+    notes = [
+        "This reply was cut at the token limit." * cut,
+        "This holds an edit, not a model's reply." * edited,
+    ]
+    return div(body, kind="answer") + div(dim(*notes))
 
 
 def _listed(root: Call, values: list[Any], most: int) -> str:
     items = root.items if root.items and len(root.items.labels) == len(values) else None
+    gaps = {call.item: status_word(call.status) for call in root.children if call.status != "ok"}
+    gaps |= dict.fromkeys(items.skipped if items else (), "skipped")
     rows = (
-        [dim(brief(item_label(items, at) if items else at, 30)), brief(to_text(value), 300) or dim("none")]
+        [
+            dim(brief(item_label(items, at) if items else at, 30)),
+            brief(to_text(value), 300) or dim(gaps.get(at, "none")),
+        ]
         for at, value in enumerate(values[:most])
     )
     return table(rows, "nw") + _more(len(values) - most, ".output")
@@ -183,7 +194,7 @@ def _troubles(summary: Summary, boards: list[Board], limits: _Limits) -> str:
         for each in troubles[: limits.listed]
         for call in [each.first.call]
     )
-    return box("failed", table(rows, "ttw"), _more(len(troubles) - limits.listed, ".transcript"))
+    return box("failed", table(rows, "ttw"), _more(len(troubles) - limits.listed, ".explore()"))
 
 
 def _graph(summary: Summary, limits: _Limits) -> str:
@@ -201,7 +212,7 @@ def _shares(summary: Summary, limits: _Limits) -> str:
         [
             f"<b>{brief(name)}</b>",
             brief(", ".join(share.models) or share.first.kind)
-            + (" " + chips([f"{share.cached:,} cached"]) if share.cached else ""),
+            + "".join(" " + chips([f"{number:,} {tag}"]) for tag, number in share.replayed.items()),
             " ".join(f"{mark(status)}&nbsp;{number:,}" for status, number in share.statuses.items()),
             clock(share.seconds),
             *("" if tokens is None else f"{tokens:,}" for tokens in (share.tokens_in, share.tokens_out)),
@@ -210,22 +221,28 @@ def _shares(summary: Summary, limits: _Limits) -> str:
         for name, share in shares[: 3 * limits.listed]
     )
     body = table(rows, "tttnnnn", ["agent", "model", "calls", "time", "tokens in", "tokens out", "cost"])
-    if any(share.cached for _, share in shares):
-        body += div(dim("Cached calls show what they took when they were recorded. They cost nothing now."))
+    for tag in ("cached", "reused"):
+        if any(share.replayed[tag] for _, share in shares):
+            body += div(
+                dim(
+                    f"{tag.title()} calls show what they took when they were recorded. They cost nothing now."
+                )
+            )
     return fold(
         "Time, tokens and cost by agent", body + _more(len(shares) - 3 * limits.listed, ".transcript")
     )
 
 
 def _calls(summary: Summary, limits: _Limits, room: int) -> str:
-    """Where not all calls fit: some failures, the last call, and then the earliest."""
-    rows = summary.rows
-    failures = [at for at, row in enumerate(rows) if row.call.status in FAILURES][: limits.calls // 3]
-    wanted = list(dict.fromkeys([*failures, *range(len(rows))[-1:], *range(len(rows))[: limits.calls]]))
+    """Where not all calls fit: some edits and failures, the last call, and then the earliest."""
+    rows = summary.listed
+    edits = [at for at, row in enumerate(rows) if row.call.marks.edited]
+    failures = [at for at, row in enumerate(rows) if row.call.status in FAILURES]
+    notable = [*edits, *failures][: limits.calls // 3]
+    wanted = list(dict.fromkeys([*notable, *range(len(rows))[-1:], *range(len(rows))[: limits.calls]]))
     folds = fitting((call_fold(rows[at], limits.message) for at in wanted[: limits.calls]), room)
     body = "\n".join(each for _, each in sorted(zip(wanted, folds, strict=False)))
-    title = f"Prompts and replies {dim(count(len(rows), 'call'))}"
-    return fold(title, body + _more(len(rows) - len(folds), ".transcript"))
+    return fold("Prompts and replies", body + _more(len(rows) - len(folds), ".explore()"))
 
 
 def _plan(summary: Summary, limits: _Limits) -> list[str]:

@@ -4,7 +4,7 @@ from agentlab.record.calls import FAILURES, Call
 from agentlab.record.secrets import redact
 from agentlab.views.cards.markup import box, brief, chips, dim, div, esc, fitting, mark
 from agentlab.views.cards.prose import markdown
-from agentlab.views.cards.summary import all_tags, error_text, speakers
+from agentlab.views.cards.summary import all_tags, error_text, speakers, turn_ending
 from agentlab.views.words.wording import clock, count, decider, shorten, shown_output
 
 
@@ -30,13 +30,14 @@ def turn_html(turn: Call, length: int, room: int) -> str:
     answers = sum(call.status == "ok" for call in members)
     if answers > 1 and silent:
         notes.append(f"{answers} answered")
-    if turn.status == "cancelled":
-        notes.append("stopped, and left out of the history")
+    if ending := turn_ending(turn):
+        notes.append(ending)
     elif turn.status == "ok" and not answers:
         notes.append("nobody answered")
     unexplained = turn.status in FAILURES and not any(call.error for call in members)
     return div(
-        div(
+        turn.input
+        and div(
             "<b>You:</b>",
             f'<span dir="auto" class="al-error">{esc(shorten(turn.input, length // 4))}</span>',
             kind="user",

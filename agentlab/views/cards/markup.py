@@ -12,13 +12,13 @@ _CSS = """
 .al.al{--al-line:rgba(128,128,128,.3);--al-wash:rgba(128,128,128,.09);box-sizing:border-box;max-width:62em;
 font:var(--jp-content-font-size1,14px)/1.5 var(--jp-content-font-family,system-ui,sans-serif);
 color:var(--jp-content-font-color1,inherit);border:1px solid var(--al-line);border-radius:8px;
-padding:.7em 1em;margin:2px 0;overflow-wrap:anywhere;white-space:normal;text-align:left}
+padding:.7em 1em;margin:2px 0;overflow-wrap:anywhere;white-space:normal;text-align:left;overflow-x:auto}
 .al.al>*+*{margin-top:.6em}
 .al.al p,.al.al ul,.al.al ol{margin:0 0 .5em}
 .al.al p:last-child,.al.al ul:last-child,.al.al ol:last-child{margin-bottom:0}
 .al.al pre{margin:.2em 0 .5em;padding:.45em .7em;background:var(--al-wash);border-radius:5px;color:inherit;
-white-space:pre-wrap;font:.88em/1.45 var(--jp-code-font-family,ui-monospace,monospace);max-height:24em;
-overflow:auto}
+white-space:pre-wrap;word-break:normal;font:.88em/1.45 var(--jp-code-font-family,ui-monospace,monospace);
+max-height:24em;overflow:auto}
 .al.al pre code{background:none;padding:0;font:inherit}
 .al.al blockquote{margin:.3em 0;padding:0 .8em;border-left:3px solid var(--al-line)}
 .al.al table{border-collapse:collapse;table-layout:auto;margin:.3em 0;font-size:.93em;color:inherit;border:0}
@@ -41,8 +41,14 @@ border:1px solid var(--al-line);background:var(--al-wash)}
 .al .al-error{white-space:pre-wrap}
 .al .al-user{background:var(--al-wash);border-radius:6px;padding:.3em .8em}
 .al .al-turn>*+*{margin-top:.45em}
-.al .al-graph:has(svg){display:block!important;overflow:auto}
-.al .al-graph svg{max-height:44em;width:auto}
+.al .al-graph:has(svg){display:block!important;overflow:auto;max-height:48em}
+.al .al-file{display:inline-block;margin:0 .6em .3em 0;padding:.2em .5em;border:1px solid var(--al-line);
+border-radius:5px;vertical-align:bottom}
+.al.al .al-file img{display:block;margin:.3em 0 .1em}
+.al.al del,.al.al ins{border-radius:3px;padding:0 .1em}
+.al.al del{background:rgba(213,94,0,.22)}
+.al.al ins{background:rgba(0,158,115,.25)}
+.al .al-untrusted{display:none}
 .al .al-bar{display:flex;height:6px;border-radius:3px;overflow:hidden;background:var(--al-line)}
 """.replace("\n", "")
 
@@ -111,7 +117,8 @@ def table(rows: Iterable[Sequence[str]], columns: str, head: Sequence[str] = ())
 
 def picture(svg: str) -> str:
     """Hidden until the style sheet shows it: a sanitiser that drops both would leave the labels as a jumble."""
-    return f'<div class="al-graph" hidden style="display:none">{svg}</div>'
+    note = div(dim("The graph shows once you trust this notebook or run this cell."), kind="untrusted")
+    return f'<div class="al-graph" hidden style="display:none">{svg}</div>{note}'
 
 
 def size(markup: str) -> int:

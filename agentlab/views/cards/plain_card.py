@@ -4,7 +4,7 @@ import textwrap
 
 from agentlab.record.calls import Call
 from agentlab.record.places import Placed
-from agentlab.views.cards.summary import Summary, all_tags, error_text, is_turn, speakers
+from agentlab.views.cards.summary import Summary, all_tags, error_text, is_turn, speakers, turn_ending
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import (
     clock,
@@ -34,8 +34,13 @@ def text_card(root: Call) -> str:
         parts = [[head], earlier, *map(_turn, turns[-_TURNS:])]
     else:
         body = shorten(error_text(root) or shown_output(root) or "", _DATA if root.data else _ANSWER)
-        verdicts = [f"{board.title}: {board.verdict}" for board in summary.boards()]
-        parts = [[head, *facts], [body] if body else [], [*verdicts, *_calls(summary)]]
+        boards = summary.boards()
+        verdicts = [f"{board.title}: {board.verdict}" for board in boards]
+        parts = [
+            [head, *facts],
+            [body] if body else [],
+            [*verdicts, *_calls(summary, {board.quorum for board in boards})],
+        ]
     return printable("\n\n".join("\n".join(part) for part in parts if part))
 
 
@@ -51,12 +56,13 @@ def _capped(lines: list[str]) -> list[str]:
     return lines if len(lines) <= _ROWS else [*lines[:_ROWS], f"  … and {len(lines) - _ROWS:,} more"]
 
 
-def _calls(summary: Summary) -> list[str]:
-    rows = [row for row in summary.rows if row.call is not summary.root]
+def _calls(summary: Summary, explained: set[Call]) -> list[str]:
+    rows = [row for row in summary.listed if row.call is not summary.root and row.call not in explained]
     if len(rows) <= _ROWS:
         return list(map(_row, rows))
     shares = [
         f"  {line(name)}: {', '.join(f'{number:,} {status}' for status, number in share.statuses.items())}"
+        + "".join(f" ({number:,} {tag})" for tag, number in share.replayed.items() if tag != "cached")
         for name, share in summary.shares.items()
     ]
     troubles = [
@@ -86,4 +92,4 @@ def _turn(turn: Call) -> list[str]:
     lines = _capped(lines)
     if not any(call.status in ("ok", "running") for call in speakers(turn)):
         lines.append(f"  {shorten(error_text(turn), _REPLY) or 'Nobody answered.'}")
-    return lines
+    return [*lines, f"  ({ending})"] if (ending := turn_ending(turn)) else lines

@@ -1,22 +1,25 @@
 """What a card says about a record, before it is put as HTML or as plain text."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentlab.record.calls import FAILURES, Call, Tally
 from agentlab.record.facts import fact
-from agentlab.record.places import Placed, placed_calls
+from agentlab.record.failures import failed_itself, is_listed
+from agentlab.record.places import Placed, item_label, placed_calls
+from agentlab.record.tags import reply_tags
 from agentlab.record.text import to_text
 from agentlab.record.usage import price_unknown, usage_of
-from agentlab.views.words.wording import clock, count, counted_tags, line, money, tags
+from agentlab.views.words.wording import calls_by_kind, clock, count, counted_tags, line, money, tags
 
-_BOARDS, _MEMBERS, _FACTS = 4, 16, 12
+_BOARDS, _MEMBERS, _FACTS, _LABELS = 4, 16, 12, 10
 
 
 @dataclass
 class Share:
-    """One agent's calls added up. Cached calls count with their recorded tokens and cost."""
+    """One agent's calls added up. Cached and reused calls count with their recorded tokens and cost."""
 
     first: Call
     statuses: Counter[str] = field(default_factory=Counter)
@@ -24,14 +27,14 @@ class Share:
     tokens_in: int | None = None
     tokens_out: int | None = None
     cost: float | None = 0.0
-    cached: int = 0
+    replayed: Counter[str] = field(default_factory=Counter)  # how many were cached, reused or edited
     models: dict[str, None] = field(default_factory=dict)
 
     def add(self, call: Call) -> None:
         self.statuses[call.status] += 1
         self.seconds += call.seconds
-        self.cached += call.cached
-        if call.model:
+        self.replayed.update(tag for tag in reply_tags(call) if tag in ("cached", "reused", "edited"))
+        if call.model and not call.marks.edited:
             self.models[call.model] = None
         if call.tokens_in is not None or call.tokens_out is not None:
             self.tokens_in = (self.tokens_in or 0) + (call.tokens_in or 0)
@@ -44,6 +47,7 @@ class Share:
 class Board:
     """A quorum in which somebody failed."""
 
+    quorum: Call
     title: str
     verdict: str
     held: bool | None
@@ -53,7 +57,7 @@ class Board:
 
 @dataclass
 class Trouble:
-    """The calls of one agent that failed in one way."""
+    """The calls of one agent or pattern that failed in one way."""
 
     first: Placed
     times: int = 0
@@ -63,10 +67,30 @@ class Trouble:
     def who(self) -> str:
         name = line(self.first.name)
         if self.items:
-            labels = ", ".join(line(label, 20) for label in self.items[:3])
-            more = f" and {self.times - 3:,} more" if self.times > 3 else ""
-            return f"{name}, item{'s' * (self.times > 1)} {labels}{more}"
+            return f"{name}, {_item_labels(self.items)}"
         return name if self.times == 1 else f"{name}, {self.times:,} times"
+
+
+def _item_labels(labels: list[Any]) -> str:
+    shown = ", ".join(line(label, 20) for label in labels[:_LABELS])
+    more = f" and {len(labels) - _LABELS:,} more" if len(labels) > _LABELS else ""
+    return f"item{'s' * (len(labels) > 1)} {shown}{more}"
+
+
+def listed_calls(calls: Iterable[Placed]) -> list[Placed]:
+    """The rows, and each pattern that failed by itself after the calls inside it, since it ended after them."""
+    listed: list[Placed] = []
+    failed: list[Placed] = []
+    for each in calls:
+        while failed and not _is_inside(each.call, failed[-1].call):
+            listed.append(failed.pop())
+        if is_listed(each.call):
+            (listed if each.call.has_row else failed).append(each)
+    return listed + failed[::-1]
+
+
+def _is_inside(call: Call, outer: Call) -> bool:
+    return call.parent is not None and (call.parent is outer or _is_inside(call.parent, outer))
 
 
 class Summary:
@@ -74,6 +98,10 @@ class Summary:
         self.root = root
         self.calls = list(placed_calls(root))
         self.rows = [each for each in self.calls if each.call.has_row]
+        # The card gives the run's own error in place of an answer.
+        self.listed = [
+            each for each in listed_calls(self.calls) if each.call.has_row or each.call is not root
+        ]
         self.names = {each.call: each.name for each in self.calls}
         self.shares: dict[str, Share] = {}
         for each in self.rows:
@@ -87,7 +115,7 @@ class Summary:
         if root.status == "planned":
             return []
         figures = [count(len(root.children), "turn")] if root.marks.session else []
-        figures.append(count(len(self.rows), "call"))
+        figures += calls_by_kind(row.call for row in self.rows)
         # A session's own clock also runs while its user thinks.
         timed = root.children if root.marks.session else [root]
         if root.status != "running":
@@ -120,10 +148,11 @@ class Summary:
             for name, value in facts
             if value is not None and not (name == "tie" and value is False)
         ]
-        if mapping and mapping.items:
-            shown.insert(
-                0, ("items", _item_counts(mapping, len(mapping.items.labels), mapping.items.skipped))
-            )
+        if mapping and (items := mapping.items):
+            shown.insert(0, ("items", _item_counts(mapping, len(items.labels), items.skipped)))
+            if items.skipped:
+                labels = [item_label(items, position) for position in items.skipped]
+                shown.insert(1, ("skipped for a missing cell", _item_labels(labels)))
         return shown
 
     def boards(self) -> list[Board]:
@@ -139,20 +168,24 @@ class Summary:
         return [_board(each.call, tally) for each, tally in shown]
 
     def troubles(self, boards: list[Board]) -> list[Trouble]:
-        """The failures that no board shows."""
-        on_boards = {call for board in boards for call in board.members}
+        """The failures that no board shows. Each kind comes once before any comes twice, as lists are cut."""
+        on_boards = {call for board in boards for call in (board.quorum, *board.members)}
         found: dict[tuple[str, str | None], Trouble] = {}
-        for each in self.rows:
+        for each in self.listed:
             call = each.call
-            if call.status not in FAILURES or call is self.root or call in on_boards:
+            if call is self.root or call in on_boards or not failed_itself(call):
                 continue
-            if any(child.error == call.error for child in call.children):
-                continue  # it only passed the error on
             trouble = found.setdefault((each.name, call.error), Trouble(each))
             trouble.times += 1
             if each.item is not None:
                 trouble.items.append(each.item)
-        return list(found.values())
+        seen: Counter[tuple[str, str]] = Counter()
+        repeats = {}
+        for name, error in found:
+            kind = (name, (error or "").partition(":")[0])
+            repeats[name, error] = seen[kind]
+            seen[kind] += 1
+        return [found[key] for key in sorted(found, key=repeats.__getitem__)]
 
 
 def _fact_text(value: Any) -> str:
@@ -184,7 +217,7 @@ def _board(call: Call, tally: Tally) -> Board:
     outcome = {True: "quorum held", False: "quorum lost", None: "quorum undecided"}[tally.held]
     verdict = f"{outcome}: {tally.achieved} of {len(members)} succeeded, {tally.needed} needed"
     shown = [each for each in members if each in kept]
-    return Board(quorum_title(call), verdict, tally.held, shown, len(members) - len(shown))
+    return Board(call, quorum_title(call), verdict, tally.held, shown, len(members) - len(shown))
 
 
 def all_tags(call: Call) -> list[str]:
@@ -203,6 +236,12 @@ def error_text(root: Call) -> str:
 def is_turn(call: Call) -> bool:
     """Whether this is one turn of a session, shown by itself."""
     return bool(call.marks.present)
+
+
+def turn_ending(turn: Call) -> str:
+    """What became of a turn that did not end well."""
+    how = {"cancelled": "stopped", "failed": "failed", "timeout": "timed out"}.get(turn.status)
+    return f"{how}, and left out of the history" if how else ""
 
 
 def speakers(turn: Call) -> list[Call]:

@@ -14,6 +14,7 @@ GREY = "#858C96"  # shows on light and on dark
 MUTED = 0.72  # opacity of lesser text
 SMALL = 8.0
 MARGIN = 8.0
+PAGE = 640.0  # the width that a notebook shows without shrinking it
 
 
 @dataclass
@@ -62,9 +63,9 @@ class Scene:
         x, y = 0.0, self.height + 20
         for status in statuses:
             label = STYLES[status].label
-            self.badge(x + 5.5, y, status, 5.5)
-            self.texts.append(Text(x + 15, y, label, opacity=MUTED))
-            x += 15 + width(label, SMALL) + 14
+            self.badge(x + 6, y, status, 6)
+            self.texts.append(Text(x + 16, y, label, opacity=MUTED))
+            x += 16 + width(label, SMALL) + 14
             self.width, self.height = max(self.width, x - 14), y + 6
 
     def add_heading(self, title: str, subtitles: Iterable[str]) -> None:

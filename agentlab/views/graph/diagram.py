@@ -1,62 +1,21 @@
-"""What the routing graph shows, before any geometry: boxes, the frames around them, and links."""
+"""Which boxes and links a record has."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from agentlab.record.calls import FAILURES, SUCCESSES, Call
+from agentlab.record.failures import is_listed
 from agentlab.record.routes import route_label, routes_not_taken
 from agentlab.record.text import clip
+from agentlab.views.graph.boxes import Box, Diagram, Link, Note
 from agentlab.views.graph.flow import NOT_TAKEN, returns
 from agentlab.views.graph.slots import Slot, foldings, slots_of
-from agentlab.views.words.captions import cause, provenance, score, status_counts
+from agentlab.views.graph.untangling import bundle, frame_discussions
+from agentlab.views.words.captions import cause, own_cause, provenance, score, status_counts
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import count
 
 _MAX_BOXES = 56
 _MAX_LINKS = 110
-
-Note = tuple[str, str | None]  # a line of text, and the status whose mark goes before it
-
-
-@dataclass(eq=False)
-class Box:
-    """A node, or with children a frame. `kind` is a call's kind, "end" (Input, Output) or "junction"."""
-
-    name: str
-    kind: str
-    status: str
-    notes: list[Note] = field(default_factory=list)
-    cause: str = ""
-    stacked: bool = False  # it stands for several calls or steps
-    calls: list[Call] = field(default_factory=list)
-    children: "list[Box]" = field(default_factory=list)
-
-    @property
-    def is_step(self) -> bool:
-        return not self.children and self.kind not in ("end", "junction")
-
-    def walk(self) -> "Iterator[Box]":
-        yield self
-        for child in self.children:
-            yield from child.walk()
-
-
-@dataclass(eq=False)
-class Link:
-    source: Box
-    target: Box
-    count: int = 0
-    taken: bool = False  # true throughout a structure that has not run
-    routes: dict[str, None] = field(default_factory=dict)
-    both_ways: bool = False
-    label: str = ""
-
-
-@dataclass
-class Diagram:
-    top: Box  # never drawn itself; Input is its first child and Output its last
-    links: list[Link]
 
 
 def diagram_of(root: Call) -> Diagram:
@@ -103,7 +62,7 @@ def _node(slot: Slot) -> Box:
     if slot.first.tally and not slot.crowd:
         notes += _frame_notes(slot)
     if len(counts) == 1 and slot.status not in FAILURES:  # folding must not hide a failure
-        inner = status_counts(call for call in contents if call.has_row and call.status in FAILURES)
+        inner = status_counts(call for call in contents if is_listed(call) and call.status in FAILURES)
         notes += [(f"{count:,} {STYLES[status].label} inside", status) for status, count in inner.items()]
     tags = provenance(contents)
     faults = [tags.pop()] if tags and tags[-1].startswith("injected") else []
@@ -119,12 +78,13 @@ class _Builder:
         self.box_of: dict[Call, Box] = {}
         self.links: dict[tuple[Box, Box], Link] = {}
         boxes = self._boxes(tree)
+        why = ""
         if tree.is_frame and not root.tally:
-            boxes = boxes[0].children  # a frame around everything would say nothing
+            why, boxes = boxes[0].cause, boxes[0].children  # a frame around everything would say nothing
         self.input = Box("Input", "end", "ok")
         ended = self.planned or root.status in SUCCESSES
         name = "Output" if ended or root.status == "running" else "No output"
-        output = Box(name, "end", "ok" if ended else root.status)
+        output = Box(name, "end", "ok" if ended else root.status, cause=why)
         top = Box(root.name, "group", root.status, children=[self.input, *boxes, output])
         self._connect()
         for producer in root.producers if ended else ():
@@ -132,13 +92,15 @@ class _Builder:
                 self._link(self.box_of[producer], output, True)
         if ended and root in self.box_of and not root.has_row:
             self._link(self.box_of[root], output, True)
-        self._bundle(top)
+        frame_discussions(top, self.links)
+        bundle(top, self.links)
         self.diagram = Diagram(top, self._finished_links(top))
 
     def _boxes(self, slot: Slot) -> list[Box]:
         inner = [box for child in slot.children for box in self._boxes(child)]
         if slot.is_frame:
-            return [Box(slot.name, slot.first.kind, slot.status, _frame_notes(slot), children=inner)]
+            notes, why = _frame_notes(slot), own_cause(slot.calls)
+            return [Box(slot.name, slot.first.kind, slot.status, notes, why, False, slot.calls, inner)]
         box = _node(slot)
         self.box_of.update(dict.fromkeys(box.calls, box))
         return [box, *inner]
@@ -180,35 +142,6 @@ class _Builder:
                 for call in plan.walk():
                     if call.marks.inlet and box_of.get(call, box) is not box:
                         self._link(box, box_of[call], False, label)
-
-    def _bundle(self, top: Box) -> None:
-        """Where many boxes each feed the same many boxes, lead them all through one point."""
-        feeders: dict[Box, list[Box]] = defaultdict(list)
-        for link in self.links.values():
-            if link.taken and not link.routes:
-                feeders[link.target].append(link.source)
-        fed: dict[tuple[Box, ...], list[Box]] = defaultdict(list)
-        for target, boxes in feeders.items():
-            fed[tuple(boxes)].append(target)
-        for sources, targets in fed.items():
-            if (
-                len(sources) * len(targets) < 2 * (len(sources) + len(targets)) - 3
-                or min(len(sources), len(targets)) < 2
-            ):
-                continue
-            ends = {*sources, *targets}
-            if len(ends) < len(sources) + len(targets):
-                continue
-            junction = Box("", "junction", "ok")
-            holder = [box for box in top.walk() if ends <= set(box.walk())][-1]
-            before = next(at for at, child in enumerate(holder.children) if targets[0] in child.walk())
-            holder.children.insert(before, junction)
-            for source in sources:
-                self._link(source, junction, True)
-                for target in targets:
-                    del self.links[source, target]
-            for target in targets:
-                self._link(junction, target, True)
 
     def _finished_links(self, top: Box) -> list[Link]:
         order = {box: at for at, box in enumerate(top.walk())}

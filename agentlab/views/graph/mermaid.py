@@ -6,7 +6,8 @@ from agentlab.record.calls import Call
 from agentlab.record.text import clip
 from agentlab.views.drawing.lettering import printable
 from agentlab.views.drawing.scene import GREY
-from agentlab.views.graph.diagram import Box, Link, diagram_of
+from agentlab.views.graph.boxes import Box, Link
+from agentlab.views.graph.diagram import diagram_of
 from agentlab.views.graph.flow import NOT_TAKEN
 from agentlab.views.words.status_style import STYLES
 

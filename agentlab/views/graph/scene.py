@@ -5,15 +5,28 @@ from collections.abc import Collection
 from agentlab.record.calls import FAILURES, Call
 from agentlab.views.drawing.layout import PADDING, Block, Wire, lay_out
 from agentlab.views.drawing.lettering import printable, width, wrap, wrap_name
-from agentlab.views.drawing.scene import GREY, MUTED, SMALL, Scene, Segment, Shape, Text, polygon, rounded
-from agentlab.views.graph.diagram import Box, Link, diagram_of, statuses_in
+from agentlab.views.drawing.scene import (
+    GREY,
+    MUTED,
+    PAGE,
+    SMALL,
+    Scene,
+    Segment,
+    Shape,
+    Text,
+    polygon,
+    rounded,
+)
+from agentlab.views.drawing.wrapping import wrap_layout
+from agentlab.views.graph.boxes import Box, Diagram, Link
+from agentlab.views.graph.diagram import diagram_of, statuses_in
 from agentlab.views.graph.flow import NOT_TAKEN
 from agentlab.views.words.status_style import STYLES
 
 _NAME = 10.0
 _ROOM = 140.0  # for a line of text
 _INDENT = 27.0  # from a node's edge to its text, past the badge
-_MARK = 13.0
+_MARK = 16.0
 _POINT = 9.0  # of a decision's hexagon
 
 _DIM = 0.25
@@ -21,8 +34,12 @@ _DIM = 0.25
 Line = tuple[str, float, bool, str | None]  # text, size, bold, status mark
 
 
-def graph_scene(root: Call, active: Collection[Call] | None = None) -> Scene:
-    diagram = diagram_of(root)
+def graph_scene(root: Call, active: Collection[Call] | None = None, room: float = PAGE) -> Scene:
+    return diagram_scene(diagram_of(root), active, room)
+
+
+def diagram_scene(diagram: Diagram, active: Collection[Call] | None = None, room: float = PAGE) -> Scene:
+    """With `active`, those calls light up and the rest dim. It wraps to the width of `room` where it can."""
     lines = {box: _lines(box) for box in diagram.top.walk()}
     blocks = {box: _block(box, lines[box]) for box in lines}
     for box, block in blocks.items():
@@ -37,13 +54,14 @@ def graph_scene(root: Call, active: Collection[Call] | None = None) -> Scene:
             *ends, label, width(label, SMALL), link.both_ways, aside=link.target.kind == "tool"
         )
     lay_out(top, list(wires.values()))
+    wrap_layout(top, list(wires.values()), room)
 
     scene = Scene(top.width, top.height)
     wanted = None if active is None else set(active)
     lit = {box for box in blocks if wanted and not wanted.isdisjoint(box.calls)}
     for box, block in blocks.items():
         if box.children:
-            _draw_frame(scene, box, block, lines[box])
+            _draw_frame(scene, box, block, lines[box], box in lit)
     for link, wire in sorted(wires.items(), key=lambda pair: pair[0].taken):
         dim = wanted is not None and link.target not in lit
         _draw_link(scene, link, wire, _DIM * 1.6 if dim else 1.0)
@@ -69,13 +87,13 @@ def _lines(box: Box) -> list[Line]:
     lines: list[Line] = [(line, size, bold, None) for line in names]
     for note, status in box.notes:
         lines += [(line, SMALL, False, status) for line in wrap(note, _ROOM, SMALL, 1 if status else 2)]
-    if box.cause:
+    if box.cause and box.kind != "end":  # the run's own error is in the heading
         lines += [(line, SMALL, False, None) for line in wrap(box.cause, _ROOM, SMALL, 2)]
     return lines
 
 
 def _leading(line: Line) -> float:
-    return line[1] * 1.3 + (2 if line[3] else 0)
+    return line[1] * 1.3 + (3.5 if line[3] else 0)
 
 
 def _block(box: Box, lines: list[Line]) -> Block:
@@ -96,18 +114,19 @@ def _write(scene: Scene, x: float, y: float, lines: list[Line]) -> None:
         text, size, bold, status = line
         middle = y + _leading(line) / 2
         if status:
-            scene.badge(x + 4.8, middle, status, 4.8)
+            scene.badge(x + 6, middle, status, 6)
         opacity = 1.0 if bold or status else MUTED
         scene.texts.append(Text(x + (_MARK if status else 0), middle, text, size, bold, opacity=opacity))
         y += _leading(line)
 
 
-def _draw_frame(scene: Scene, box: Box, block: Block, lines: list[Line]) -> None:
+def _draw_frame(scene: Scene, box: Box, block: Block, lines: list[Line], lit: bool) -> None:
     outline = rounded(block.x, block.y, block.width, block.height, 9)
     failed = box.status in FAILURES
     colour = STYLES[box.status].colour if failed else GREY
     dashed = box.status == NOT_TAKEN
-    scene.shapes.append(Shape(outline, "frame", colour, GREY, 0.06, 0.9, dashed, 0.8 if failed else 0.65))
+    weight = 2.4 if lit else 0.9
+    scene.shapes.append(Shape(outline, "frame", colour, GREY, 0.06, weight, dashed, 0.8 if failed else 0.65))
     _write(scene, block.x + PADDING, block.y + 7, lines)
 
 

@@ -74,7 +74,9 @@ def _members(call: Call, mapped: bool = False) -> list[tuple[Call, bool]]:
 def _opened(call: Call, mapped: bool, turn: bool = False) -> list[tuple[Call, bool]]:
     mapped = mapped or call.item is not None
     wrapper = turn or (call.kind == "group" and not call.tally)
-    return _members(call, mapped) if wrapper and call.children else [(call, mapped)]
+    # One that failed though nothing inside it did must stay, or the picture would show no failure.
+    unexplained = call.status in FAILURES and not any(child.status in FAILURES for child in call.children)
+    return _members(call, mapped) if wrapper and call.children and not unexplained else [(call, mapped)]
 
 
 def _repeats(parent: Call, members: list[Call]) -> bool:

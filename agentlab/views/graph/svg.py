@@ -17,13 +17,14 @@ def graph_svg(root: Call, *, active: Collection[Call] | None = None) -> str:
 
 
 def scene_svg(scene: Scene, label: str) -> str:
+    """It never shrinks, since its smallest text is 10 px. What holds it scrolls instead."""
     width, height = scene.width + 2 * MARGIN, scene.height - scene.top + 2 * MARGIN
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" '
         f'aria-label="{escape(label)}" '
         f'viewBox="{-MARGIN:g} {scene.top - MARGIN:g} {width:.0f} {height:.0f}" '
         f'width="{width * _PIXELS:.0f}" height="{height * _PIXELS:.0f}" '
-        f'style="max-width:100%;height:auto" font-family="system-ui,sans-serif">'
+        f'style="max-width:none" font-family="system-ui,sans-serif">'
         f'<g fill="none" stroke-linejoin="round">{"".join(dict.fromkeys(map(_shape, scene.shapes)))}</g>'
         f'<g fill="currentColor">{"".join(map(_text, scene.texts))}</g></svg>'
     )

@@ -107,7 +107,9 @@ class _CellView(_View):
         try:
             progress.look()
             # A replay leaves the same outputs on a slow machine as on a fast one.
-            if progress.cached and not progress.live:
+            replayed = progress.cached and not progress.live
+            # A map that gives nothing is a lab's, which shows a report of its own.
+            if replayed or (self.root.items and self.root.status == "ok" and self.root.value is None):
                 slot.clear()
                 return
             if progress.statuses.total() > _CARD_CALLS:

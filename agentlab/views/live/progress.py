@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from agentlab.record.calls import UNFINISHED, Call
+from agentlab.record.failures import is_listed
 from agentlab.record.secrets import redact
 from agentlab.record.usage import price_unknown
 from agentlab.views.cards.markup import badge, brief, chips, dim, div, esc, mark, panel, table
@@ -75,7 +76,7 @@ class Progress:
         parent = call.parent
         if parent and parent in self._open and (parent.tally or call.item is not None):
             self._open[parent].ended[call.status] += 1
-        if not call.has_row:
+        if not is_listed(call):
             return
         self.statuses[call.status] += 1
         self._recent.append(call)
@@ -164,6 +165,8 @@ def _row(call: Call, now: float) -> list[str]:
             said = "…" * (len(text) > _TAIL) + brief(redact(text)[-_TAIL:], _TAIL) + "▍"
         elif call.attempts and (error := call.attempts[-1].error) not in (None, UNFINISHED):
             said = dim(f"will retry after {brief(error, 100)}")
+        elif call.kind == "human":
+            said = "waiting for your answer"
         else:
             doing = "queued" if call.exchanges and not call.attempts else "working on"
             said = dim(f"{doing}: {brief(call.input, 70)}")

@@ -13,6 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from agentlab.record.calls import FAILURES, Call
+from agentlab.record.failures import failed_itself
+from agentlab.record.tags import reply_tags
 from agentlab.record.timing import Schedule
 from agentlab.views.drawing.scene import GREY, Point
 from agentlab.views.timeline.rows import BAR, Row
@@ -21,6 +23,12 @@ from agentlab.views.words.status_style import STYLES
 _MAX_BARS = 40  # in a row; more are thin strips in one collection
 _MAX_VERDICTS = 8
 _NOTICEABLE = 0.002  # seconds in a queue; less is only our own overhead
+# For a call that was not made now: the opacity of its bar, and the line around it.
+_ORIGINS: dict[str, tuple[float, Any]] = {
+    "cached": (0.5, "solid"),
+    "reused": (0.25, "solid"),
+    "edited": (0.1, "dotted"),
+}
 _PHASES: dict[str, dict[str, Any]] = {
     "queued": {"facecolor": "#D0D5DB"},
     "waiting to retry": {"facecolor": "#F6DCC6"},
@@ -79,6 +87,12 @@ class Bars:
                     [start, end], [row.middle] * 2, color=GREY, linewidth=2, alpha=0.55, solid_capstyle="butt"
                 )
             )
+        if failed := [call for call in row.calls if not call.tally and failed_itself(call)]:
+            ends = [self.schedule.spans[call][1] for call in failed]
+            colours = [self._look(call)["facecolor"] for call in failed]
+            self.ax.scatter(
+                ends, [row.middle] * len(ends), 30, colours, marker="s", zorder=4, label="_failure"
+            )
         if row.is_quorum:
             self.ax.axhspan(row.top + 0.06, row.end - 0.06, color=GREY, alpha=0.07, linewidth=0, zorder=0)
         for quorum in row.calls if len(row.calls) <= _MAX_VERDICTS else ():
@@ -102,11 +116,13 @@ class Bars:
         style = STYLES[call.status]
         if style.label not in self.legend:
             self.legend[style.label] = Patch(color=style.colour, linewidth=0)
-        if not call.cached:
+        origin = next((tag for tag in reply_tags(call) if tag in _ORIGINS), None)
+        if origin is None:
             return {"facecolor": style.colour, "linewidth": 0}
-        if "cached" not in self.legend:
-            self.legend["cached"] = Patch(facecolor=to_rgba(GREY, 0.45), edgecolor=GREY)
-        return {"facecolor": to_rgba(style.colour, 0.5), "edgecolor": style.colour, "linewidth": 1}
+        tint, line = _ORIGINS[origin]
+        if origin not in self.legend:
+            self.legend[origin] = Patch(facecolor=to_rgba(GREY, tint), edgecolor=GREY, linestyle=line)
+        return {"facecolor": to_rgba(style.colour, tint), "edgecolor": style.colour, "linestyle": line}
 
     def _bars(self, row: Row) -> None:
         for call, y, thickness in row.strips():
@@ -127,14 +143,15 @@ class Bars:
 
     def _strips(self, row: Row) -> None:
         boxes: dict[str, list[list[Point]]] = defaultdict(list)
-        colours = {phase: look["facecolor"] for phase, look in _PHASES.items()}
+        colours: dict[str, list[Any]] = defaultdict(list)
         # Failures are thickened to be seen, but never so much that they seem to be the rule.
         bold = min(0.08, 0.2 * row.height / (1 + sum(call.status in FAILURES for call in row.calls)))
         for call, y, thickness in row.strips():
             start, end = self.schedule.spans[call]
-            colours[call.status] = self._look(call)["facecolor"]
+            colour = self._look(call)["facecolor"]
             half = max(thickness, bold if call.status in FAILURES else 0.04) / 2
             for a, b, kind in [(start, max(end, start + self.least), call.status), *self._phases(call)]:
+                colours[kind].append(_PHASES[kind]["facecolor"] if kind in _PHASES else colour)
                 boxes[kind].append([(a, y - half), (b, y - half), (b, y + half), (a, y + half)])
         # The rare and the bad go on top, where thousands of successes cannot hide them.
         for kind in sorted(boxes, key=lambda kind: (kind in _PHASES, kind in FAILURES)):

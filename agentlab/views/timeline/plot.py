@@ -20,9 +20,9 @@ from agentlab.views.words.status_style import STYLES
 
 # In points, at full scale.
 _ROW = 24.0
-_PLOT = 400.0
+_PLOT = 330.0
 _NAME = 9.5
-_NOTE = 8.0
+_NOTE = 9.0
 _INDENT = 9.0
 _BELOW = 54.0
 
@@ -34,8 +34,8 @@ def plot_timeline(root: Call, ax: Axes | None = None) -> Axes:
     subtitles = outcome(root, schedule.seconds(root))
     if root.marks.session:
         subtitles[0] += " · pauses between turns left out"
-    names = [wrap_name(row.slot.name, 170, _NAME, 1, row.slot.is_frame)[0] for row in rows]
-    notes = [[fit(line, 240, _NOTE) for line in row.notes(schedule)] for row in rows]
+    names = [wrap_name(row.slot.name, 150, _NAME, 1, row.slot.is_frame)[0] for row in rows]
+    notes = [[fit(line, 250, _NOTE) for line in row.notes(schedule)] for row in rows]
     left = 10 + max(
         width(name, _NAME, row.slot.is_frame) + row.depth * _INDENT
         for name, row in zip(names, rows, strict=True)
@@ -116,7 +116,7 @@ class _Margins:
             ax.set_xticks([])
             return
         factor, unit = (1000, "ms") if end < 1 else (1, "s")
-        ax.xaxis.set_major_locator(MaxNLocator(7 if self.scale == 1 else 4, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_locator(MaxNLocator(6 if self.scale == 1 else 4, steps=[1, 2, 5, 10]))
         ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x * factor:g} {unit}" if x else "0"))
 
     def heading(self, title: str, subtitles: list[str], above: float, room: float) -> None:
@@ -139,7 +139,7 @@ class _Margins:
         style, at, beside = STYLES[row.status], (1, row.middle), self.ax.get_yaxis_transform()
         self._write(style.mark, at, 11, 0, 10, bold=True, color=style.colour, ha="center", xycoords=beside)
         for number, line in enumerate(lines):
-            dy = 5.2 * (len(lines) - 1 - 2 * number)
+            dy = 5.6 * (len(lines) - 1 - 2 * number)
             self._write(
                 line, at, 21, dy, _NOTE, alpha=1 if row.status in FAILURES else MUTED, xycoords=beside
             )

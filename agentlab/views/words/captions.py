@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from agentlab.record.calls import Call
+from agentlab.record.failures import failed_itself
 from agentlab.record.tags import TRUNCATED, tags_of
 from agentlab.views.words.status_style import STYLES
-from agentlab.views.words.wording import count
+from agentlab.views.words.wording import calls_by_kind, count
 
 
 def duration(seconds: float) -> str:
@@ -21,6 +22,11 @@ def cause(calls: Iterable[Call]) -> str:
     """The commonest error among the failed calls. A timeout's says no more than its status does."""
     errors = Counter(call.error for call in calls if call.error and call.status == "failed")
     return errors.most_common(1)[0][0] if errors else ""
+
+
+def own_cause(patterns: Iterable[Call]) -> str:
+    """The cause of those that failed by themselves. A lost quorum's score says more than its error."""
+    return cause(call for call in patterns if not call.tally and failed_itself(call))
 
 
 def provenance(calls: Sequence[Call]) -> list[str]:
@@ -71,9 +77,8 @@ def outcome(root: Call, seconds: float) -> list[str]:
     if root.status == "planned":
         return ["not run yet"]
     calls = list(root.walk())
-    rows = sum(call.has_row for call in calls)
     time = duration(seconds) + (" as recorded" if any(call.cached for call in calls) else "")
-    words = [STYLES[root.status].label, count(rows, "call"), time]
+    words = [STYLES[root.status].label, *calls_by_kind(calls), time]
     if root.marks.session:
         words[0] = count(len(root.children), "turn")
     error = (root.error or "").partition("\n")[0]

@@ -1,6 +1,7 @@
 """How cards, live views and widgets put a call's figures into words."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from agentlab.record.calls import Call
@@ -14,6 +15,7 @@ CLOCK = r"\d+\.\d\d s\b"
 
 # Terminal escapes, overrides of the writing direction, and halves of a character that UTF-8 refuses.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
+_NOUNS = ("call", "decision", "function", "tool use", "question")
 
 
 def printable(text: str) -> str:
@@ -44,6 +46,18 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def calls_by_kind(calls: Iterable[Call]) -> list[str]:
+    """Such as "2 calls", "1 function". Only what a model answers, or would, is counted as a call."""
+    nouns = Counter(_noun(call) for call in calls if call.has_row)
+    return [count(nouns[noun], noun) for noun in _NOUNS if nouns[noun]] or ["0 calls"]
+
+
+def _noun(call: Call) -> str:
+    if call.kind == "agent" or call.exchanges or call.attempts:
+        return "call"
+    return {"tool": "tool use", "human": "question"}.get(call.kind, call.kind)
+
+
 def money(dollars: float | None) -> str:
     if dollars is None:
         return "unknown"
@@ -70,6 +84,8 @@ def counted_tags(calls: Iterable[Call], *, name_faults: bool = False) -> list[st
 
 def decider(call: Call) -> str | None:
     """What made a decision: a function, a model, or the step that served as its classifier."""
+    if call.marks.edited:
+        return "an edit"
     by: str | None = call.marks.by or ("a scripted model" if call.marks.scripted else call.model)
     return by or (call.children[0].name if call.children else None)
 
@@ -85,5 +101,4 @@ def shown_output(call: Call) -> str | None:
 
 def shown_model(call: Call) -> str | None:
     """The model, or the function that made a decision."""
-    shown: str | None = call.model or call.marks.by
-    return shown
+    return None if call.marks.edited else call.model or call.marks.by
