@@ -35,7 +35,7 @@ from agentlab.lab.routing.widget import RoutingLab
 from agentlab.lab.simulation.simulate import simulate
 from agentlab.lab.simulation.sweep import sweep
 from agentlab.models.base import ToolCall
-from agentlab.models.endpoint import Endpoint
+from agentlab.models.providers.endpoint import Endpoint
 from agentlab.models.scripted import Scripted
 from agentlab.patterns.combinators import at_least, branch, loop, parallel, race
 from agentlab.patterns.consensus import Consensus

@@ -1,9 +1,14 @@
 """What a model back end takes and gives."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from agentlab.core.errors import ModelError
+from agentlab.record.secrets import is_secret
 
 Message = dict[str, Any]
 OnText = Callable[[str], None]
@@ -15,6 +20,12 @@ def public_url(url: str) -> str:
     """The address without the parts that can hold a key."""
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl().rstrip("/")
+
+
+def public_query(url: str) -> str:
+    """The address's query without its credentials, in a fixed order."""
+    pairs = parse_qsl(urlsplit(url).query, keep_blank_values=True)
+    return urlencode(sorted((name, value) for name, value in pairs if not is_secret(name)))
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Request:
-    """What a `Model` is asked. Read it, but do not change it: a retry gets the same one.
+    """What a `Model` is asked.
 
     messages: dicts in the OpenAI chat format. Content is text, or with images a list of parts.
     options: the model options, such as `temperature`.
@@ -82,31 +93,107 @@ class Reply:
     tokens_out: int | None = None
     cost: float | None = None
     provider_fields: dict[str, Any] = field(default_factory=dict, repr=False)
+    # Why this is no answer. It is raised only after the tokens, which were paid for, have been counted.
+    _failure: ModelError | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.text, self.tool_calls = self.text or "", list(self.tool_calls or ())  # SDKs give None for both
+        if not isinstance(self.text, str):
+            raise TypeError(f"The text of a Reply must be a string, not {type(self.text).__name__}.")
+        if self.tool_calls and not all(isinstance(call, ToolCall) for call in self.tool_calls):
+            raise TypeError("The tool_calls of a Reply must be a list of ToolCall(name, arguments, id).")
+        for name in ("tokens_in", "tokens_out", "cost"):
+            if (amount := getattr(self, name)) is not None:
+                if not (isinstance(amount, Real) and float(amount) >= 0):
+                    raise ValueError(f"Reply({name}=) must be a number of zero or more, not {amount!r}.")
+                setattr(self, name, float(amount) if name == "cost" else int(float(amount)))
 
 
 class Model:
-    """A back end. It makes one request at a time: `models.client` adds cache, retries and limits."""
+    """The base class for a model of your own: set `name`, and write `complete`.
+
+    agentlab adds the cache, retries, limits, budgets and the record. These are optional:
+
+    - `options`: a dict of default model options, under those of each request.
+    - `slots`: how many requests it can serve at once.
+    - `scripted`: True for a fake, whose replies are then shown as scripted and never cached.
+    - the methods `identity`, `prepare` and `price`.
+
+    >>> class Shout(Model):
+    ...     name = "shout"
+    ...
+    ...     async def complete(self, request, on_text):
+    ...         return Reply(request.messages[-1]["content"].upper())
+    >>> Agent("crier", model=Shout()).run("hello").output
+    'HELLO'
+    """
 
     name: str
-    options: Mapping[str, Any] = {}  # its own defaults, under those of each request
+    options: Mapping[str, Any] = {}
+    slots: int | None = None
     scripted = False
-    over_http = False
-    slots: int | None = None  # how many requests it can serve at once, where that is limited
+    _over_http = False
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for method, arguments in {"complete": ("self", "request", "on_text"), "prepare": ("self",)}.items():
+            function = vars(cls).get(method)
+            if inspect.isfunction(function) and not _is_coroutine_of(function, arguments):
+                raise TypeError(
+                    f"Write {cls.__name__}.{method} as `async def {method}({', '.join(arguments)})`, without "
+                    "`yield`. Inside it, call a blocking client with `await asyncio.to_thread(...)`."
+                )
+
+    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        """Make one request. To have it tried again, raise `ModelError(message, retryable=True)`.
+
+        A `ConnectionError` or a `TimeoutError` is tried again too, and so is an SDK's exception whose
+        `status_code` is that of a passing fault. Any other exception fails the call as it is.
+
+        request: the `Request` to answer.
+        on_text: None if nobody is watching. Otherwise you may call it with each new piece of the text.
+
+        >>> async def complete(self, request, on_text):
+        ...     return Reply(await my_client.chat(request.messages, **request.options))
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} needs the method `async def complete(self, request, on_text)`."
+        )
 
     def identity(self) -> dict[str, Any]:
-        """What tells this model's replies from another's, for the cache. Loads nothing, holds no key."""
+        """What tells this model's replies from another's in the cache: by default only its name.
+
+        Add whatever else changes the replies. It is written to the cache, so it must hold no key.
+
+        >>> def identity(self):
+        ...     return {"model": self.name, "adapter": self.adapter}
+        """
         return {"model": self.name}
 
     async def prepare(self) -> None:
-        """Import, download or load whatever is needed, off the loop. No timeout runs meanwhile."""
+        """Load what is needed. It is awaited before each live request, and no timeout runs meanwhile.
 
-    async def ready(self, request: Request) -> None:
-        """Wait until it can start on this request. Called with a slot in hand; no timeout runs meanwhile."""
+        >>> async def prepare(self):
+        ...     self.engine = self.engine or await asyncio.to_thread(load_engine)
+        """
 
     def price(self, options: dict[str, Any]) -> tuple[float, float] | None:
-        """Dollars for a token in and a token out, or None when unknown. Called after `prepare`."""
+        """Dollars for one token in and one token out, or None when unknown.
+
+        options: the model options of the request.
+
+        >>> def price(self, options):
+        ...     return 0.15e-6, 0.60e-6
+        """
         return None
 
-    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
-        """Make the request, streaming to `on_text` if given. A failure is a `ModelError`."""
-        raise NotImplementedError
+    async def _ready(self, request: Request) -> None:
+        """Wait until it can start on this request. Called with a slot in hand; no timeout runs meanwhile."""
+
+
+def _is_coroutine_of(function: Callable[..., Any], arguments: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentlab.core.settings import Settings
-from agentlab.models import endpoint, local
+from agentlab.models import local
 from agentlab.models.base import Model
-from agentlab.models.litellm_model import LiteLLM
+from agentlab.models.providers import endpoint
+from agentlab.models.providers.litellm_model import LiteLLM
 
 
 @functools.lru_cache(maxsize=256)
@@ -21,8 +22,18 @@ _from_environment = functools.lru_cache(maxsize=8)(endpoint.from_environment)
 def resolve(spec: Any, settings: Settings) -> tuple[Model, Mapping[str, Any]]:
     """The model, and the configured options, which belong to the default model alone."""
     if spec is not None:
-        return named(spec) if isinstance(spec, str) else spec, {}
+        return named(spec) if isinstance(spec, str) else _checked(spec), {}
     name, base_url, _ = settings.environment
     if settings.model is None and base_url:
         return _from_environment(*settings.environment), settings.model_options
     return resolve(settings.model or name or local.DEFAULT, settings)[0], settings.model_options
+
+
+def _checked(model: Any) -> Model:
+    if not isinstance(model, Model):
+        raise TypeError(f"{type(model).__name__} must be a subclass of agentlab.Model to serve as a model.")
+    if not (isinstance(name := getattr(model, "name", None), str) and name):
+        raise TypeError(
+            f'{type(model).__name__} needs a name, for the record and the cache: add name = "my-model" to the class.'
+        )
+    return model

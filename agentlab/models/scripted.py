@@ -12,9 +12,13 @@ from agentlab.record.text import to_text
 class Scripted(Model):
     """A model that plays fixed replies in order, repeating the last. Every view shows it as scripted.
 
-    A reply is text, an exception to raise, a `ToolCall` or a list of them, or a function (sync or
-    async) that gets the list of message dicts and returns one of these. Other values are sent as JSON.
     Scripted replies cost nothing and are never cached.
+
+    replies: each is text, an exception to raise, a `ToolCall` or a list of them, or a function (sync or
+        async) that gets the list of message dicts and returns one of these. Other values are sent as JSON.
+
+    >>> Agent("oracle", model=Scripted("Yes.", "No.")).run("Will it rain?").output
+    'Yes.'
     """
 
     name = "scripted"

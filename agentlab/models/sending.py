@@ -1,6 +1,7 @@
 """A live request: limits, budgets and the only layer of retries."""
 
 import asyncio
+import copy
 import random
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,8 @@ from agentlab.core.loop import FRAME
 from agentlab.core.member import Activity
 from agentlab.models import spending
 from agentlab.models.base import Model, OnText, Reply, Request
-from agentlab.models.failures import EmptyReplyError, refuses_schema
+from agentlab.models.concessions import STREAMING, Concessions
+from agentlab.models.failures import EmptyReplyError, passing_fault
 from agentlab.models.limits import OrderedSemaphore, admit
 from agentlab.models.thinking import AnswerStream, split_thinking
 from agentlab.record.calls import UNFINISHED, Attempt
@@ -20,7 +22,6 @@ from agentlab.record.text import describe
 
 _LONGEST_RETRY_AFTER = 120.0
 _jitter = random.Random()  # not the module's generator, which users seed
-_without_schema: set[str] = set()  # each a server and a schema that it refused
 
 
 def _pause(error: ModelError, failures: int, rng: random.Random) -> float:
@@ -37,21 +38,18 @@ class LiveRequest:
         self.retries: Any = options.pop("num_retries", options.pop("max_retries", frame.run.settings.retries))
         options.pop("stream", None)  # whoever listens decides that
         self.request = request if model.scripted else replace(request, options=options)
+        self.concessions = Concessions(model, self.request)
         self.seconds = 0.0  # without the time in our own queues
         self.last: Reply | None = None
 
     async def send(self) -> Reply:
         frame, model = self.frame, self.model
-        constraint = str((model.identity(), self.request.schema)) if self.request.schema else None
-        if constraint in _without_schema:
-            self.request = replace(self.request, schema=None)
-        failures, dropped_schema = 0, False
+        failures = 0
         while True:
             try:
                 reply = await self._attempt()
             except ModelError as error:
-                if self.request.schema and refuses_schema(error):
-                    self.request, dropped_schema = replace(self.request, schema=None), True
+                if self.concessions.give_up_part(error):
                     continue
                 failures += 1
                 if (
@@ -67,8 +65,7 @@ class LiveRequest:
                     with Activity(frame, waiting=False):
                         await asyncio.sleep(pause)
             else:
-                if dropped_schema and constraint:
-                    _without_schema.add(constraint)
+                self.concessions.remember()
                 return reply
 
     async def _attempt(self) -> Reply:
@@ -79,7 +76,7 @@ class LiveRequest:
                 with Activity(frame, waiting=True):
                     await model.prepare()
                     await admit(frame, model, held)
-                    await model.ready(self.request)
+                    await model._ready(self.request)
             if frame.over:
                 await refuse_if_over(frame)
             price = self.given_price or model.price(self.request.options)
@@ -101,11 +98,14 @@ class LiveRequest:
             FRAME.set(None)  # tasks that a client library starts are no part of the record
         try:
             with Activity(frame, waiting=False):
-                reply = await self.model.complete(self.request, self._listener())
+                reply = await self._complete(listener := self._listener(), price)
             if frame.call.frame is None:
                 raise asyncio.CancelledError
             self._account(attempt, reply, price)
-            return self._checked(reply)
+            self._check(reply)
+            if listener and reply.text and not frame.call.frame.streamed:  # it came in one piece
+                self._show(reply.text)
+            return reply
         except Exception as error:
             attempt.error = describe(error)
             attempt.http_status = getattr(error, "http_status", None) or attempt.http_status
@@ -119,37 +119,64 @@ class LiveRequest:
             run.in_flight -= 1
             spending.end_if_drained(run)
 
+    async def _complete(self, listener: OnText | None, price: spending.Price) -> Reply:
+        """One attempt, however it travels, so that watching a run changes neither its result nor its cost."""
+        concessions = self.concessions
+        if listener and STREAMING not in concessions.left_out:
+            try:
+                reply = await self._ask_model(listener)
+            except ModelError as error:
+                if not (self.model._over_http and concessions.give_up_streaming(error)):
+                    raise
+            else:
+                if reply.tokens_out is None and self.model._over_http and (price or self.frame.budgets):
+                    concessions.left_out.add(STREAMING)  # some servers count only unstreamed replies
+                return reply
+        return await self._ask_model(None)
+
+    async def _ask_model(self, listener: OnText | None) -> Reply:
+        model = self.model
+        if model.scripted:
+            return _as_reply(model, await model.complete(self.request, listener))
+        try:
+            reply = await model.complete(self.concessions.request(), listener)
+        except Exception as error:
+            if fault := passing_fault(model.name, error):
+                raise fault from None  # an SDK's exception may hold the key
+            raise
+        return copy.copy(_as_reply(model, reply))
+
     def _listener(self) -> OnText | None:
         frame = self.frame
         if not (self.stream and (frame.listeners or frame.run.watched)):
             return None
-        owner = frame.call.frame
-        owner.streamed = ""
+        frame.call.frame.streamed = ""
+        return AnswerStream(self._show)
 
-        def show(piece: str) -> None:
-            if frame.call.frame is not None:
-                owner.streamed += piece
-                frame.emit("text", redact(piece))
-
-        return AnswerStream(show)
+    def _show(self, piece: str) -> None:
+        if (owner := self.frame.call.frame) is not None:
+            owner.streamed += piece
+            self.frame.emit("text", redact(piece))
 
     def _account(self, attempt: Attempt, reply: Reply, price: spending.Price) -> None:
         if self.given_price or reply.cost is None:
             reply.cost = spending.cost_of(reply, price)
         attempt.tokens_in, attempt.tokens_out, attempt.cost = reply.tokens_in, reply.tokens_out, reply.cost
-        attempt.error, attempt.http_status = None, 200 if self.model.over_http else None
+        attempt.error, attempt.http_status = None, 200 if self.model._over_http else None
         add_usage(self.frame, reply)
         for budget in self.frame.budgets:
             budget.spent._add(attempt)
 
-    def _checked(self, reply: Reply) -> Reply:
+    def _check(self, reply: Reply) -> None:
         reply.text, thinking = split_thinking(redact(reply.text))
         reply.thinking = redact(reply.thinking or thinking)
         self.last = reply
+        if reply._failure:
+            raise reply._failure
         if reply.filtered:
             raise ModelError(f"The content filter of {self.model.name} stopped its reply. Reword the prompt.")
         if reply.tool_calls or reply.text.strip():
-            return reply
+            return
         if reply.truncated:
             raise EmptyReplyError(
                 f"{self.model.name} reached its token limit before it answered. Raise max_tokens."
@@ -157,6 +184,15 @@ class LiveRequest:
         raise EmptyReplyError(
             f"{self.model.name} gave an empty reply. Try another prompt or model.", retryable=True
         )
+
+
+def _as_reply(model: Model, reply: Any) -> Reply:
+    if not isinstance(reply, Reply):
+        raise TypeError(
+            f"{type(model).__name__}.complete must return a Reply, as in `return Reply(text)`, "
+            f"not {type(reply).__name__}."
+        )
+    return reply
 
 
 def _final_message(error: ModelError, failures: int) -> str:

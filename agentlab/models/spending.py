@@ -30,7 +30,8 @@ def cost_of(reply: Reply, price: Price) -> float | None:
 
 def _refusal(frame: Frame, model: Model, price: Price) -> BudgetError | None:
     for budget in frame.budgets:
-        if budget.cost is not None and price is None:
+        # A user's own model may put the cost in its replies, so it is refused only once it has not.
+        if budget.cost is not None and price is None and (model._over_http or budget.spent.cost is None):
             return BudgetError(
                 f"Budget(cost=...) cannot be enforced: the price of {model.name} is unknown. Give it as the "
                 f"model options {' and '.join(PRICE_OPTIONS)} (in dollars; 0 if it is free), or cap tokens."
@@ -41,7 +42,7 @@ def _refusal(frame: Frame, model: Model, price: Price) -> BudgetError | None:
 
 
 def may_send(frame: Frame, model: Model, price: Price) -> bool:
-    """Count one request against the budgets, or pending_error the run if one of them forbids it."""
+    """Count one request against the budgets, or end the run if one of them forbids it."""
     run = frame.run
     if run.pending_error is None and frame.budgets:
         run.pending_error = _refusal(frame, model, price)
@@ -56,7 +57,7 @@ def may_send(frame: Frame, model: Model, price: Price) -> bool:
 
 
 def end_if_drained(run: Run) -> None:
-    """Replies that are already paid for may arrive before a doomed run ends."""
+    """Replies that are already paid for may arrive before a run that is over its budget ends."""
     if run.pending_error and not run.in_flight:
         if patience := run.shared.pop(may_send, None):
             patience.cancel()
