@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from agentlab.views.cards.html_card import card as card
     from agentlab.views.cards.html_card import page as page
     from agentlab.views.cards.plain_card import text_card as text_card
+    from agentlab.views.exports.otel import to_otel as to_otel
     from agentlab.views.graph.flow import Flow as Flow
     from agentlab.views.graph.flow import networkx_graph as networkx_graph
     from agentlab.views.graph.mermaid import mermaid as mermaid

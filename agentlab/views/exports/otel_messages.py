@@ -1,0 +1,59 @@
+"""Prompts and replies in the form that OpenTelemetry's GenAI conventions give them."""
+
+import contextlib
+import json
+from typing import Any
+
+from agentlab.record.calls import Call, Exchange
+
+
+def call_content(call: Call) -> dict[str, Any]:
+    if call.kind == "tool":
+        return {"gen_ai.tool.call.arguments": call.input, "gen_ai.tool.call.result": call.output}
+    return {
+        "gen_ai.input.messages": _json([{"role": "user", "parts": _parts(call.input)}]),
+        "gen_ai.output.messages": None if call.output is None else _reply(_parts(call.output), "stop"),
+    }
+
+
+def exchange_content(exchange: Exchange, *, answered: bool) -> dict[str, Any]:
+    thinking = [{"type": "reasoning", "content": exchange.thinking}] if exchange.thinking else []
+    reply = _reply([*thinking, *_parts(exchange.reply)], "length" if exchange.truncated else "stop")
+    return {
+        "gen_ai.input.messages": _json([_message(each) for each in exchange.messages]),
+        "gen_ai.output.messages": reply if answered and exchange.reply is not None else None,
+    }
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _reply(parts: list[dict[str, Any]], finish_reason: str) -> str:
+    return _json([{"role": "assistant", "parts": parts, "finish_reason": finish_reason}])
+
+
+def _message(message: dict[str, Any]) -> dict[str, Any]:
+    parts = _parts(message.get("content"))
+    if message["role"] == "tool":
+        response = "\n\n".join(part["content"] for part in parts)
+        parts = [{"type": "tool_call_response", "id": message.get("tool_call_id"), "response": response}]
+    return {"role": message["role"], "parts": [*parts, *map(_tool_call, message.get("tool_calls") or ())]}
+
+
+def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
+    arguments = call["function"]["arguments"]
+    with contextlib.suppress(ValueError, TypeError):
+        arguments = json.loads(arguments)
+    return {
+        "type": "tool_call",
+        "id": call.get("id"),
+        "name": call["function"]["name"],
+        "arguments": arguments,
+    }
+
+
+def _parts(content: Any) -> list[dict[str, Any]]:
+    """An image is only named, since its megabytes would be in every span that saw it."""
+    texts = [part.get("text", "[image]") for part in content] if isinstance(content, list) else [content]
+    return [{"type": "text", "content": text} for text in texts if text]
