@@ -8,6 +8,7 @@ from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import as_messages
 from agentlab.agents.reader import UnreadableError, answer_of, ask_and_read, closed_object, json_values
 from agentlab.agents.verdict import read_verdict
+from agentlab.core.options import check_model_options
 from agentlab.core.result import Recorded
 from agentlab.core.seam import views
 from agentlab.core.step import as_step
@@ -56,14 +57,26 @@ def _name(agent: Any) -> str:
 
 
 def assert_agent_participated(run: Recorded, agent: Any) -> None:
-    """The agent, given by name or as itself, answered at least once."""
+    """The agent answered at least once.
+
+    run: a `Result` or a `Session`.
+    agent: an agent or a team, or its name.
+
+    >>> assert_agent_participated(team.run("Plan a trip."), "critic")
+    """
     __tracebackhide__ = True
     answered = any(name == _name(agent) and call.status == "ok" for name, call in _rows(run, patterns=True))
     _check(run, answered, f"{_name(agent)} gave no answer.")
 
 
 def assert_agent_silent(run: Recorded, agent: Any) -> None:
-    """The agent was not asked, or abstained each time. Failing is not silence, and an unknown name fails too."""
+    """The agent was not asked, or abstained each time. Failing is not silence, and an unknown name fails too.
+
+    run: a `Result` or a `Session`.
+    agent: an agent or a team, or its name.
+
+    >>> assert_agent_silent(session, "weather")
+    """
     __tracebackhide__ = True
     root, who = _root(run), _name(agent)
     known = {
@@ -79,7 +92,13 @@ def assert_agent_silent(run: Recorded, agent: Any) -> None:
 
 
 def assert_routed_to(run: Recorded, route: Any) -> None:
-    """The router took this route, or this agent was the responder. For a session, in its latest turn."""
+    """The router took this route, or this agent was the responder.
+
+    run: a `Result`, or a `Session`, of which the latest turn counts.
+    route: a route's label, or an agent or its name.
+
+    >>> assert_routed_to(router.run("I was charged twice."), "billing")
+    """
     __tracebackhide__ = True
     root = _root(run)
     turn = root.children[-1] if root.marks.session else root
@@ -91,7 +110,13 @@ def assert_routed_to(run: Recorded, route: Any) -> None:
 
 
 def assert_order(run: Recorded, *agents: Any) -> None:
-    """These agents answered in this order in the transcript; others may stand between. A list works too."""
+    """These agents answered in this order in the transcript; others may stand between.
+
+    run: a `Result` or a `Session`.
+    agents: agents or their names, one by one or as a list.
+
+    >>> assert_order(result, "researcher", "writer")
+    """
     __tracebackhide__ = True
     listed = agents[0] if len(agents) == 1 and isinstance(agents[0], list | tuple) else agents
     if not listed:
@@ -102,7 +127,13 @@ def assert_order(run: Recorded, *agents: Any) -> None:
 
 
 def assert_max_calls(run: Recorded, limit: int) -> None:
-    """At most `limit` prompts went to models. Replayed ones count, so a cache cannot make this pass."""
+    """At most `limit` prompts went to models. Replayed ones count, so a cache cannot make this pass.
+
+    run: a `Result` or a `Session`.
+    limit: the number of prompts allowed. A prompt that was retried counts once.
+
+    >>> assert_max_calls(result, 4)
+    """
     __tracebackhide__ = True
     calls = sum(len(call.exchanges) for call in _root(run).walk())
     _check(run, calls <= limit, f"There were {calls} model calls, and the limit is {limit}.")
@@ -114,11 +145,19 @@ def assert_requirements(
     """A model reads the transcript and judges each requirement. One that it leaves out is not met.
 
     A verdict that cannot be read, even after asking again, raises `DecisionError`.
+
+    run: a `Result` or a `Session`.
+    requirements: one sentence, or a list of them.
+    model: the judge; by default the configured model.
+    model_options: further keywords, such as `temperature`, go to the model.
+
+    >>> assert_requirements(result, ["The critic names a flaw.", "The answer is in French."])
     """
     __tracebackhide__ = True
     listed = [requirements] if isinstance(requirements, str) else list(requirements)
     if not listed:
         raise ValueError("assert_requirements needs at least one requirement.")
+    check_model_options(assert_requirements, model_options)
     judge, numbers = Chooser(model, model_options), [str(number) for number in range(1, len(listed) + 1)]
     system = (
         "Judge whether the transcript meets each numbered requirement. Reply with JSON only, "
@@ -154,7 +193,7 @@ def _read(reply: str, numbers: list[str]) -> dict[str, bool]:
     objects = [each for each in json_values(text) if each.keys() & numbers]
     if len(objects) > 1 and objects[0] == {"1": "pass"}:  # it only repeats the format
         del objects[0]
-    if not objects and len(numbers) == 1:
+    if not objects and len(numbers) == len(text.split()) == 1:
         objects = [{numbers[0]: text}]
     with suppress(UnreadableError):
         readings = [{n: read_verdict(each[n]) for n in numbers if n in each} for each in objects]
