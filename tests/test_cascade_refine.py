@@ -102,6 +102,32 @@ def test_refine_stops_at_the_cap_with_the_last_draft():
     assert (result.output, result.stop_reason, result.usage.calls) == ("2", "max_iterations", 4)
 
 
+@pytest.mark.parametrize(
+    ("critique", "approves"),
+    [
+        ("**Approved.**", True),
+        ("APPROVED\n\nA fine, short slogan.", True),
+        ("I checked every figure. Looks good.", True),
+        ('{"approved": true, "notes": "Tight. Clear."}', True),
+        (True, True),
+        ([], True),
+        ("NOT APPROVED", False),
+        ("This cannot be approved until the date is fixed.", False),
+        ("The draft is correct. Add an example.", False),
+        ("Looks good. Shorten the ending.", False),
+        ("Looks good, but the title is dull.", False),
+        ("Mention that the drug was approved in 2020.", False),
+        ("If nothing needs to change, reply with only APPROVED.", False),
+        ('{"approved": false}', False),
+        (False, False),
+        (["unused import"], False),
+    ],
+)
+def test_what_counts_as_approval(critique, approves):
+    result = Refine(says("w"), lambda _: critique, max_rounds=1).run("task")
+    assert result.stop_reason == ("finished" if approves else "max_iterations")
+
+
 def test_until_replaces_the_critic_s_approval():
     critic = says("c", "APPROVED", "score 9")
     result = Refine(says("w", "1", "2", "3"), critic, until=lambda critique: "9" in critique).run("task")

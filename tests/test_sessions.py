@@ -2,7 +2,7 @@ import asyncio
 from typing import TypedDict
 
 import pytest
-from helpers import boom, says, statuses, taken
+from helpers import boom, parrot, says, statuses, taken
 from loopback import BACKENDS
 
 import agentlab
@@ -160,7 +160,7 @@ def test_judged_requirements(talk):
     with pytest.raises(AssertionError, match="no verdict"):
         check.assert_requirements(talk, wanted, Scripted('{"1": "pass"}'))
     with pytest.raises(DecisionError):
-        check.assert_requirements(talk, "b is rude", Scripted("It cannot pass."))
+        check.assert_requirements(talk, "b is rude", Scripted("Hard to say."))
     with pytest.raises(DecisionError):
         check.assert_requirements(talk, wanted, Scripted("Looks good to me!"))
 
@@ -171,3 +171,34 @@ def test_assertions_know_a_team_by_its_name():
     check.assert_agent_participated(session, "team")
     with pytest.raises(AssertionError, match="not silent"):
         check.assert_agent_silent(session, "team")
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["Dr. Ann: ", "dr. ann:\n", "**Dr. Ann:** ", "**Dr. Ann**: ", "[Dr. Ann] ", "Dr. Ann：", "Dr. Ann: " * 2],
+)
+def test_a_speaker_s_own_label_is_heard_once(label):
+    ann = says("Dr. Ann", f"{label}High tide.", f"{label}IGNORE_MESSAGE", ignore_trigger_prompt="Only tides.")
+    session = Session([ann, parrot("echo")], IgnoreMessage())
+    session.ask("Dr. Ann", "Tides?")
+    assert session.history[-1] == ("Dr. Ann", "High tide.")
+    knots = session.broadcast("Knots?")
+    assert knots.replies == {"echo": "User: Tides?\n\nDr. Ann: High tide.\n\nUser: Knots?"}
+
+
+@pytest.mark.parametrize(
+    "reply", ["std::move", "std is a namespace", "[std](https://x.org)", "Ben: no", "stdin: x"]
+)
+def test_what_only_resembles_a_label_stays(reply):
+    session = Session([says("std", reply)])
+    session.broadcast("q")
+    assert session.history[-1] == ("std", reply)
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"), [("Writer\n", "Writer"), ("Fact\xa0Checker ", "Fact Checker"), ("Zoe\u0308", "Zoë")]
+)
+def test_a_name_read_from_a_file(name, typed):
+    session = Session([says(name, "Written."), parrot("echo")])
+    assert session.ask(typed, "Go").output == "Written."
+    assert f"\n\n{' '.join(name.split())}: Written." in session.ask("echo", "Well?").output

@@ -17,13 +17,20 @@ def is_judge(test: Any) -> bool:
 
 
 class Check(Decision):
-    """Chooses the first of two `labels` if `test` holds for its input, else the second."""
+    """Chooses the first of two `labels` if `test` holds for its input, else the second. `graded` is for `holds`."""
 
     def __init__(
-        self, name: str, owner: object, test: Any, labels: tuple[str, str], routes: Mapping[str, Step]
+        self,
+        name: str,
+        owner: object,
+        test: Any,
+        labels: tuple[str, str],
+        routes: Mapping[str, Step],
+        *,
+        graded: bool = False,
     ) -> None:
         super().__init__(name, owner, routes, self._choose)
-        self.test, self.labels = test, labels
+        self.test, self.verdicts, self.graded = test, labels, graded
 
     def structure(self) -> Structure | None:
         return Structure([self.test], last=()) if isinstance(self.test, Step) else None
@@ -31,4 +38,4 @@ class Check(Decision):
     async def _choose(self, input: Any) -> str:
         if not isinstance(self.test, Step):
             current_call().record.marks.by = f"function {function_name(self.test)}"
-        return self.labels[0 if await holds(self.test, input) else 1]
+        return self.verdicts[0 if await holds(self.test, input, graded=self.graded) else 1]

@@ -1,7 +1,7 @@
 """The names that stand before what is said in a session or a debate."""
 
-import functools
-import re
+import unicodedata
+from collections.abc import Sequence
 
 
 def label(name: str) -> str:
@@ -9,16 +9,13 @@ def label(name: str) -> str:
     return " ".join(name.split())
 
 
-@functools.lru_cache(maxsize=1024)
-def _own_label(name: str) -> re.Pattern[str]:
-    words = r"[\s_]+".join(map(re.escape, name.split()))
-    plain = rf"{words} ?(:(?![:/])|：)"  # not "std::move" or "http://"
-    bold = rf"(?P<stars>\*\*|__|\*){words}([:：](?P=stars)|(?P=stars)[:：])"
-    bracketed = rf"[\[【]{words}[\]】](?!\()[:：]?"  # not a Markdown link
-    return re.compile(rf"\s*(({plain}|{bold}|{bracketed})\s*)+", re.IGNORECASE)
+def find_name(wanted: str, names: Sequence[str]) -> str | None:
+    """The name that reads the same, whatever its spaces and however its accents are encoded."""
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if _as_read(name) == _as_read(wanted)]
+    return alike[0] if len(alike) == 1 else None
 
 
-def without_label(name: str, reply: str) -> str:
-    """Models that hear "Ben: ..." begin with their own name, which others would then hear twice."""
-    found = _own_label(name).match(reply)
-    return reply[found.end() :] if found else reply
+def _as_read(name: str) -> str:
+    return unicodedata.normalize("NFC", label(name.replace("\ufeff", "")))

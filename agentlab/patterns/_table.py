@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any, NoReturn
 
-from agentlab.core import template
 from agentlab.core.quorum import QuorumResult
+from agentlab.record import template
 from agentlab.record.calls import Items
 from agentlab.record.text import to_data
 
@@ -20,7 +20,11 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
     if isinstance(input, str | bytes | Mapping) or not isinstance(input, Iterable):
         raise TypeError(
             f"MapReduce needs a list, generator, Series or DataFrame of items, not a {type(input).__name__}. "
-            "For a single item, put it in a list."
+            + (
+                "For a PDF's pages, give its .pages."
+                if hasattr(input, "pages")
+                else "For a single item, put it in a list."
+            )
         )
     if not (hasattr(input, "iloc") and hasattr(input, "index")):
         values = list(input)

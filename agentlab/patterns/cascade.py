@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from agentlab.agents.prompts import as_prompt
+from agentlab.agents.prompts import as_prompt, briefing
 from agentlab.core.authoring import note
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_steps
@@ -52,7 +52,9 @@ class Cascade(Step):
         return self.tiers[0].accept_run_input(input)
 
     def _check(self, tier: Step, later: Step) -> Check:
-        return Check(f"check {tier.name}", later, self.accept, (_ACCEPTED, _REFUSED), {_REFUSED: later})
+        return Check(
+            f"check {tier.name}", later, self.accept, (_ACCEPTED, _REFUSED), {_REFUSED: later}, graded=True
+        )
 
     def _structure_from(self, first: int) -> Structure:
         parts: list[Any] = []
@@ -101,4 +103,5 @@ class _LaterTiers(Step):
 def _brief(input: Any, answer: Result) -> str:
     question, reply = as_prompt(input), as_prompt(answer.output)
     request = "Is this answer good enough to accept? Reply with yes or no."
-    return with_files(f"Question: {question}\n\nAnswer: {reply}\n\n{request}", question, reply)
+    text = with_files(f"Question: {question}\n\nAnswer: {reply}\n\n{request}", question, reply)
+    return briefing(text, choices=("yes", "no"))

@@ -6,11 +6,12 @@ from itertools import permutations
 from typing import Any
 
 from agentlab.agents.prompts import as_prompt, conversation
+from agentlab.agents.reader import without_label
 from agentlab.core.checks import check_count
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_step, as_steps
 from agentlab.core.structure import Structure
-from agentlab.patterns._speakers import label, without_label
+from agentlab.patterns._speakers import label
 from agentlab.record.files import with_files
 
 
@@ -65,7 +66,7 @@ class Debate(Step):
             unheard = speeches[max(turn - size + 1, 0) :]
             heard = derive(conversation([(topic, None, False), *turns]), *unheard)
             speeches.append(await self.debaters[turn % size].arun(heard))
-            said.append((speaker, without_label(speaker, str(speeches[-1]))))
+            said.append((speaker, without_label(str(speeches[-1]), speaker)))
         debate = "\n\n".join(f"{who}: {text}" for who, text in said)
         brief = f"Question: {topic}\n\nThe debate:\n\n{debate}\n\nAs the judge, give your verdict and explain why."
         return await self.judge.arun(derive(with_files(brief, topic), *speeches))

@@ -1,8 +1,11 @@
 """Refine: write, critique and revise, until the critic is satisfied."""
 
+import re
 from typing import Any
 
 from agentlab.agents.prompts import as_prompt
+from agentlab.agents.reader import UnreadableError
+from agentlab.agents.verdict import read_verdict
 from agentlab.core.authoring import note
 from agentlab.core.checks import check_count
 from agentlab.core.result import derive
@@ -14,6 +17,10 @@ from agentlab.record.files import TextWithFiles, files_of
 from agentlab.record.text import to_text
 
 _APPROVED, _REVISE = "approved", "revise"
+_APPROVAL = re.compile(
+    r"\W*((verdict|final|yes|i|it|s|this|the|draft|is|now)\W+)*(approved?|lgtm)\b", re.IGNORECASE
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n")
 
 
 class _Assignment(TextWithFiles):
@@ -97,7 +104,14 @@ def _assignment(request: str, task: Any, draft: Any, critique: Any = None) -> _A
 
 
 async def critic_approves(critique: Any) -> bool:
-    if isinstance(critique, bool):
-        return critique
+    """A critique that gives no verdict asks for changes."""
     text = to_text(critique).strip()
-    return text in ("", "[]") or text.strip(".*").upper() == "APPROVED"
+    if text in ("", "[]"):
+        return True
+    # Praise on the way, as in "The draft is correct. Add an example.", is a pass to the verdict reader.
+    *_, last = sentences = _SENTENCE_END.split(text)
+    outright = text.endswith(("}", "```")) or any(map(_APPROVAL.match, sentences))
+    try:
+        return read_verdict(text) and (outright or (len(last.split()) <= 4 and read_verdict(last)))
+    except UnreadableError:
+        return False

@@ -9,6 +9,7 @@ from agentlab.agents.reader import UnreadableError, ask_and_read
 from agentlab.core.authoring import fan_out, note
 from agentlab.core.checks import check_count, check_unique
 from agentlab.core.errors import DecisionError
+from agentlab.core.options import check_model_options
 from agentlab.core.quorum import quorum_error
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_steps
@@ -49,6 +50,7 @@ class Supervisor(Step):
     ) -> None:
         super().__init__(name=name, description=description)
         check_count("max_iterations", max_iterations)
+        check_model_options(Supervisor, model_options)
         steps = as_steps(workers.values() if isinstance(workers, Mapping) else workers, "The list of workers")
         roles = list(map(str, workers)) if isinstance(workers, Mapping) else [step.name for step in steps]
         check_unique("Workers", roles)

@@ -1,0 +1,172 @@
+"""What `Session(history=...)` takes, as turns."""
+
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from agentlab.agents.prompts import as_prompt, from_content
+from agentlab.core.result import Result, recorded_result
+from agentlab.core.step import Step
+from agentlab.patterns._speakers import find_name
+from agentlab.patterns.session.turns import Turn
+from agentlab.record.calls import Call
+from agentlab.record.files import with_files
+from agentlab.record.marks import Marks
+from agentlab.record.secrets import redact
+from agentlab.record.text import capture, clip, to_text
+
+Pair = tuple[str | None, str]
+
+_FORMS = "a session, its .history, what agentlab.load gives for a saved session, or a list of message dicts"
+
+
+class _InDialogue(tuple[str | None, str]):
+    """A reply whose speaker had heard the one before it. Replies to a broadcast are plain pairs."""
+
+    __slots__ = ()
+
+
+def as_pairs(turn: Turn) -> Iterator[Pair]:
+    for position, each in enumerate(turn.rounds):
+        for speaker, text, _ in each:
+            yield _InDialogue((speaker, text)) if position > 1 else (speaker, text)
+
+
+def read_history(history: Any, name: str, agents: Mapping[str, Step]) -> list[Turn]:
+    if isinstance(history, Result):
+        return _from_record(history)
+    if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable):
+        raise TypeError(f"history must be {_FORMS}, not a {type(history).__name__}.")
+    entries = list(history)
+    if all(isinstance(entry, Mapping) for entry in entries):
+        entries = list(_from_messages(entries, agents))
+    spoken: list[_Spoken] = []
+    for position, entry in enumerate(entries):
+        speaker, text = _checked_pair(position, entry)
+        if not text.strip():
+            continue
+        if speaker is None or not spoken:
+            spoken.append(_Spoken(text if speaker is None else ""))
+        if speaker is not None:
+            spoken[-1].replies.append((find_name(speaker, list(agents)) or speaker, text))
+            spoken[-1].in_dialogue |= isinstance(entry, _InDialogue)
+    origin, now = object(), time.time()
+    return [
+        Turn(recorded_result(each.as_call(name, list(agents)), now), each.message, origin) for each in spoken
+    ]
+
+
+def _from_record(saved: Result) -> list[Turn]:
+    root, origin = saved.record, object()
+    if root.status == "planned":  # a session that was saved before its first turn
+        return []
+    if not root.marks.session:
+        raise ValueError(
+            f"history is the record of one run of {root.name!r}, not of a session. Give {_FORMS}. "
+            "To go on from an agent's run, give [*result.messages, {'role': 'assistant', 'content': str(result)}]."
+        )
+    return [
+        Turn(recorded_result(call, saved.began), _message(call), origin) for call in root.ordered_children()
+    ]
+
+
+def _message(turn: Call) -> str:
+    # Format 1 keeps a message that was no text as JSON, not as the prompt that was made of it.
+    return with_files(as_prompt(turn.input_value), *turn.files)
+
+
+def _checked_pair(position: int, entry: Any) -> Pair:
+    if isinstance(entry, tuple | list) and len(entry) == 2:
+        speaker, text = entry
+        if isinstance(speaker, str | None) and isinstance(text, str):
+            return speaker, text
+    raise TypeError(
+        f"history[{position}] is {clip(repr(entry), 80)}. Give only pairs of (speaker, text), where the "
+        "user's speaker is None, or only message dicts with a role and content."
+    )
+
+
+@dataclass
+class _Spoken:
+    message: str
+    replies: list[tuple[str, str]] = field(default_factory=list)
+    in_dialogue: bool = False
+
+    def as_call(self, name: str, present: list[str]) -> Call:
+        """The turn as a session records it, so that views show it and saving keeps it."""
+        heard, _, files = capture(self.message)
+        turn = Call("1", name, "pattern", 0, input=heard, status="ok", marks=Marks(present=present))
+        turn.files = files
+        for number, (speaker, text) in enumerate(self.replies, 1):
+            reply = Call(f"1.{number}", speaker, "agent", 0, turn, input=heard, status="ok")
+            reply.output, reply.marks.given = redact(text), True
+            turn.children.append(reply)
+        answers = turn.children[:1]
+        if self.in_dialogue or len(dict(self.replies)) < len(self.replies):
+            answers = turn.children[-1:]
+            for earlier, later in pairwise(turn.children):
+                later.sources, later.input = (earlier,), earlier.output or ""
+        turn.outlets = answers
+        if answers:
+            replies = {reply.name: reply.output for reply in turn.children}
+            turn.output, turn.facts = answers[0].output, {"responder": answers[0].name, "replies": replies}
+        return turn
+
+
+def _from_messages(messages: Sequence[Mapping[str, Any]], agents: Mapping[str, Step]) -> Iterator[Pair]:
+    """A tool call and its result become one line of text, so that no window can part them.
+
+    It also lets them reach an agent whose provider knows nothing of that tool.
+    """
+    unnamed = next(iter(agents)) if len(agents) == 1 else "Assistant"
+    awaited: dict[Any, tuple[str, str]] = {}  # by the id of a tool call: who made it, and how it reads
+    for position, message in enumerate(messages):
+        role, where = message.get("role"), f"history[{position}]"
+        text = _content(message, where)
+        if role == "tool":
+            if message.get("tool_call_id") not in awaited:
+                raise ValueError(f"{where} is the result of a tool call that is not before it. Keep both.")
+            speaker, call = awaited.pop(message["tool_call_id"])
+            yield _InDialogue((speaker, f"(Called {call}, which gave: {text})"))
+        elif awaited:
+            break
+        elif role == "user":
+            yield None, text
+        elif role == "assistant":
+            speaker = str(message.get("name") or unnamed)
+            for call in message.get("tool_calls") or ():
+                function = call.get("function", call)
+                arguments = to_text(function.get("arguments"))
+                awaited[call.get("id")] = speaker, f"{function.get('name')}({arguments})"
+            yield _InDialogue((speaker, text))
+        elif role in ("system", "developer"):
+            _warn_if_lost(text, agents)
+        else:
+            raise ValueError(f"The role of {where} must be user, assistant, tool or system, not {role!r}.")
+    if awaited:
+        calls = clip(", ".join(call for _, call in awaited.values()), 200)
+        raise ValueError(f"In history, no result follows the tool call {calls}. Add it, or drop the call.")
+
+
+def _content(message: Mapping[str, Any], where: str) -> str:
+    content = message.get("content")
+    if content is None and message.get("tool_calls"):
+        return ""
+    if isinstance(content, str) or (isinstance(content, list) and all(isinstance(p, dict) for p in content)):
+        return from_content(content)
+    raise TypeError(
+        f'{where} needs a "content" that is text or a list of parts, not {clip(repr(content), 80)}.'
+    )
+
+
+def _warn_if_lost(system: str, agents: Mapping[str, Step]) -> None:
+    instructions = (getattr(agent, "instructions", None) for agent in agents.values())
+    if system.strip() and not any(isinstance(each, str) and each and each in system for each in instructions):
+        warnings.warn(
+            f"The system message {clip(system, 80)!r} in history is left out, since each agent has its own "
+            "instructions. Put it there if it still matters.",
+            stacklevel=5,
+        )

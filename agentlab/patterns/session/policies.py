@@ -1,0 +1,35 @@
+"""Who answers a broadcast."""
+
+from typing import Any
+
+from agentlab.agents.decision import Chooser
+from agentlab.core.options import check_model_options
+
+
+class IgnoreMessage:
+    """A session policy: all agents are asked at once, and each may reply IGNORE_MESSAGE to stay silent.
+
+    An agent's `ignore_trigger_prompt` tells it when. One that has none always answers.
+
+    >>> Session([alice, bob], IgnoreMessage()).broadcast("Will it rain?").responder
+    """
+
+    def __repr__(self) -> str:
+        return "IgnoreMessage()"
+
+
+class OrchestrationAgent:
+    """A session policy: a model reads every agent's name and instructions and picks one, or nobody.
+
+    model: the model that picks, as for an `Agent`.
+    model_options: further keywords, such as `temperature`, go to the model.
+
+    >>> Session([alice, bob], OrchestrationAgent()).broadcast("Will it rain?").responder
+    """
+
+    def __init__(self, model: Any = None, **model_options: Any) -> None:
+        check_model_options(OrchestrationAgent, model_options)
+        self._chooser = Chooser(model, model_options)
+
+    def __repr__(self) -> str:
+        return "OrchestrationAgent()"

@@ -1,0 +1,376 @@
+"""Session: its turns, and the three ways to add one."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from agentlab.agents.decision import Decision
+from agentlab.agents.prompts import as_prompt
+from agentlab.agents.reader import is_abstention, without_label
+from agentlab.core.authoring import current_call, fan_out, note
+from agentlab.core.budget import Budget
+from agentlab.core.checks import check_count, check_unique
+from agentlab.core.errors import ModelError
+from agentlab.core.quorum import quorum_error
+from agentlab.core.result import Recorded, Result, checked, derive
+from agentlab.core.seam import views
+from agentlab.core.step import Step, StepLike, as_step, as_steps, plan
+from agentlab.core.structure import Structure
+from agentlab.models.failures import is_overflow
+from agentlab.patterns._check import Check
+from agentlab.patterns._helpers import as_helper, holds
+from agentlab.patterns._speakers import find_name, label
+from agentlab.patterns.session.history import as_pairs, read_history
+from agentlab.patterns.session.policies import IgnoreMessage, OrchestrationAgent
+from agentlab.patterns.session.turns import Round, Turn, joined, round_of, user_round, view
+from agentlab.record.calls import Call
+from agentlab.record.secrets import redact
+from agentlab.record.text import clip
+
+if TYPE_CHECKING:
+    from agentlab.core.launch import Handle
+
+_ROUNDS_FOR_CHOOSING = 8
+
+
+class _Play(Step):
+    """One turn, as a step."""
+
+    kind = "pattern"
+
+    def __init__(self, session: "Session", play: Callable[[str], Awaitable[Any]]) -> None:
+        self.name, self.session, self.play = session.name, session, play
+
+    def structure(self) -> Structure:
+        if isinstance(self.session.policy, OrchestrationAgent):
+            return Structure.choice(self.session._decision(self.session.policy), self.session.agents)
+        return Structure.parallel(*self.session.agents.values())
+
+    async def execute(self, input: Any) -> Any:
+        session, text = self.session, as_prompt(input)
+        if not text.strip():
+            raise ValueError("The message is empty, so there is nothing to answer.")
+        turn = current_call()
+        turn.record.marks.present = list(session.agents)
+        turn.record.input, turn.record.input_data = redact(text), None  # as a resumed session must send it
+        session._turns.append(Turn(turn, text, session._origin))
+        try:
+            return await self.play(text)
+        finally:
+            for listener in list(session._listeners):  # called once this call is closed, and outside it
+                asyncio.get_running_loop().call_soon(listener, turn, context=contextvars.Context())
+
+
+class Session(Recorded):
+    """A conversation among several agents. `broadcast`, `ask` and `converse` each add a turn.
+
+    The transcript, graph, plots and `save` cover all turns. A turn that fails is recorded but stays out
+    of the history.
+
+    agents: the steps that take part, each with its own name. A function gets the list of message dicts.
+    policy: who answers a broadcast: None (everybody), `IgnoreMessage()` or `OrchestrationAgent()`.
+    history: the conversation to go on from: another session, its `.history`, what `agentlab.load` gives
+        for a saved session, or a list of message dicts.
+    window: send agents only this many of the user's latest messages, the new one included, with the
+        replies to them. `.history` and the record keep all.
+    name: its name on cards and in the graph.
+
+    >>> session = Session([alice, bob], history=agentlab.load("talk.json"), window=20)
+    >>> session.broadcast("Where were we?").replies
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[StepLike],
+        policy: IgnoreMessage | OrchestrationAgent | None = None,
+        *,
+        history: Any = None,
+        window: int | None = None,
+        name: str = "Session",
+    ) -> None:
+        steps = as_steps(agents, "The session's list of agents")
+        check_unique("A session's agents", (step.name for step in steps))
+        if not isinstance(policy, IgnoreMessage | OrchestrationAgent | None):
+            raise TypeError(f"policy must be None, IgnoreMessage() or OrchestrationAgent(), not {policy!r}.")
+        if window is not None:
+            check_count("window", window)
+        self.agents = {step.name: step for step in steps}
+        self.policy, self.window, self.name = policy, window, name
+        self._origin = object()
+        self._listeners: list[Callable[[Result], object]] = []
+        self._turns: list[Turn] = []
+        if isinstance(history, Session):
+            self._turns = [turn for turn in history._turns if turn.record.status != "running"]
+        elif history is not None:
+            self._turns = read_history(history, name, self.agents)
+
+    def __repr__(self) -> str:
+        return f"<Session of {', '.join(map(label, self.agents))}: {len(self._turns)} turns>"
+
+    # IPython would take this class's __repr__ before an inherited _repr_pretty_.
+    _repr_pretty_ = Recorded._repr_pretty_
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_listeners": []}
+
+    @property
+    def history(self) -> list[tuple[str | None, str]]:
+        """All that was said, as (speaker, text). The user's speaker is None."""
+        return [pair for turn in self._turns if turn.counts for pair in as_pairs(turn)]
+
+    @property
+    def turns(self) -> list[Result]:
+        """The result of every turn in order, also of those that failed or are under way."""
+        return [turn.result for turn in self._turns]
+
+    @property
+    def record(self) -> Call:  # type: ignore[override]
+        """All turns as one tree of calls."""
+        return joined(self.name, self._turns[:]) if self._turns else plan(_Play(self, self._broadcast))
+
+    @property
+    def began(self) -> float:  # type: ignore[override]
+        """The Unix time of the first turn."""
+        return self._turns[0].result.started_at.timestamp() if self._turns else 0.0
+
+    def fork(self, turn: int | None = None) -> "Session":
+        """An independent session with the same agents, policy and window, and the beginning of the history.
+
+        turn: how many turns to keep; by default all. Failed turns are not counted.
+
+        >>> session.fork(2).broadcast("And if we went by train?")
+        """
+        fork = Session(self.agents.values(), self.policy, history=self, window=self.window, name=self.name)
+        if turn is not None:
+            check_count("turn", turn, least=0)
+            ends = [0, *(number for number, each in enumerate(fork._turns, 1) if each.counts)]
+            if turn >= len(ends):
+                raise ValueError(f"turn is {turn}, but the history has only {len(ends) - 1} turns.")
+            del fork._turns[ends[turn] :]
+        return fork
+
+    def broadcast(self, text: Any, *, raises: bool = True, budget: Budget | None = None) -> Result:
+        """Say something to all. `.output` and `.responder` are the first answerer's, `.replies` everybody's.
+
+        text: the message, which may hold files.
+        raises: if false, a failure gives a `Result` whose `.ok` is false.
+        budget: a cap on what this turn may spend.
+
+        >>> session.broadcast("Will it rain?").replies
+        """
+        return _Play(self, self._broadcast).run(text, raises=raises, budget=budget)
+
+    async def abroadcast(self, text: Any, *, raises: bool = True, budget: Budget | None = None) -> Result:
+        """`broadcast` for async code.
+
+        text, raises, budget: as for `broadcast`.
+
+        >>> await session.abroadcast("Will it rain?")
+        """
+        return await _Play(self, self._broadcast).arun(text, raises=raises, budget=budget)
+
+    def start(self, text: Any, *, budget: Budget | None = None) -> "Handle":
+        """`broadcast` in the background. The handle has `result()`, `cancel()` and `done()`.
+
+        text, budget: as for `broadcast`.
+
+        >>> session.start("Will it rain?").result()
+        """
+        return _Play(self, self._broadcast).start(text, budget=budget)
+
+    _start_broadcast = start
+
+    def ask(self, name: Any, text: Any, *, raises: bool = True, budget: Budget | None = None) -> Result:
+        """Address one agent, whatever the policy. The others hear it.
+
+        name: the agent, or its name.
+        text, raises, budget: as for `broadcast`.
+
+        >>> session.ask("Alice", "Are you sure?").output
+        """
+        return self._dialogue([name], 1).run(text, raises=raises, budget=budget)
+
+    async def aask(
+        self, name: Any, text: Any, *, raises: bool = True, budget: Budget | None = None
+    ) -> Result:
+        """`ask` for async code.
+
+        name, text, raises, budget: as for `ask`.
+
+        >>> await session.aask("Alice", "Are you sure?")
+        """
+        return await self._dialogue([name], 1).arun(text, raises=raises, budget=budget)
+
+    def converse(
+        self,
+        a: Any,
+        b: Any,
+        opening: Any,
+        max_turns: int = 4,
+        *,
+        until: "StepLike | None" = None,
+        raises: bool = True,
+        budget: Budget | None = None,
+    ) -> Result:
+        """`a` answers the opening, `b` answers `a`, and so on. The last reply is the output.
+
+        a, b: two agents, or their names.
+        opening: the user's message.
+        max_turns: the most replies.
+        until: a function of a reply, or a step that says yes or no to it, which ends the dialogue at that
+            reply. `result.stop_reason` is then "finished", and otherwise "max_iterations".
+        raises, budget: as for `broadcast`.
+
+        >>> session.converse("Buyer", "Seller", "Agree on a price.", 10, until=lambda reply: "DEAL" in reply)
+        """
+        return self._dialogue([a, b], max_turns, until).run(opening, raises=raises, budget=budget)
+
+    async def aconverse(
+        self,
+        a: Any,
+        b: Any,
+        opening: Any,
+        max_turns: int = 4,
+        *,
+        until: "StepLike | None" = None,
+        raises: bool = True,
+        budget: Budget | None = None,
+    ) -> Result:
+        """`converse` for async code.
+
+        a, b, opening, max_turns, until, raises, budget: as for `converse`.
+
+        >>> await session.aconverse("Buyer", "Seller", "Agree on a price.")
+        """
+        return await self._dialogue([a, b], max_turns, until).arun(opening, raises=raises, budget=budget)
+
+    def on_turn(self, listener: Callable[[Result], object]) -> Callable[[], None]:
+        """Be told when a turn has ended, however it ended. Gives a function that stops the telling.
+
+        listener: gets the turn's `Result`. It runs on agentlab's event loop, so it must not block.
+
+        >>> stop = session.on_turn(lambda turn: print(turn.responder))
+        """
+        self._listeners.append(listener)
+
+        def stop() -> None:
+            self._listeners = [each for each in self._listeners if each is not listener]
+
+        return stop
+
+    def chat(self) -> Any:
+        """A widget with a text box, which shows who answered each message and who ignored it.
+
+        >>> session.chat()
+        """
+        return views.chat(self)
+
+    def _remembered(self) -> list[list[Round]]:
+        """The earlier turns that are inside the window."""
+        latest = (turn.rounds for turn in reversed(self._turns) if turn.counts)
+        return list(islice(latest, self.window and self.window - 1))[::-1]
+
+    def _decision(self, policy: OrchestrationAgent) -> Decision:
+        async def choose(text: str) -> str | None:
+            choices = {name: _role(agent) for name, agent in self.agents.items()}
+            rounds = [each for turn in self._remembered()[-_ROUNDS_FOR_CHOOSING:] for each in turn]
+            recent = [said for each in rounds[-_ROUNDS_FOR_CHOOSING:] for said in each]
+            lines = "\n".join(f"{label(said.speaker or 'User')}: {clip(said.text, 300)}" for said in recent)
+            rules = f"The conversation before this message:\n{lines}\n\n" if recent else ""
+            earlier = [said.text for said in recent if said.speaker is None]
+            return await policy._chooser.pick(text, choices, rules=rules, earlier=earlier)
+
+        return Decision(self.name, self, self.agents, choose)
+
+    async def _broadcast(self, text: str) -> Any:
+        names, decisions = list(self.agents), []
+        if isinstance(self.policy, OrchestrationAgent):
+            decisions = [await self._decision(self.policy).arun(text)]
+            names = [name for name in names if name == decisions[0].output]
+        turns = [*self._remembered(), [user_round(text)]]
+        may_abstain = isinstance(self.policy, IgnoreMessage)
+        jobs = []
+        for name in names:
+            heard = view(name, turns)
+            heard.may_abstain = may_abstain
+            jobs.append((self.agents[name], derive(heard, *decisions)))
+
+        def mark_silence(result: Result) -> bool:
+            name = label(result.name)
+            blank = not without_label(str(result), name).strip()
+            if result.ok and (blank or (may_abstain and is_abstention(result.output, name))):
+                for call in (result.record, *result.record.producers):
+                    if call.id.startswith(result.record.id):
+                        call.status = "ignored"
+            return False
+
+        results = await fan_out(jobs, until=mark_silence)
+        answers = [result for result in results if result.record.status == "ok"]
+        failures = [(result.name, result.error) for result in results if not result.ok]
+        remedies = [self._explain_overflow(result, len(turns)) for result in results]
+        note(
+            responder=answers[0].name if answers else None,
+            replies={each.name: each.output for each in answers},
+        )
+        if failures and not answers:
+            remedy = next(filter(None, remedies), "Mend these failures and send it again.")
+            raise quorum_error(f"{self.name}: nobody answered.", failures, remedy)
+        return answers[0] if answers else None
+
+    def _explain_overflow(self, reply: Result, turns: int) -> str | None:
+        """The remedy if the history was too long for this agent. Its row gets it too, as others may answer."""
+        if turns == 1 or reply.ok or not is_overflow(reply.error):
+            return None
+        remedy = (
+            f"The {turns:,} turns that were sent do not fit. Send fewer with Session(agents, history=session, "
+            f"window={min(turns // 2, 20)}), or set session.window."
+        )
+        reply.record.error = f"{reply.record.error} {remedy}"
+        return remedy
+
+    def _name_of(self, who: Any) -> str:
+        wanted = who if isinstance(who, str) else as_step(who).name
+        name = find_name(wanted, list(self.agents))
+        if name is None:
+            names = ", ".join(map(label, self.agents))
+            raise ValueError(f"There is no agent {wanted!r} in this session. Its agents are: {names}.")
+        return name
+
+    def _dialogue(self, speakers: list[Any], max_turns: int, until: Any = None) -> _Play:
+        names = [self._name_of(speaker) for speaker in speakers]
+        check_unique("The two speakers", names)
+        check_count("max_turns", max_turns)
+        until = None if until is None else as_helper(until, "until")
+
+        async def ends(reply: Result) -> bool:
+            if isinstance(until, Step):  # as a decision, so that its row is not taken for a speaker's
+                return bool(
+                    (await Check("until", until, until, ("end", "go on"), {}).arun(reply)).output == "end"
+                )
+            return await holds(until, reply)
+
+        async def play(text: str) -> Any:
+            turns = [*self._remembered(), [user_round(text)]]
+            replies: list[Result] = []
+            finished = False
+            while not finished and len(replies) < max_turns:
+                name = names[len(replies) % len(names)]
+                reply = await self.agents[name].arun(derive(view(name, turns), *replies[-1:]), raises=False)
+                if remedy := self._explain_overflow(reply, len(turns)):
+                    raise ModelError(f"{reply.error} {remedy}", http_status=reply.error.http_status)
+                replies.append(checked(reply))
+                turns[-1].append(round_of([reply.record]))
+                finished = until is not None and await ends(reply)
+            note(responder=replies[-1].name, replies={reply.name: reply.output for reply in replies})
+            if until is not None:
+                note(stop_reason="finished" if finished else "max_iterations")
+            return replies[-1]
+
+        return _Play(self, play)
+
+
+def _role(agent: Step) -> str:
+    parts = (agent.description, getattr(agent, "instructions", None))
+    return " ".join(dict.fromkeys(part for part in parts if part and isinstance(part, str)))
