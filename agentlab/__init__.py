@@ -2,8 +2,11 @@
 
 from agentlab.agents.agent import Agent
 from agentlab.agents.decision import decide
+from agentlab.agents.files.file import File
 from agentlab.agents.human import Human
-from agentlab.core.authoring import current_call, fan_out, note
+from agentlab.agents.tools.mcp_server import MCPServer
+from agentlab.agents.tools.tool import Tool
+from agentlab.core.authoring import current_call, fan_out, note, report_usage
 from agentlab.core.budget import Budget
 from agentlab.core.errors import (
     AgentLabError,
@@ -30,18 +33,21 @@ from agentlab.lab.evaluation.reports import last_evaluation
 from agentlab.lab.faults.injection import Outage, faulty
 from agentlab.lab.quorum.what_if import what_if
 from agentlab.lab.quorum.widget import QuorumLab
+from agentlab.lab.rerun.diff import diff
 from agentlab.lab.routing.report import evaluate_routing
 from agentlab.lab.routing.widget import RoutingLab
 from agentlab.lab.simulation.simulate import simulate
 from agentlab.lab.simulation.sweep import sweep
-from agentlab.models.base import ToolCall
+from agentlab.models.base import Model, Reply, Request, ToolCall
 from agentlab.models.providers.endpoint import Endpoint
 from agentlab.models.scripted import Scripted
+from agentlab.patterns.cascade import Cascade
 from agentlab.patterns.combinators import at_least, branch, loop, parallel, race
 from agentlab.patterns.consensus import Consensus
 from agentlab.patterns.debate import Debate
 from agentlab.patterns.mapreduce import MapReduce
 from agentlab.patterns.moa import Layer, LayerOutput, MoA
+from agentlab.patterns.refine import Refine
 from agentlab.patterns.router import Router
 from agentlab.patterns.session import IgnoreMessage, OrchestrationAgent, Session
 from agentlab.patterns.supervisor import Supervisor
@@ -52,26 +58,33 @@ __all__ = [
     "Budget",
     "BudgetError",
     "CacheMissError",
+    "Cascade",
     "Chain",
     "Consensus",
     "Debate",
     "DecisionError",
     "Endpoint",
     "Event",
+    "File",
     "FormatError",
     "Human",
     "IgnoreMessage",
     "Layer",
     "LayerOutput",
     "LimitError",
+    "MCPServer",
     "MapReduce",
     "MoA",
+    "Model",
     "ModelError",
     "OrchestrationAgent",
     "Outage",
     "QuorumError",
     "QuorumLab",
     "QuorumResult",
+    "Refine",
+    "Reply",
+    "Request",
     "Result",
     "Router",
     "RoutingError",
@@ -82,6 +95,7 @@ __all__ = [
     "Step",
     "Structure",
     "Supervisor",
+    "Tool",
     "ToolCall",
     "allow_nested_loops",
     "at_least",
@@ -90,6 +104,7 @@ __all__ = [
     "current_call",
     "decide",
     "derive",
+    "diff",
     "evaluate",
     "evaluate_routing",
     "fan_out",
@@ -102,6 +117,7 @@ __all__ = [
     "note",
     "parallel",
     "race",
+    "report_usage",
     "simulate",
     "step",
     "sweep",

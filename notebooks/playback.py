@@ -39,7 +39,7 @@ class Played:
 
 def environment(mode: str, personal: Path, scratch: Path) -> dict[str, str]:
     """A kernel's variables, without the developer's own model, keys and display settings."""
-    own = re.compile(r"AGENTLAB_(?!MODELS_DIR)|.*_API_KEY$|MPLBACKEND$|PYTHONWARNINGS$")
+    own = re.compile(r"AGENTLAB_(?!MODELS_DIR|THREADS)|.*_API_KEY$|MPLBACKEND$|PYTHONWARNINGS$")
     kept = {name: value for name, value in os.environ.items() if not own.match(name)}
     return kept | {
         "AGENTLAB_CACHE_MODE": mode,

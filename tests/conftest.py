@@ -7,13 +7,15 @@ from loopback import Server
 
 import agentlab
 
+_KEPT = ("AGENTLAB_MODELS_DIR", "AGENTLAB_THREADS")
+
 os.environ["MPLBACKEND"] = "Agg"
 # The tests start dozens of interpreters, each of which would compile pandas and litellm anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-os.environ.setdefault("CANDLE_NUM_THREADS", "1")  # of the local engine: the other cores run tests too
+os.environ.setdefault("AGENTLAB_THREADS", "1")  # of the local engine: the other cores run tests too
 # Whatever the developer has set, no test may reach a paid provider or a class server.
 for name in list(os.environ):
-    if name.endswith("_API_KEY") or (name.startswith("AGENTLAB_") and name != "AGENTLAB_MODELS_DIR"):
+    if name.endswith("_API_KEY") or (name.startswith("AGENTLAB_") and name not in _KEPT):
         del os.environ[name]
 
 

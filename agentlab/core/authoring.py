@@ -1,5 +1,6 @@
 """What a pattern can do inside its run, beyond calling other steps. Built-in patterns have no more."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from agentlab.core.frame import actor_of, current_frame
 from agentlab.core.member import TimedGroup, run_members
 from agentlab.core.result import Result
 from agentlab.core.step import Step, StepLike, as_step, plan
+from agentlab.record.calls import Attempt
 from agentlab.record.text import to_data
 
 
@@ -80,3 +82,30 @@ def offer(routes: Mapping[str, Step]) -> None:
     if key not in run.shared:
         run.shared[key] = {label: plan(step, run.actors) for label, step in routes.items()}
     frame.call.offered = run.shared[key]
+
+
+def report_usage(
+    tokens_in: int | None = None, tokens_out: int | None = None, cost: float | None = None
+) -> None:
+    """Count what another framework spent inside your function: in its row, in `.usage` and against budgets.
+
+    Each report counts as one model request. Once a budget is used up, the run sends no further request.
+
+    tokens_in, tokens_out: the tokens that its model read and wrote.
+    cost: in dollars. Without it the run's cost is unknown.
+
+    >>> report_usage(tokens_in=120, tokens_out=35, cost=0.0004)
+    """
+    frame = current_frame("report_usage()")
+    for name, tokens in (("tokens_in", tokens_in), ("tokens_out", tokens_out)):
+        if tokens is not None:
+            check_count(name, tokens, least=0)
+    check_amount("cost", cost, zero=True)
+    attempt = Attempt(frame.run.now(), 0.0)
+    attempt.tokens_in = None if tokens_in is None else int(tokens_in)
+    attempt.tokens_out = None if tokens_out is None else int(tokens_out)
+    attempt.cost = None if cost is None else float(cost)
+    if asyncio._get_running_loop() is frame.run.loop or frame.run.trial:
+        frame.count_reported(attempt)
+    else:  # a sync function's thread; its return reaches the loop after this
+        frame.run.loop.call_soon_threadsafe(frame.count_reported, attempt)

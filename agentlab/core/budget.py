@@ -35,8 +35,8 @@ class Budget:
         """The error that forbids one more request, if any."""
         if self.cost is not None and self.spent.cost is None and not free:
             return BudgetError(
-                "The cost cap cannot be enforced, because a reply came without token counts. "
-                "Use Budget(calls=...) with this server."
+                "The cost cap cannot be enforced, because a reply came without token counts or a cost. "
+                "Use Budget(calls=...) with this server, or give report_usage() a cost."
             )
         for name in ("calls", "tokens") if free else ("calls", "tokens", "cost"):
             cap = getattr(self, name)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
+from typing import cast
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:
@@ -33,3 +34,16 @@ def check_unique(what: str, names: Iterable[str]) -> None:
             f"{what} are addressed by name, and these are duplicates: {', '.join(repeated)}. "
             "Give each its own name."
         )
+
+
+def count_needed(min_success: object, total: int, least: int = 1) -> int:
+    """`min_success` as a count of the `total`. A fraction below 1 is a share, rounded up."""
+    if isinstance(min_success, Real) and not isinstance(min_success, Integral):
+        share = float(min_success)
+        if not 0 < share < 1:
+            raise ValueError(
+                f"min_success must be a count such as 3, or a share between 0 and 1 such as 0.95, not {share!r}."
+            )
+        return math.ceil(round(share * total, 9))  # 0.07 * 100 is a hair above 7
+    check_count("min_success", min_success, least)
+    return int(cast(int, min_success))

@@ -40,6 +40,10 @@ class RoutingError(DecisionError):
 class ModelError(AgentLabError):
     """A model request failed or gave no usable reply. `.http_status` is the server's status, if any."""
 
+    http_status: int | None = None
+    retryable = False
+    retry_after: float | None = None
+
     def __init__(
         self,
         message: str,
@@ -68,6 +72,10 @@ class BudgetError(RunEndingError):
 
 class CacheMissError(RunEndingError):
     """In replay mode a request had no recording. The message says how it differs from the nearest."""
+
+
+class EditError(RunEndingError, ValueError):
+    """What a rerun's `outputs=` gives for a call cannot be that call's output."""
 
 
 class FormatError(RunEndingError, ValueError):

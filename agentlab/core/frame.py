@@ -1,12 +1,13 @@
 """Opening, running and closing one call. Everything that enters the record passes through here."""
 
 import asyncio
+import contextlib
 import inspect
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from agentlab.core.budget import Budget
 from agentlab.core.errors import AgentLabError, NestingError, RunCancelledError, RunEndingError
@@ -14,12 +15,16 @@ from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME
 from agentlab.core.result import Result, unwrap
 from agentlab.core.settings import Settings
-from agentlab.record.calls import KINDS, MAX_DEPTH, UNFINISHED, Call
-from agentlab.record.text import describe, snapshot
+from agentlab.core.skipping_clock import SkippingClock
+from agentlab.record.calls import KINDS, MAX_DEPTH, UNFINISHED, Attempt, Call
+from agentlab.record.files import files_of
+from agentlab.record.questions import Question
+from agentlab.record.text import capture, describe
 
 if TYPE_CHECKING:
     from agentlab.core.member import Member
 
+_LONGEST_DRAIN = 30.0
 # Cancelled tasks that have not stopped yet; asyncio itself holds only weak references.
 _cancelling: "set[asyncio.Task[Any]]" = set()
 
@@ -54,6 +59,16 @@ class Trial:
     state: dict[Any, Any] = field(default_factory=dict)  # of scripts and faults, fresh for each trial
 
 
+class Rerunner(Protocol):
+    """What a rerun is told and asked; see `core/rerun.py`."""
+
+    def opened(self, frame: "Frame") -> None: ...
+
+    async def before_calls(self, frame: "Frame") -> None: ...
+
+    async def perform(self, frame: "Frame", step: StepInterface, value: Any) -> Any: ...
+
+
 class Run:
     """What all calls of one run share."""
 
@@ -70,8 +85,11 @@ class Run:
         self.stopped = False
         self.pending_error: RunEndingError | None = None  # it ends with this once its paid requests are in
         self.in_flight = 0
+        self.reporting: set[Call] = set()  # functions that have reported usage, and so are paid work too
+        self._patience: asyncio.TimerHandle | None = None
         self.watched = False  # by a live view, which wants replies streamed
         self.ask_caller: Callable[[Callable[[], None]], None] | None = None
+        self.questions: list[Question] = []  # to a person, oldest first
         self.cancelling: set[asyncio.Task[Any]] = set()
         self.actors: dict[int, Any] = {}
         self.shared: dict[Any, Any] = {}  # for the layers above, by their own keys
@@ -82,6 +100,19 @@ class Run:
     def abort(self, error: BaseException) -> None:
         self.stopped = True
         self.root.cut("failed" if isinstance(error, RunEndingError | MemoryError) else "cancelled", error)
+
+    def end_after_requests(self, error: RunEndingError) -> None:
+        """Send no further request, and end once the replies that are already paid for have arrived."""
+        if self.pending_error is None:
+            self.pending_error = error
+            self._patience = self.loop.call_later(_LONGEST_DRAIN, self.abort, error)
+            self.end_if_drained()
+
+    def end_if_drained(self) -> None:
+        if self.pending_error and not (self.in_flight or self.reporting):
+            if self._patience:
+                self._patience.cancel()
+            self.loop.call_soon(self.abort, self.pending_error)
 
     def cancel_task(self, task: "asyncio.Task[Any]") -> None:
         if task.cancel():
@@ -108,8 +139,8 @@ class Frame:
     """The running state of a call, or of one task inside it."""
 
     __slots__ = (
-        "budgets", "call", "chosen", "count", "depth", "forks", "listeners", "member", "place", "prefix",
-        "result", "run", "streamed", "task",
+        "budgets", "call", "chosen", "clock", "count", "depth", "earlier", "forks", "fresh", "listeners",
+        "member", "opened_at", "place", "prefix", "rerun", "result", "run", "streamed", "task",
     )  # fmt: skip
 
     call: Call
@@ -128,6 +159,11 @@ class Frame:
         self.member: Member | None = outer.member if outer else None
         self.budgets: tuple[Budget, ...] = outer.budgets if outer else ()
         self.listeners: tuple[Callable[[Event], None], ...] = outer.listeners if outer else ()
+        self.rerun: Rerunner | None = outer.rerun if outer else None
+        self.clock: SkippingClock | None = outer.clock if outer else None  # inside a rerun's race or timeout
+        self.opened_at: float = outer.opened_at if outer else 0.0  # on that clock
+        self.earlier: Call | None = outer.earlier if outer else None  # this call in the run that is run again
+        self.fresh: bool = outer.fresh if outer else False  # nothing recorded may answer for it
 
     @property
     def over(self) -> bool:
@@ -141,6 +177,15 @@ class Frame:
         branch.prefix = f"{self.prefix}{self.count}."
         branch.place = self.next_place()
         return branch
+
+    @contextlib.contextmanager
+    def rerunning(self, rerun: Rerunner | None) -> Iterator[None]:
+        """The call that is opened in this block is a rerun, inside a run that need not be one."""
+        own, self.rerun = self.rerun, rerun or self.rerun
+        try:
+            yield
+        finally:
+            self.rerun = own
 
     def next_place(self) -> tuple[int, ...]:
         self.forks += 1
@@ -167,8 +212,9 @@ class Frame:
             sources = (parent,) if parent.has_row else parent.sources
         self.count += 1
         id = f"{self.prefix}{self.count}"
-        text, data = snapshot(value)
+        text, data, files = capture(value)
         call = Call(id, step.name, kind_of(step), actor, parent, run.now(), text, sources, input_data=data)
+        call.files = files or ()
         frame = call.frame = Frame(run, self)
         frame.call, frame.result = call, Result(call, run.began)
         frame.prefix, frame.depth = id + ".", self.depth + 1
@@ -176,7 +222,25 @@ class Frame:
             parent.children.append(call)
             if self is not parent.frame:
                 frame.task = self.task
+        if frame.clock:
+            frame.opened_at = frame.clock.time()
+            frame.clock.opened(call)
+        if frame.rerun:
+            frame.rerun.opened(frame)
         return frame, value
+
+    def count_reported(self, attempt: Attempt) -> None:
+        """A request that a user's function made by other means."""
+        self.call.attempts = (*self.call.attempts, attempt)
+        self.call.marks.reported = True
+        self.call.add_usage(attempt.tokens_in, attempt.tokens_out, attempt.cost)
+        if self.call.frame is not None and self.run.pending_error is None:
+            self.run.reporting.add(self.call)
+        for budget in self.budgets:
+            if error := budget._refusal(free=attempt.cost == 0):  # one of ours would not have been sent
+                self.run.end_after_requests(error)
+            budget.spent.calls += 1
+            budget.spent._add(attempt)
 
     def emit(self, type: str, data: Any) -> None:
         if self.listeners:
@@ -191,6 +255,8 @@ class Frame:
         FRAME.set(self)
         try:
             stand_in = trial.stand_in(step, self, value) if trial and trial.stand_in else None
+            if self.rerun:
+                stand_in = self.rerun.perform(self, step, value)
             output = await (stand_in or step.execute(value))
             if type(output) is Result and isinstance(output.error, Exception):
                 raise output.error
@@ -219,7 +285,9 @@ class Frame:
         if call.frame is None:
             raise asyncio.CancelledError
         self.result.output, outlets = unwrap(output)
-        call.output, call.data = snapshot(self.result.output)
+        call.output, call.data, files = capture(self.result.output)
+        if files:
+            call.files = files_of(*call.files, *files)
         if outlets:
             call.outlets = outlets
         self.close("ok")
@@ -248,11 +316,19 @@ class Frame:
                     self.run.cancel_task(inner.task)
         if not call.cached:  # a replayed row keeps its recorded time
             call.seconds = self.run.now() - call.start
+        if self.clock:
+            if call.cached and (status == "cancelled" or call.marks.timeout is not None):
+                call.seconds = self.clock.time() - self.opened_at
+            self.clock.closed(call)
         if call.attempts and call.attempts[-1].error == UNFINISHED:
             call.attempts[-1].seconds = self.run.now() - call.attempts[-1].start
         call.status = status
+        if call.marks.reported:
+            self.run.reporting.discard(call)
+            self.run.end_if_drained()
         if error is not None:
-            self.result.error, call.error = error, describe(error)
+            self.result.error = call.original = error
+            call.error = describe(error)
         if self.listeners:
             if status == "ok":
                 self.emit("completed", self.result.output)

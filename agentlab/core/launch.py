@@ -9,12 +9,12 @@ import threading
 import warnings
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from agentlab.core.budget import Budget
 from agentlab.core.errors import AgentLabError, RunCancelledError, RunEndingError
-from agentlab.core.frame import Event, Frame, Run, Trial, refuse_if_over
+from agentlab.core.frame import Event, Frame, Rerunner, Run, Trial, refuse_if_over
 from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME, background_loop, in_thread
 from agentlab.core.member import Member
@@ -23,6 +23,7 @@ from agentlab.core.seam import views
 from agentlab.core.settings import Settings, check_budget, snapshot
 from agentlab.record.calls import Call
 from agentlab.record.host import wants_progress
+from agentlab.record.questions import Question
 from agentlab.record.secrets import remember_environment
 from agentlab.record.text import describe
 
@@ -61,6 +62,7 @@ class Launch:
         outer: Frame | None,
         events: bool = False,
         attended: bool = True,
+        rerun: Rerunner | None = None,
     ) -> None:
         check_budget(budget)
         self._post, self._events, self._outer = post, events, outer
@@ -70,14 +72,17 @@ class Launch:
         self.view: Any = None
         if outer is not None:
             self.run = outer.run
-            self.run.loop.call_soon_threadsafe(self._join, outer, step, input)
+            self.run.loop.call_soon_threadsafe(self._join, outer, step, input, rerun)
             return
         remember_environment()
         input = step.accept_run_input(input)
         self.run = Run(background_loop(), snapshot())
         if self.run.settings.budget:
             self._budgets.append(self.run.settings.budget)
-        self.member = self.run.root = Member(Frame(self.run), step, input, self._ended)
+        top = Frame(self.run)
+        top.rerun = rerun
+        self.member = self.run.root = Member(top, step, input, self._ended)
+        self.member.frame.result.input = self.member.value
         _latest.result = self.member.frame.result
         if attended:
             self.run.ask_caller = post
@@ -86,10 +91,11 @@ class Launch:
         self.run.watched = self.view is not None or not attended
         self.run.loop.call_soon_threadsafe(self._begin, self.member)
 
-    def _join(self, outer: Frame, step: StepInterface, input: Any) -> None:
+    def _join(self, outer: Frame, step: StepInterface, input: Any, rerun: Rerunner | None) -> None:
         if not outer.over:
             try:
-                self.member = Member(outer, step, input, self._ended)
+                with outer.rerunning(rerun):
+                    self.member = Member(outer, step, input, self._ended)
             except AgentLabError as error:
                 self.run.abort(error)
             else:
@@ -138,7 +144,8 @@ class Launch:
         except (OSError, AgentLabError) as error:
             warnings.warn(f"The run could not be saved in {run.settings.runs}: {error}", stacklevel=1)
         finally:
-            await _tell_observer(run.settings, result)
+            if run.settings.on_result:
+                await in_thread(tell_observer, run.settings, result)
             self._post(_DONE)
 
     def cancel(self, error: BaseException) -> None:
@@ -167,16 +174,18 @@ class Launch:
             getattr(self.view, stage)()
 
 
-async def _tell_observer(settings: Settings, result: Result) -> None:
-    observer = settings.on_result
-    if observer is None or _observing.get():
-        return
+def tell_observer(settings: Settings, result: Result) -> None:
+    """Give a finished run to `on_result`. It blocks, so not on the loop."""
+    if settings.on_result is not None and not _observing.get():
+        copy_context().run(_observe, settings.on_result, result)
+
+
+def _observe(observer: Callable[[Result], object], result: Result) -> None:
     FRAME.set(None)
     _observing.set(True)  # a run that the observer starts must not call it again, for ever
     try:
-        outcome = await in_thread(observer, result)
-        if inspect.isawaitable(outcome):
-            await outcome
+        if inspect.iscoroutine(outcome := observer(result)):
+            asyncio.run_coroutine_threadsafe(outcome, background_loop()).result()
     except (Exception, SystemExit) as error:
         with contextlib.suppress(Warning):  # not even a filter that makes it an error may fail the run
             warnings.warn(f"on_result failed, and the run is unaffected: {describe(error)}", stacklevel=1)
@@ -199,15 +208,17 @@ def _is_runs_loop(loop: asyncio.AbstractEventLoop) -> bool:
     return frame is not None and frame.run.loop is loop
 
 
-def run_blocking(step: StepInterface, input: Any, raises: bool, budget: Budget | None) -> Result:
+def run_blocking(
+    step: StepInterface, input: Any, raises: bool, budget: Budget | None, rerun: Rerunner | None = None
+) -> Result:
     outer: Frame | None = FRAME.get()
     if outer and outer.run.trial:
-        simulated = outer.run.trial.wait_for(lambda: run_async(step, input, raises, budget))
+        simulated = outer.run.trial.wait_for(lambda: run_async(step, input, raises, budget, rerun))
         if simulated is not None:
             return simulated
     refuse_on_loop(".run()", "step.arun(...)")
     mailbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    launch = Launch(step, input, budget, mailbox.put, outer=outer)
+    launch = Launch(step, input, budget, mailbox.put, outer=outer, rerun=rerun)
     try:
         while True:
             try:
@@ -217,6 +228,7 @@ def run_blocking(step: StepInterface, input: Any, raises: bool, budget: Budget |
                 continue
             if message is _DONE:
                 break
+            launch.show("before_question")
             message()
     except BaseException as error:
         launch.cancel(_stopped_by(error))
@@ -230,7 +242,13 @@ def run_blocking(step: StepInterface, input: Any, raises: bool, budget: Budget |
 
 
 async def _follow(
-    step: StepInterface, input: Any, raises: bool, budget: Budget | None, *, events: bool
+    step: StepInterface,
+    input: Any,
+    raises: bool,
+    budget: Budget | None,
+    *,
+    events: bool,
+    rerun: Rerunner | None = None,
 ) -> AsyncGenerator[Any, None]:
     """From a loop of the caller's: the events if wanted, then the result."""
     loop = asyncio.get_running_loop()
@@ -247,13 +265,14 @@ async def _follow(
         launch.show("paint")
         painter = loop.call_later(_TICK, paint)
 
-    launch = Launch(step, input, budget, post, outer=FRAME.get(), events=events)
+    launch = Launch(step, input, budget, post, outer=FRAME.get(), events=events, rerun=rerun)
     painter = loop.call_later(_TICK, paint) if launch.view else None
     try:
         while (message := await mailbox.get()) is not _DONE:
             if isinstance(message, Event):
                 yield message
             else:
+                launch.show("before_question")
                 message()
     except BaseException as error:
         launch.cancel(_stopped_by(error))
@@ -269,15 +288,24 @@ async def _follow(
     yield launch.outcome(raises=raises)
 
 
-async def run_async(step: StepInterface, input: Any, raises: bool, budget: Budget | None) -> Result:
+async def run_async(
+    step: StepInterface, input: Any, raises: bool, budget: Budget | None, rerun: Rerunner | None = None
+) -> Result:
     outer: Frame | None = FRAME.get()
     if outer is None or budget is not None or outer.run.loop is not asyncio.get_running_loop():
-        results: list[Result] = [last async for last in _follow(step, input, raises, budget, events=False)]
+        followed = _follow(step, input, raises, budget, events=False, rerun=rerun)
+        results: list[Result] = [last async for last in followed]
         return results[0]
     if outer.over:
         await refuse_if_over(outer)
+    if outer.rerun:
+        await outer.rerun.before_calls(outer)
     try:
-        frame, value = outer.open(step, input)
+        if rerun is None:
+            frame, value = outer.open(step, input)
+        else:
+            with outer.rerunning(rerun):
+                frame, value = outer.open(step, input)
     except AgentLabError as error:
         outer.run.abort(error)
         raise asyncio.CancelledError from None
@@ -298,16 +326,25 @@ async def run_streaming(
 class Handle:
     """A run in the background, from `step.start(x)`. As a cell's value it is a live view with Stop."""
 
-    def __init__(self, step: StepInterface, input: Any, budget: Budget | None) -> None:
+    def __init__(
+        self, step: StepInterface, input: Any, budget: Budget | None, rerun: Rerunner | None = None
+    ) -> None:
         if (frame := FRAME.get()) and frame.run.trial:
             raise RunEndingError("start() would begin a real run inside a simulation. Use arun() there.")
         self._finished: Future[None] = Future()
-        self._launch = Launch(step, input, budget, self._finished.set_result, outer=None, attended=False)
+        self._launch = Launch(
+            step, input, budget, self._finished.set_result, outer=None, attended=False, rerun=rerun
+        )
 
     @property
     def record(self) -> Call:
         """The tree of calls so far."""
         return self._launch.run.root.frame.call
+
+    @property
+    def questions(self) -> list[Question]:
+        """What a `Human` in this run is waiting to be told. Each has `.text` and `.answer(text)`."""
+        return [each for each in self._launch.run.questions[:] if each.open]
 
     def elapsed(self) -> float:
         """The seconds since the run began."""
@@ -338,10 +375,14 @@ class Handle:
         if not self.done():
             refuse_on_loop(".result()", "step.arun(...)")
         try:
+            while timeout is None and not self.wait(_TICK):
+                for question in self.questions:  # a cell that blocks here gets no clicks from a widget
+                    question.ask_at_prompt()
             self._finished.result(timeout)
         except TimeoutError:
+            asking = "".join(f" It waits for an answer from {each.asker}." for each in self.questions[:1])
             raise TimeoutError(
-                f"The run is still going after {timeout:g} s. Wait again, or cancel()."
+                f"The run is still going after {timeout:g} s.{asking} Wait again, or cancel()."
             ) from None
         except KeyboardInterrupt:
             self.cancel()

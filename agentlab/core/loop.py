@@ -76,6 +76,7 @@ def _forget_threads() -> None:
     global _loop, _lock
     _loop, _lock = None, threading.Lock()
     _idle.clear()
+    FRAME.set(None)  # a child of a step's fork cannot join the run, whose loop stayed behind
 
 
 if hasattr(os, "register_at_fork"):

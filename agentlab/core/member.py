@@ -1,6 +1,7 @@
 """A call in a task of its own, which can be timed out or cut off without waiting for it."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context, copy_context
 from typing import Any
@@ -9,11 +10,12 @@ from agentlab.core.errors import RunCancelledError
 from agentlab.core.frame import Frame, current_frame, refuse_if_over
 from agentlab.core.interface import StepInterface
 from agentlab.core.result import Result
+from agentlab.core.skipping_clock import SkippingClock, Timer
 
 
 class Member:
     __slots__ = (
-        "_busy",
+        "_busy", "_clock",
         "_deadline",
         "_paused_at",
         "_timer",
@@ -50,7 +52,8 @@ class Member:
         self.requests: list[Any] = []  # the cache's notes on requests made inside it
         self._waiting = self._busy = 0
         self._paused_at: float | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._clock = self.frame.clock or self.frame.run.loop
+        self._timer: asyncio.TimerHandle | Timer | None = None
 
     def start(self, context: Context | None = None) -> None:
         if self.ended:
@@ -59,8 +62,8 @@ class Member:
         frame.emit("started", self.value)
         frame.task = asyncio.Task(self._main(), loop=loop, context=context)
         if self.timeout is not None:
-            self._deadline = loop.time() + self.timeout
-            self._timer = loop.call_at(self._deadline, self.time_out)
+            self._deadline = self._clock.time() + self.timeout
+            self._timer = self._clock.call_at(self._deadline, self.time_out)
 
     async def _main(self) -> None:
         frame = self.frame
@@ -98,10 +101,15 @@ class Member:
         if self._timer:
             self._timer.cancel()
         if self._paused_at is not None:
-            self.frame.call.queued += self.frame.run.loop.time() - self._paused_at
+            self.frame.call.queued += self._clock.time() - self._paused_at
         self.frame.task = self.value = self._timer = None
         self.frame.member = None  # without this cycle, a long MapReduce leaves the collector less to do
         self.on_end(self)
+
+    def extend_timeout(self, seconds: float) -> None:
+        """Only while the timeout stands still."""
+        if self.timeout is not None:
+            self._deadline += seconds
 
     def lineage(self) -> "Iterator[Member]":
         """This member and those that enclose it."""
@@ -116,25 +124,25 @@ class Member:
         self._busy += busy
         if self.ended or self.group is None or not (self._waiting or self._paused_at is not None):
             return
-        loop = self.frame.run.loop
+        clock = self._clock
         if self._timer:
             self._timer.cancel()
         if self._waiting:
-            self._paused_at = loop.time() if self._paused_at is None else self._paused_at
+            self._paused_at = clock.time() if self._paused_at is None else self._paused_at
             if self._busy and self.timeout is not None:  # or one that hangs would keep the others waiting
-                self._timer = loop.call_later(self.timeout, self.time_out)
+                self._timer = clock.call_later(self.timeout, self.time_out)
         elif self._paused_at is not None:
-            pause, self._paused_at = loop.time() - self._paused_at, None
+            pause, self._paused_at = clock.time() - self._paused_at, None
             self.frame.call.queued += pause
             if self.timeout is not None:
                 self._deadline += pause
-                self._timer = loop.call_at(self._deadline, self.time_out)
+                self._timer = clock.call_at(self._deadline, self.time_out)
 
 
 class Activity:
     """Tells the enclosing timeouts that a request waits in our queues, or is being worked on."""
 
-    __slots__ = ("_busy", "_members", "_waiting")
+    __slots__ = ("_busy", "_clock", "_clock", "_members", "_waiting")
 
     def __init__(self, frame: Frame, *, waiting: bool) -> None:
         self._members = None if frame.run.trial else frame.member  # a simulation has no queues
@@ -196,6 +204,12 @@ class TimedGroup:
         self.members = []
 
 
+def _earlier_start(frame: Frame) -> float:
+    """When the frame's next call began in the run that is run again."""
+    later = frame.earlier.children[len(frame.call.children) :] if frame.earlier else []
+    return later[0].start if later else math.inf
+
+
 async def run_members(
     jobs: "Iterable[tuple[StepInterface, Any]]",
     *,
@@ -212,6 +226,11 @@ async def run_members(
     """
     frame = current_frame()
     await refuse_if_over(frame)
+    if frame.rerun:
+        await frame.rerun.before_calls(frame)
+    clock, outer_clock = frame.clock, frame.clock
+    if frame.rerun and group and not clock:
+        clock = SkippingClock(frame.run.loop, frame.call, _earlier_start(frame))
     pending, positions = iter(jobs), iter(items)
     context = copy_context()  # later jobs start from an earlier one's task, and must not inherit from it
     results: list[Result] = []
@@ -220,7 +239,9 @@ async def run_members(
 
     def launch() -> None:
         for step, input in pending:
+            frame.clock = clock  # for the members alone
             member = Member(frame, step, input, ended, timeout, group)
+            frame.clock = outer_clock
             results.append(member.frame.result)
             running[member] = None
             if group:

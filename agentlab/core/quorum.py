@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentlab.core.checks import check_amount, check_count
+from agentlab.core.checks import check_amount, count_needed
 from agentlab.core.errors import QuorumError
 from agentlab.core.frame import current_frame
 from agentlab.core.generics import Out, Subscriptable
@@ -85,8 +85,9 @@ class ConfiguredTimeout(float):
     """A layer's default timeout, which `configure(timeout=...)` replaces."""
 
 
-def check_rule(needed: int, members: int, timeout: float | None, wait: str) -> None:
-    check_count("min_success", needed)
+def check_rule(min_success: float, members: int, timeout: float | None, wait: str) -> int:
+    """Gives the number of members that are needed."""
+    needed = count_needed(min_success, members)
     if needed > members:
         raise ValueError(
             f"min_success is {needed}, but there are only {members} members. Lower it or add members."
@@ -94,6 +95,7 @@ def check_rule(needed: int, members: int, timeout: float | None, wait: str) -> N
     check_amount("timeout", timeout)
     if wait not in ("all", "quorum"):
         raise ValueError(f'wait must be "all" or "quorum", not {wait!r}.')
+    return needed
 
 
 class Quorum(Step):
@@ -102,7 +104,7 @@ class Quorum(Step):
     def __init__(
         self,
         members: Iterable[StepLike],
-        needed: int,
+        needed: float,
         timeout: float | None = None,
         wait: str = "all",
         *,
@@ -113,8 +115,8 @@ class Quorum(Step):
     ) -> None:
         super().__init__(name=name, description=description)
         self.members = as_steps(members, f"The list of members of {name}")
-        check_rule(needed, len(self.members), timeout, wait)
-        self.needed, self.timeout, self.wait, self.kind, self.layer = int(needed), timeout, wait, kind, layer
+        self.needed = check_rule(needed, len(self.members), timeout, wait)
+        self.timeout, self.wait, self.kind, self.layer = timeout, wait, kind, layer
 
     def _tally(self, configured: float | None) -> Tally:
         timeout = configured if isinstance(self.timeout, ConfiguredTimeout) else self.timeout
@@ -135,27 +137,32 @@ class Quorum(Step):
         """Every member's result, or a QuorumError."""
         frame = current_frame()
         tally = frame.call.tally = self.rule()
-        spare = len(self.members) - self.needed
+        possible = len(self.members)
 
         def enough(result: Result) -> bool:
-            nonlocal spare
+            nonlocal possible
+            if frame.rerun and possible == len(self.members) and not tally.achieved:
+                # Without a member, three of three become two of two.
+                present = sum(not member.marks.left_out for member in frame.call.children)
+                tally.needed = max(min(self.needed, present), 1)
             if result.ok:
                 tally.achieved += 1
             else:
-                spare -= 1
-            if tally.decided_at is None and (tally.achieved >= self.needed or spare < 0):
+                possible -= 1
+            if tally.decided_at is None and not tally.achieved < tally.needed <= possible:
                 tally.decided_at = frame.run.now()
             return self.wait == "quorum" and tally.decided_at is not None
 
         group = TimedGroup((self.needed, tally.timeout, self.wait, self.members), self.needed)
         jobs = [(member, input) for member in self.members]
         results = await run_members(jobs, timeout=tally.timeout, group=group, enough=enough)
-        tally.held = tally.achieved >= self.needed
+        results = [each for each in results if not each.record.marks.left_out]
+        tally.held = tally.achieved >= tally.needed
         if not tally.held:
             parent = frame.call.parent
             where = f"{parent.name}, {self.name}" if parent and self.kind == "group" else self.name
             raise quorum_error(
-                f"{where}: {tally.achieved} of {len(results)} succeeded, and {self.needed} needed to.",
+                f"{where}: {tally.achieved} of {len(results)} succeeded, and {tally.needed} needed to.",
                 [(each.name, each.error) for each in results if each.record.status in FAILURES],
                 "Mend these failures, lower the quorum or raise the timeout.",
             )

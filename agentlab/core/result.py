@@ -1,17 +1,19 @@
 """What a run gives back."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.errors import AgentLabError, as_format_error
 from agentlab.core.generics import Out, Subscriptable
+from agentlab.core.inputs import exact_form, is_plain, restore
 from agentlab.core.seam import views
 from agentlab.record.calls import SUCCESSES, Call
 from agentlab.record.facts import fact, facts
 from agentlab.record.places import calls_named, list_names
-from agentlab.record.storage import PathLike, check_size, decode, encode, read_file, write_file
+from agentlab.record.run_format import decode, encode
+from agentlab.record.storage import PathLike, check_size, read_file, write_file
 from agentlab.record.usage import Usage, usage_of
 
 if TYPE_CHECKING:
@@ -85,7 +87,10 @@ class Recorded:
         return views.plot_quorum(self.record, ax)
 
     def explore(self) -> "ipywidgets.Widget":
-        """A widget for stepping through the calls, with the exact messages beside the graph."""
+        """A widget for stepping through the calls, with the exact messages beside the graph.
+
+        >>> result.explore()
+        """
         return views.explore(self.record)
 
     def to_mermaid(self) -> str:
@@ -117,6 +122,8 @@ class Result(Recorded, Subscriptable[Out]):
     Given as an input to another step, or returned from one, it stands for its output.
     """
 
+    _given: tuple[Any, Any] | None = None  # a run's own input, and its exact form at the start
+
     def __init__(self, call: Call, began: float) -> None:
         self.record = call
         self.began = began
@@ -125,8 +132,26 @@ class Result(Recorded, Subscriptable[Out]):
 
     @property
     def input(self) -> Any:
-        """What it was given. For a call inside a run, or a loaded run, the recorded JSON or text."""
-        return self.record.input_value
+        """What it was given. For a call inside a run, or a loaded run, the recorded JSON or text.
+
+        Assign to it to give `rerun` an input that a saved run cannot hold.
+        """
+        return self._given[0] if self._given else self.record.input_value
+
+    @input.setter
+    def input(self, value: Any) -> None:
+        form = exact_form(value)
+        self._given = value, form
+        if self.record.frame is not None and not is_plain(form):
+            self.record.exact_input = form
+
+    def _input_again(self) -> Any:
+        """The input as it was when the run began, even if the object has been changed since."""
+        if self._given and not isinstance(self._given[0], Iterator):
+            value, form = self._given
+            return value if exact_form(value) == form else restore(form, self.record.files)
+        form = self.record.exact_input
+        return self.record.input_value if form is None else restore(form, self.record.files)
 
     @property
     def messages(self) -> list[dict[str, Any]]:

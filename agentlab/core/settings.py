@@ -9,6 +9,7 @@ from typing import Any
 
 from agentlab.core.budget import Budget
 from agentlab.core.checks import check_amount, check_count
+from agentlab.core.options import check_model_options
 from agentlab.record.secrets import remember_secrets
 from agentlab.record.storage import PathLike
 
@@ -59,6 +60,7 @@ def check_budget(budget: object) -> None:
 
 
 _current = Settings()
+given_names: set[str] = set()  # every model name given so far, so that its library can be loaded early
 
 
 def snapshot() -> Settings:
@@ -144,6 +146,7 @@ def configure(
     >>> configure(model="openai/gpt-4o-mini", cache="replies.jsonl", temperature=0)
     """
     _check_options(model_options, with_model=model is not _KEEP)
+    check_model_options(configure, model_options)
     given: dict[str, Any] = {
         "model": model,
         "cache": cache,
@@ -176,8 +179,11 @@ def configure(
 
 def check_model(model: object) -> None:
     named = isinstance(model, str) and model.strip()
+    if named:
+        given_names.add(str(model))
     if not (model is None or named or (hasattr(model, "complete") and not isinstance(model, type))):
         raise TypeError(
-            'model must be a name such as "openai/gpt-4o-mini" or "local/...", an Endpoint or a '
-            f"Scripted, not {'an empty name' if isinstance(model, str) else type(model).__name__}."
+            'model must be a name such as "openai/gpt-4o-mini" or "local/...", an Endpoint, a Scripted '
+            f"or an instance of your own Model subclass, "
+            f"not {'an empty name' if isinstance(model, str) else type(model).__name__}."
         )

@@ -2,20 +2,24 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from agentlab.core.budget import Budget
-from agentlab.core.frame import Event
+from agentlab.core.frame import Event, current_frame
 from agentlab.core.functions import call_function, function_name, is_async
 from agentlab.core.generics import In, Out, Subscriptable
+from agentlab.core.inputs import NotRestorableError
 from agentlab.core.interface import StepInterface
 from agentlab.core.launch import Handle, run_async, run_blocking, run_streaming
 from agentlab.core.planning import plan_with
+from agentlab.core.rerun import Rerun
 from agentlab.core.result import Result, derive
 from agentlab.core.seam import views
 from agentlab.core.structure import Structure
 from agentlab.record.calls import Call
+from agentlab.record.lambdas import lambda_code
 
 if TYPE_CHECKING:
     import networkx
@@ -70,6 +74,57 @@ class Step(StepInterface, Subscriptable[In, Out]):
         """Run it in the background. The handle has `result()`, `cancel()` and `done()`."""
         return Handle(self, input, budget)
 
+    def rerun(
+        self,
+        result: Result,
+        outputs: Mapping[str, Any] | None = None,
+        fresh: Iterable[str] = (),
+        *,
+        raises: bool = True,
+        budget: Budget | None = None,
+    ) -> Result[Out]:
+        """Run this step on the input of an earlier run, and pay only for what is different now.
+
+        A model request, a tool call or a question to a person that is the same as before takes its recorded
+        outcome. Plain functions run again. The step may have been changed since, and no cache is needed.
+
+        result: the earlier run, which may have been saved and loaded.
+        outputs: outputs to put in place of calls, by a call's id or by a name, which stands for all its
+            calls. An exception as the value makes the call fail.
+        fresh: ids or names of the calls to make anew.
+        raises: with False, a failure gives a `Result` whose `.ok` is false.
+        budget: a `Budget` for this run.
+
+        >>> mended = panel.rerun(result, outputs={"critic": "The deck was too light."})
+        """
+        input, rerun = self._prepare_rerun(result, outputs, fresh)
+        again = run_blocking(self, input, raises, budget, rerun)
+        if rerun.unreached and again.ok:
+            names = ", ".join(map(repr, rerun.unreached))
+            warnings.warn(f"The rerun never came to {names}, so naming it changed nothing.", stacklevel=2)
+        return again
+
+    def _start_rerun(self, result: Result, outputs: Mapping[str, Any], fresh: Iterable[str]) -> Handle:
+        input, rerun = self._prepare_rerun(result, outputs, fresh)
+        return Handle(self, input, None, rerun)
+
+    def _prepare_rerun(
+        self, result: Result, outputs: Mapping[str, Any] | None, fresh: Iterable[str]
+    ) -> tuple[Any, Rerun]:
+        if not isinstance(result, Result) or result.record.marks.session:
+            raise TypeError(
+                "rerun() takes the Result of one run; agentlab.load(path) opens a saved one. "
+                "To go on from a session, use session.fork(turn)."
+            )
+        rerun = Rerun(result.record, plan(self), outputs, fresh)
+        try:
+            return result._input_again(), rerun
+        except NotRestorableError as error:
+            raise TypeError(
+                f"The input of this run holds a {error}, which the record cannot give back. "
+                "Set result.input to the same value, then rerun."
+            ) from None
+
     def recover(self, fn: StepLike, *, name: str = "recover", description: str | None = None) -> "Step":
         """A step that gives `fn(exception)` when this one fails."""
         return _Rescue(self, as_step(fn), gets_error=True, name=name, description=description)
@@ -116,8 +171,14 @@ class Function(Step):
         self.__doc__ = inspect.getdoc(inner) if inspect.isroutine(inner) else None
         super().__init__(name=function_name(function) if name is None else name, description=description)
         self.description = description or self.__doc__
+        self._code = lambda_code(inner)
+
+    def describe_plan(self, call: Call) -> None:
+        call.marks.code = self._code
 
     async def execute(self, input: Any) -> Any:
+        if self._code:
+            current_frame().call.marks.code = self._code
         return await (self.function(input) if self._async else call_function(self.function, input))
 
     def graph_identity(self) -> object:
@@ -245,6 +306,13 @@ class _Rescue(Step):
 
     def structure(self) -> Structure:
         return Structure([self.first, self.second], links=[(0, 1)], first=[0], last=[0, 1])
+
+
+async def rerun_inside(
+    step: Step, result: Result, input: Any, leave_out: Callable[[Result], bool] | None = None
+) -> Result:
+    """A rerun as one call of the run that is under way. It does not raise the step's failure."""
+    return await run_async(step, input, False, None, Rerun(result.record, plan(step), leave_out=leave_out))
 
 
 def plan(step: StepInterface, actors: dict[int, Any] | None = None) -> Call:

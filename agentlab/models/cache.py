@@ -7,61 +7,30 @@ patterns, each at most once, and records that it did.
 """
 
 import contextlib
-import hashlib
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from agentlab.core.errors import CacheMissError, ModelError
+from agentlab.core.errors import CacheMissError, FormatError, ModelError
 from agentlab.core.frame import Frame, Run
 from agentlab.core.member import Member
 from agentlab.core.step import plan
-from agentlab.models.base import PRICE_OPTIONS, Model, Reply, Request, public_url
-from agentlab.models.cache_file import Cut, Entry, open_cache
+from agentlab.models.base import Model, Reply, Request
+from agentlab.models.cache_file import CacheFile, Cut, Entry, cannot_write, open_cache
+from agentlab.models.cache_key import digest, request_key, version_1_key
 from agentlab.models.cache_miss import explain_miss
 from agentlab.models.failures import EmptyReplyError
 from agentlab.record.calls import Call
-from agentlab.record.secrets import is_secret
-from agentlab.record.text import to_data
-
-_NOT_IN_KEY = frozenset({*PRICE_OPTIONS, "timeout", "num_retries", "max_retries", "metadata"})
-
-
-def _digest(value: Any, length: int) -> str:
-    text = json.dumps(value, sort_keys=True, default=lambda step: step.name)
-    return hashlib.sha256(text.encode()).hexdigest()[:length]
-
-
-def _described(model: Model, request: Request) -> dict[str, Any]:
-    options = {name: value for name, value in request.options.items() if name not in _NOT_IN_KEY}
-    for name, value in list(options.items()):
-        if name.endswith("headers"):
-            # Some headers switch features on, but none may be written down.
-            options[name] = _digest({key: str(text) for key, text in value.items() if not is_secret(key)}, 8)
-        elif is_secret(name):
-            del options[name]
-        elif name in ("api_base", "base_url") and value:
-            options[name] = public_url(value)
-    parts = {
-        "options": options,
-        "messages": request.messages,
-        "tools": request.tools,
-        "schema": request.schema,
-    }
-    described: dict[str, Any] = to_data(
-        model.identity() | {name: part for name, part in parts.items() if part}
-    )
-    return described
+from agentlab.record.prompt import Prompt
 
 
 class _Samples:
     """One run's claims on the cache."""
 
     def __init__(self, run: Run) -> None:
-        self.pattern = _digest([call.name for call in plan(run.root.step).walk()], 8)
+        self.pattern = digest([call.name for call in plan(run.root.step).walk()], 8)
         self.repeats: Counter[tuple[str, str]] = Counter()
         self.to_borrow: dict[str, list[Entry]] = {}
         self._row_names: dict[Call, str] = {}
@@ -80,7 +49,7 @@ class _Samples:
         rows, seen = self._tables.setdefault(item.parent, (iter(item.parent.children), Counter()))
         while item not in self._row_names:
             row = next(rows)
-            content = _digest(row.input, 8)
+            content = digest(row.input, 8)
             seen[content] += 1
             self._row_names[row] = f"{content}-{seen[content]}"
         return self._row_names[item]
@@ -103,23 +72,46 @@ def _to_borrow(entries: dict[str, Entry], pattern: str) -> list[Entry]:
 class CacheLookup:
     """One request's dealings with the cache."""
 
-    def __init__(self, frame: Frame, model: Model, request: Request) -> None:
+    def __init__(
+        self, frame: Frame, model: Model, request: Request, settings: dict[str, Any], prompt: Prompt
+    ) -> None:
         run = frame.run
         self.frame, self.mode, self.paths = frame, run.settings.cache_mode, run.settings.cache
         self.samples: _Samples = run.shared.get(_Samples) or run.shared.setdefault(_Samples, _Samples(run))
-        described = _described(model, request)
-        key = _digest(described, 24)
+        key = request_key(settings, request.messages)
         branch = self.samples.branch(frame)
         self.samples.repeats[key, branch] += 1
         self.place = f"/{branch}/{self.samples.repeats[key, branch]}"
-        self.entry = Entry(key, self.samples.pattern + self.place, described)
+        self.entry = Entry(key, self.samples.pattern + self.place, {**settings, "messages": prompt})
         self.recorded: dict[str, Entry] = {}
-        for path in self.paths:
-            self.recorded |= open_cache(path).entries.get(key, {})
+        files = [open_cache(path) for path in self.paths]
+        for file in files:
+            self.recorded |= file.entries.get(key, {})
+        if any(file.has_old_keys for file in files):
+            self._add_old_entries(files, version_1_key(model, request, list(prompt)))
         self.open = True
 
+    def _add_old_entries(self, files: list[CacheFile], old_key: str) -> None:
+        """An old key may stand for several requests of today. The first of them to ask keeps its entries."""
+        key = self.entry.key
+        if old_key == key or any(file.heirs.get(old_key, key) != key for file in files):
+            return
+        old = [each for file in files for each in file.entries.get(old_key, {}).values() if each.has_old_key]
+        request = {**self.entry.request, "was": old_key}
+        for entry in old:
+            if entry.sample not in self.recorded:
+                self.recorded[entry.sample] = replace(entry, key=key, request=request, has_old_key=False)
+                self._keep_copy(self.recorded[entry.sample])
+        if old:
+            files[-1].heirs[old_key] = key
+
+    def _keep_copy(self, entry: Entry) -> None:
+        if self.mode != "replay":
+            with contextlib.suppress(OSError):  # a cache that cannot be written still serves hits
+                open_cache(self.paths[-1]).append(entry)
+
     def find(self) -> Entry | None:
-        if self.mode == "refresh":
+        if self.mode == "refresh" or self.frame.fresh:
             return None
         own = self.recorded.get(self.entry.sample)
         if own and self._usable(own):
@@ -132,9 +124,7 @@ class CacheLookup:
             return None
         borrowed = next((entry for entry in fitting if entry.sample.endswith(self.place)), fitting[0])
         spare.remove(borrowed)
-        if self.mode != "replay":
-            with contextlib.suppress(OSError):  # a cache that cannot be written still serves hits
-                open_cache(self.paths[-1]).append(replace(borrowed, sample=self.entry.sample))
+        self._keep_copy(replace(borrowed, sample=self.entry.sample, request=self.entry.request))
         return borrowed
 
     def _usable(self, entry: Entry) -> bool:
@@ -156,7 +146,10 @@ class CacheLookup:
     def go_live(self) -> None:
         if self.mode == "replay":
             raise CacheMissError(explain_miss(self.frame.call.name, self.entry, self.paths))
-        open_cache(self.paths[-1]).check_room()
+        try:
+            open_cache(self.paths[-1]).check_room()
+        except FormatError as error:
+            self.frame.run.end_after_requests(error)
         for member in self.frame.member.lineage() if self.frame.member else ():
             if member.group:
                 member.requests.append(self)
@@ -181,8 +174,12 @@ class CacheLookup:
 
     def _write(self, **changes: Any) -> None:
         self.entry = replace(self.entry, **changes)
-        open_cache(self.paths[-1]).append(self.entry)
+        try:
+            open_cache(self.paths[-1]).append(self.entry)
+        except (OSError, FormatError) as error:  # the reply is paid for, so it must still reach the record
+            cause = error if isinstance(error, FormatError) else cannot_write(self.paths[-1], error)
+            self.frame.run.end_after_requests(cause)
 
 
 def _rule(member: Member) -> str:
-    return _digest([member.group and member.group.rule, member.frame.call.name], 8)
+    return digest([member.group and member.group.rule, member.frame.call.name], 8)

@@ -1,22 +1,35 @@
 """The cache's file format: a header line, then one JSON line for each entry, only ever appended."""
 
 import codecs
+import contextlib
 import json
 import os
-from dataclasses import dataclass
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from agentlab.core.errors import FormatError, as_format_error
 from agentlab.models.base import Reply
 from agentlab.record.calls import MAX_DEPTH
+from agentlab.record.prompt import EMPTY
 from agentlab.record.secrets import redact
-from agentlab.record.storage import MAX_FILE_BYTES, check_header, check_size, from_fields, to_fields
+from agentlab.record.shared_parts import SharedParts
+from agentlab.record.storage import (
+    MAX_FILE_BYTES,
+    UnknownFieldError,
+    check_header,
+    check_size,
+    from_fields,
+    to_fields,
+)
 
 FORMAT = "agentlab-cache"
-VERSION = 1
+VERSION = 2
 _HEADER = json.dumps({"format": FORMAT, "version": VERSION}).encode() + b"\n"
 _ENTRY_START = b'{"key": "'
+_LOCK_SECONDS = 10
 
 
 @dataclass(slots=True)
@@ -32,13 +45,14 @@ class Cut:
 class Entry:
     key: str
     sample: str
-    request: dict[str, Any]
+    request: dict[str, Any]  # its `messages` are a `Prompt`; they serve only to explain a miss
     seconds: float = 0.0
     reply: Reply | None = None
     error: str | None = None
     http_status: int | None = None
     empty: bool = False
     cut: Cut | None = None
+    has_old_key: bool = False  # not saved: its key was made by the rules of version 1
 
 
 class CacheFile:
@@ -53,25 +67,28 @@ class CacheFile:
         self._seen: tuple[int, int, int] | None = None
         self._offset = self._lines = 0
         self._last_line = b""
-        self._has_header = False
+        self._version = 0  # until the header is read
+        self._parts = SharedParts()
+        self.has_old_keys = False
+        self.heirs: dict[str, str] = {}  # for an old key, the key that took over its entries
 
     def refresh(self) -> None:
         """Read what was added since the last look, by this process or another."""
         try:
-            stat = self.path.stat()
+            status = self.path.stat()
         except FileNotFoundError:
             self._reset()
             return
-        state = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+        state = (status.st_ino, status.st_size, status.st_mtime_ns)
         if state == self._seen:
             return
         if self.path.is_dir():
             raise FormatError(f"The cache {self.path} is a folder. Give a file, such as replies.jsonl.")
         with as_format_error():
-            check_size(self.path, stat.st_size)
+            check_size(self.path, status.st_size)
         with self.path.open("rb") as file:
             file.seek(self._offset - len(self._last_line))
-            grew = self._seen and stat.st_ino == self._seen[0] and stat.st_size > self._seen[1]
+            grew = self._seen and status.st_ino == self._seen[0] and status.st_size > self._seen[1]
             if not (grew and file.read(len(self._last_line)) == self._last_line):
                 self._reset()
                 file.seek(0)
@@ -86,12 +103,12 @@ class CacheFile:
         content = line.removeprefix(codecs.BOM_UTF8).strip()
         where = f"line {self._lines + 1}"
         try:
-            if content and not self._has_header:
+            if content and not self._version:
                 with as_format_error():
-                    check_header(json.loads(content), self.path, FORMAT, VERSION)
-                self._has_header = True
+                    check_header(header := json.loads(content), self.path, FORMAT, VERSION)
+                self._version = header["version"]
             elif content:
-                entry = from_fields(Entry, json.loads(content.decode()))
+                entry = self._read_entry(json.loads(content.decode()))
                 if entry.reply and not (entry.reply.text.strip() or entry.reply.tool_calls):
                     raise ValueError("an empty reply")
                 samples = self.entries.setdefault(entry.key, {})
@@ -99,15 +116,20 @@ class CacheFile:
                 samples[entry.sample] = entry
         except FormatError:
             raise
+        except UnknownFieldError as error:
+            raise FormatError(
+                f"{self.path}, {where}, comes from a newer version of agentlab: this one does not know its field "
+                f"{str(error)!r}. Upgrade agentlab to open it."
+            ) from None
         except RecursionError:
             raise FormatError(
                 f"{self.path}, {where}, is nested more than {MAX_DEPTH} deep, the limit."
             ) from None
-        except (ValueError, TypeError):
-            start = _ENTRY_START if self._has_header else _HEADER
+        except (ValueError, TypeError, AttributeError):
+            start = _ENTRY_START if self._version else _HEADER
             if not line.endswith(b"\n") and start.startswith(content[: len(start)]):
                 return False
-            if not self._has_header:
+            if not self._version:
                 raise FormatError(
                     f"{self.path} is damaged or is no {FORMAT} file: {where} is not its header in UTF-8 JSON. "
                     "Check the path, or restore the file from a copy."
@@ -122,6 +144,42 @@ class CacheFile:
         self._last_line = line
         return True
 
+    def _read_entry(self, saved: dict[str, Any]) -> Entry:
+        texts, prompts = saved.pop("texts", {}), saved.pop("prompts", {})
+        entry: Entry = from_fields(Entry, saved)
+        request = entry.request
+        entry.has_old_key = self._version == 1 and not request.pop("key_version", None)
+        self.has_old_keys |= entry.has_old_key
+        if "was" in request:
+            self.heirs.setdefault(request["was"], entry.key)
+        if self._version > 1:
+            try:
+                self._parts.read(texts, prompts)
+                request["messages"] = self._parts.prompt(request["messages"])
+            except KeyError:  # the line that held its beginning was deleted, which costs no reply
+                request["messages"] = EMPTY
+            entry.request = self._parts.unpack(request)
+        return entry
+
+    def _saved_entry(self, entry: Entry) -> dict[str, Any]:
+        saved, request = to_fields(replace(entry, has_old_key=False)), dict(entry.request)
+        prompt = request.pop("messages")
+        if self._version == 1:
+            return saved | {"request": {**request, "messages": list(prompt), "key_version": VERSION}}
+        saved["request"] = {**self._parts.pack(request), "messages": self._parts.reference(prompt)}
+        return saved | self._parts.take_new()
+
+    @contextlib.contextmanager
+    def _locked_for_appending(self) -> Iterator[BinaryIO]:
+        from filelock import FileLock
+
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("ab", buffering=0) as file:
+            # Whoever may write to the cache may take its lock.
+            mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode)
+            with FileLock(f"{self.path}.lock", timeout=_LOCK_SECONDS, mode=mode):
+                yield file
+
     def check_room(self) -> None:
         """Before paying for a reply, make sure that it can be stored and read again."""
         if self._offset > MAX_FILE_BYTES * 0.95:
@@ -129,26 +187,39 @@ class CacheFile:
                 f"The cache {self.path} is full. Go on with configure(cache=[this_file, a_new_file])."
             )
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.open("ab").close()
+            with self._locked_for_appending():
+                pass
         except OSError as error:
-            raise FormatError(
-                f"The cache {self.path} cannot be written ({error.strerror}). "
-                "Put a file that can last in the list: configure(cache=[this_file, another_file])."
-            ) from None
+            raise cannot_write(self.path, error) from None
 
     def append(self, entry: Entry) -> None:
-        from filelock import FileLock
-
-        text = redact(json.dumps(to_fields(entry), ensure_ascii=False, default=to_fields))
-        with FileLock(f"{self.path}.lock"), self.path.open("ab") as file:
+        with self._locked_for_appending() as file:
             self.refresh()
             if os.fstat(file.fileno()).st_size > self._offset:
                 file.truncate(self._offset)  # what a killed writer left unfinished
                 self._seen = (self._seen[0], self._offset, 0) if self._seen else None
             lead = b"\n" if self._last_line and not self._last_line.endswith(b"\n") else b""
-            header = b"" if self._has_header else _HEADER
-            file.write(lead + header + text.encode(errors="backslashreplace") + b"\n")
+            text = redact(json.dumps(self._saved_entry(entry), ensure_ascii=False, default=to_fields))
+            data = lead + (b"" if self._version else _HEADER) + text.encode(errors="backslashreplace") + b"\n"
+            try:
+                while data:
+                    data = data[file.write(data) :]
+            except OSError:
+                self._reset()  # or later lines would refer to parts that never arrived
+                raise
+
+
+def cannot_write(path: Path, error: OSError) -> FormatError:
+    cause = (
+        f"{error.strerror}: {error.filename}"
+        if error.strerror and error.filename
+        else error.strerror or error
+    )
+    return FormatError(
+        f"The cache {path} cannot be written ({cause}), so no further request was sent. The replies so far are in "
+        "agentlab.last_result(), and pattern.rerun() of that goes on from them. "
+        "Put a file that can last in the list: configure(cache=[this_file, another_file])."
+    )
 
 
 _files: dict[Path, CacheFile] = {}

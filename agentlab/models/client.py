@@ -1,8 +1,8 @@
-"""The one path of every model request: replay it if it is recorded, else make it, and record it."""
+"""The one path of every model request: reuse or replay it if it is recorded, else make it, and record it."""
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +10,21 @@ from agentlab.core.errors import ModelError, RunEndingError
 from agentlab.core.frame import Frame, current_frame, refuse_if_over
 from agentlab.core.member import Member
 from agentlab.models import local
-from agentlab.models.base import Model, Reply, Request
+from agentlab.models.base import Message, Model, Reply, Request
 from agentlab.models.cache import CacheLookup
-from agentlab.models.cache_file import Cut, Entry
+from agentlab.models.cache_file import Cut
+from agentlab.models.cache_key import request_settings
 from agentlab.models.embeddings import Embedder
 from agentlab.models.failures import EmptyReplyError
 from agentlab.models.resolve import named, resolve
-from agentlab.models.sending import LiveRequest, add_usage
+from agentlab.models.reuse import RequestOutcome, keep, reusable, settings_digest
+from agentlab.models.sending import LiveRequest
 from agentlab.record.calls import Exchange
+from agentlab.record.prompt import prompt_of
 from agentlab.record.secrets import redact
 from agentlab.record.text import to_data
+
+Accept = Callable[[Reply], object]
 
 _EMBEDDER = Embedder()
 
@@ -28,18 +33,21 @@ class SimulationError(RunEndingError):
     """A simulated run reached a real model."""
 
 
-async def ask(spec: Any, request: Request, *, stream: bool = True) -> Reply:
-    """Put the request to the model that `spec` names, on behalf of the running call."""
+async def ask(spec: Any, request: Request, *, stream: bool = True, accept: Accept | None = None) -> Reply:
+    """Put the request to the model that `spec` names, on behalf of the running call.
+
+    Outside replay mode, a cached reply that `accept` refuses is asked anew.
+    """
     frame = current_frame()
     settings = frame.run.settings
     if spec is None and settings.cache_mode == "reuse" and not frame.run.trial:
-        recorded = await _ask(frame, named(local.DEFAULT), request, stream=stream, live=False)
+        recorded = await _ask(frame, named(local.DEFAULT), request, stream=stream, live=False, accept=accept)
         if recorded:
             return recorded
     model, configured = resolve(spec, settings)
     if model.options or configured:
         request = replace(request, options={**model.options, **configured, **request.options})
-    reply = await _ask(frame, model, request, stream=stream)
+    reply = await _ask(frame, model, request, stream=stream, accept=accept)
     assert reply is not None
     return reply
 
@@ -58,78 +66,115 @@ async def similarities(text: str, candidates: Sequence[str]) -> list[float] | No
 
 
 async def _ask(
-    frame: Frame, model: Model, request: Request, *, stream: bool, live: bool = True
+    frame: Frame,
+    model: Model,
+    request: Request,
+    *,
+    stream: bool,
+    live: bool = True,
+    accept: Accept | None = None,
 ) -> Reply | None:
+    """With `live=False`, None unless the reply is in the cache or in the run that is run again."""
     run, call = frame.run, frame.call
     if frame.over:
         await refuse_if_over(frame)
-    lookup = entry = None
+    exchange = Exchange(prompt_of(map(_redacted, request.messages)))
+    request = _with_text_parts_joined(request)
+    settings = None if run.trial else request_settings(model, request)
     if model.scripted:
         call.marks.scripted = True
-    elif run.trial:
+    if settings:
+        exchange.settings = settings_digest(model, settings)
+    before = call.model, call.exchanges
+    call.model, call.exchanges = model.name, (*call.exchanges, exchange)
+    if frame.rerun and (earlier := await reusable(frame, model, exchange)):
+        return _replay(frame, exchange, earlier, stream=stream)
+    lookup = None
+    if settings is None and not model.scripted:
         raise SimulationError(
             f"A simulation never calls a real model, and {call.name!r} would call {model.name}. "
             "Give it a Scripted model, or pass like= with real runs in which it took part."
         )
-    elif run.settings.cache or run.settings.cache_mode == "replay":
-        lookup = CacheLookup(frame, model, request)
-        entry = lookup.find()
-    if not (entry or live):
+    if settings and not model.scripted and (run.settings.cache or run.settings.cache_mode == "replay"):
+        lookup = CacheLookup(frame, model, request, settings, exchange.messages)
+        exchange.cache_entry = f"{lookup.entry.key} {lookup.entry.sample}"
+        if cached := await _from_cache(frame, lookup, accept):
+            return _replay(frame, exchange, cached, stream=stream)
+    if not live:
+        call.model, call.exchanges = before
         return None
-    exchange = Exchange([_redacted(message) for message in request.messages])
-    exchange.cache_entry = f"{lookup.entry.key} {lookup.entry.sample}" if lookup else None
-    call.model, call.exchanges = model.name, (*call.exchanges, exchange)
-    if lookup and entry:
-        if entry.cut and (cut_member := lookup.cut_member(entry)):
-            await _cut_again(frame, cut_member, entry.cut)
-        if entry.reply or (entry.error and lookup.mode == "replay"):
-            return await _replay(frame, exchange, entry, stream=stream)
-        if not live:
-            return None
+    return await _send(LiveRequest(frame, model, request, stream=stream), exchange, lookup)
+
+
+async def _from_cache(frame: Frame, lookup: CacheLookup, accept: Accept | None) -> RequestOutcome | None:
+    entry, must_replay = lookup.find(), lookup.mode == "replay"
+    if entry is None:
+        return None
+    if entry.cut and (cut_member := lookup.cut_member(entry)):
+        await _cut_again(frame, cut_member, entry.cut)
+    if entry.reply and (must_replay or accept is None or accept(entry.reply)):
+        return RequestOutcome(entry.reply, None, entry.seconds)
+    if entry.error and must_replay:
+        error = (EmptyReplyError if entry.empty else ModelError)(entry.error, http_status=entry.http_status)
+        return RequestOutcome(None, error, entry.seconds)
+    return None
+
+
+async def _send(sent: LiveRequest, exchange: Exchange, lookup: CacheLookup | None) -> Reply:
+    call = sent.frame.call
     if lookup:
         lookup.go_live()
-    call.cached = False
-    sent = LiveRequest(frame, model, request, stream=stream)
+    call.cached, call.marks.reused, call.marks.live = False, False, sent.frame.rerun is not None
     try:
         reply = await sent.send()
-    except ModelError as error:
-        if lookup:
+    except Exception as error:
+        keep(exchange, RequestOutcome(sent.last, error, sent.seconds))
+        if lookup and isinstance(error, ModelError):
             lookup.record_error(error, sent.seconds)
         raise
-    finally:
-        if sent.last:
-            _keep(exchange, sent.last)
+    keep(exchange, RequestOutcome(reply, None, sent.seconds))
     if lookup:
         lookup.record_reply(reply, sent.seconds)
     return reply
 
 
-def _redacted(message: dict[str, Any]) -> dict[str, Any]:
-    content = message.get("content")
-    plain = isinstance(content, str) and "tool_calls" not in message
-    return {**message, "content": redact(message["content"])} if plain else dict(to_data(message))
+def _redacted(value: Any) -> Any:
+    """A copy in plain JSON types that shares its strings, among which may be whole files."""
+    if isinstance(value, str):
+        return redact(value if type(value) is str else str.__str__(value))
+    if isinstance(value, dict):
+        return {name: _redacted(part) for name, part in value.items()}
+    return list(map(_redacted, value)) if isinstance(value, list) else to_data(value)
 
 
-def _keep(exchange: Exchange, reply: Reply) -> None:
-    calls = [f"{call.name}({call.arguments})" for call in reply.tool_calls]
-    exchange.reply = redact("\n".join(filter(None, [reply.text, *calls]))) if calls else reply.text
-    exchange.thinking, exchange.truncated = reply.thinking, reply.truncated
+def _with_text_parts_joined(request: Request) -> Request:
+    """A document's text is a part of its own only so that it is stored once. Many servers take no parts."""
+
+    def joined(message: Message) -> Message:
+        parts = message.get("content")
+        if isinstance(parts, list) and all(part.get("type") == "text" for part in parts):
+            return {**message, "content": "\n\n".join(part["text"] for part in parts)}
+        return message
+
+    if any(isinstance(message.get("content"), list) for message in request.messages):
+        return replace(request, messages=list(map(joined, request.messages)))
+    return request
 
 
-async def _replay(frame: Frame, exchange: Exchange, entry: Entry, *, stream: bool) -> Reply:
-    call = frame.call
+def _replay(frame: Frame, exchange: Exchange, outcome: RequestOutcome, *, stream: bool) -> Reply:
+    call, reply = frame.call, outcome.reply
     exchange.cached = True
     call.cached = all(each.cached for each in call.exchanges)
-    call.seconds += entry.seconds
-    if entry.reply is None:
-        raise (EmptyReplyError if entry.empty else ModelError)(
-            entry.error or "", http_status=entry.http_status
-        )
-    _keep(exchange, entry.reply)
-    add_usage(frame, entry.reply)
-    if stream and entry.reply.text:
-        frame.emit("text", entry.reply.text)
-    return entry.reply
+    call.seconds += outcome.seconds
+    keep(exchange, outcome)
+    if reply:
+        call.add_usage(reply.tokens_in, reply.tokens_out, reply.cost)
+    if outcome.error:
+        raise outcome.error
+    assert reply is not None
+    if stream and reply.text:
+        frame.emit("text", reply.text)
+    return reply
 
 
 async def _cut_again(frame: Frame, cut_member: Member, cut: Cut) -> None:

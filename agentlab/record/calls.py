@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentlab.record.files import StoredFile
 from agentlab.record.marks import Marks
+from agentlab.record.prompt import Prompt
 
 # Calls of these kinds have a transcript row. A "pattern" only names a place in `path`,
 # and a "group" (a MoA layer, an agent with its handoffs) only holds calls together.
@@ -34,14 +36,28 @@ class Attempt:
 
 @dataclass(slots=True)
 class Exchange:
-    """The exact messages of one prompt and the raw reply, whatever number of attempts it took."""
+    """The exact messages of one prompt and how it ended, whatever number of attempts it took."""
 
-    messages: list[dict[str, Any]]
-    reply: str | None = None
+    messages: Prompt
+    reply: str | None = None  # the raw text, and a line for each tool call
     thinking: str = ""
     truncated: bool = False
     cached: bool = False
     cache_entry: str | None = None  # "key sample" of the entry that holds it, or would
+    settings: str | None = None  # a digest of the model, its options, the tools and the schema
+    tool_reply: dict[str, Any] | None = None  # with tool calls: `text`, `tool_calls` and `provider_fields`
+    error: str | None = None
+    http_status: int | None = None
+    seconds: float = 0.0  # without the time in our own queues
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cost: float | None = None
+    exception: BaseException | None = None  # not saved
+
+    @property
+    def ended(self) -> bool:
+        """False while it is under way, and if it was cut off."""
+        return self.reply is not None or self.error is not None
 
 
 @dataclass(slots=True)
@@ -103,6 +119,9 @@ class Call:
     offered: "dict[str, Call] | None" = None  # planned calls by label; shared between like decisions
     facts: dict[str, Any] | None = None  # from `note`
     marks: Marks = field(default_factory=Marks)
+    files: Sequence[StoredFile] = ()  # those in its input and output
+    exact_input: Any = None  # a run's input with its types, where JSON alone would lose them
+    original: Any = None  # the object behind `error`, or behind an edit; not saved
     frame: Any = None  # its running state; None once it has ended
 
     def __repr__(self) -> str:
@@ -121,6 +140,14 @@ class Call:
     def input_value(self) -> Any:
         """The input's snapshot."""
         return self.input if self.input_data is None else json.loads(self.input_data)
+
+    def add_usage(self, tokens_in: int | None, tokens_out: int | None, cost: float | None) -> None:
+        if tokens_in is not None:
+            self.tokens_in = (self.tokens_in or 0) + tokens_in
+        if tokens_out is not None:
+            self.tokens_out = (self.tokens_out or 0) + tokens_out
+        if cost is not None:
+            self.cost = (self.cost or 0.0) + cost
 
     def show_input_as(self, text: str) -> None:
         """Keep the input as the step read it. A run's own input stays too, so that it can be run again."""

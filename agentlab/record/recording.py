@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from agentlab.record.calls import Call
+from agentlab.record.questions import Question
 
 
 class Recording(Protocol):
@@ -19,6 +20,10 @@ class BackgroundRun(Protocol):
     @property
     def record(self) -> Call:
         """The outermost call, which is still growing."""
+
+    @property
+    def questions(self) -> list[Question]:
+        """What it waits for a person to answer."""
 
     def elapsed(self) -> float:
         """The time now, on the record's clock."""

@@ -9,25 +9,46 @@ from urllib.parse import parse_qsl, urlsplit
 _SHORTEST = 8
 # Placeholders such as "anything" also occur in ordinary text, so they are hidden in errors only.
 _KEY_LIKE = re.compile(r"^sk-|\d|.{16}")
-_SECRET_NAME = re.compile(
-    r"(api.?key|access.?key(.?id)?|(^|[_-])key|secret|password|credentials|(?<!per_)token|auth(orization)?|cookie)$",
+# Names that can only be a credential's.
+_CREDENTIAL = re.compile(
+    r"""(
+        (api|access|secret|private|license|subscription|master|auth|app|functions).?key(.?id)?
+        | (api|access|auth|bearer|session|refresh|security|bot|(^|[_-])(ad|id|hf|gh|hub|github|gitlab)).?token
+        | ^(key|token|sig) | secret | password | credentials | (^|[_-])auth | authorization | cookie
+    )$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# Names that may be one, as STRIPE_KEY is and PARTITION_KEY is not. The value decides.
+_MAYBE = re.compile(r"((^|[_-])key|(?<!per_)token)$", re.IGNORECASE)
+_NO_CREDENTIAL = re.compile(
+    r"(cache|idempotency|partition|sort|primary|foreign|row|routing|public|gpg|stop|eos|bos|pad|unk).?(key|token)$",
     re.IGNORECASE,
 )
-_secrets: tuple[str, ...] = ()
-_keys: tuple[str, ...] = ()
+_RANDOM = re.compile(
+    r"""^(sk|pk|rk|hf|gsk|xai|pplx|gh[pousr]|xox[a-z]|tvly)[-_] | ^(AIza|AKIA)
+    | (?=[A-Za-z]*\d+[A-Za-z]+\d)[A-Za-z0-9]{16} | ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$""",
+    re.VERBOSE,
+)
+_secrets: tuple[str, ...] = ()  # hidden in errors
+_keys: tuple[str, ...] = ()  # hidden everywhere
 
 
 def is_secret(option: str) -> bool:
-    return option.endswith("headers") or bool(_SECRET_NAME.search(option))
+    """Whether whatever stands under this name holds a credential."""
+    return option.endswith("headers") or bool(_CREDENTIAL.search(option))
 
 
-def _remember(value: object) -> None:
+def remember_secret(value: object, *, errors_only: bool = False) -> None:
     global _secrets, _keys
-    if isinstance(value, str):
-        secret = value.strip().removeprefix("Bearer ")
-        if len(secret) >= _SHORTEST and secret not in _secrets:
-            _secrets = tuple(sorted((*_secrets, secret), key=len, reverse=True))
-            _keys = tuple(filter(_KEY_LIKE.search, _secrets))
+    if not isinstance(value, str):
+        return
+    secret = value.strip().removeprefix("Bearer ")
+    if len(secret) < _SHORTEST:
+        return
+    if secret not in _secrets:
+        _secrets = tuple(sorted((*_secrets, secret), key=len, reverse=True))
+    if not errors_only and secret not in _keys and _KEY_LIKE.search(secret):
+        _keys = tuple(sorted((*_keys, secret), key=len, reverse=True))
 
 
 def remember_secrets(options: Mapping[str, Any]) -> None:
@@ -36,11 +57,13 @@ def remember_secrets(options: Mapping[str, Any]) -> None:
         if isinstance(value, Mapping):
             remember_secrets({str(key): inner for key, inner in value.items()})
         elif is_secret(name):
-            _remember(value)
+            remember_secret(value)
         elif name in ("api_base", "base_url") and isinstance(value, str):
             url = urlsplit(value)
-            _remember(url.password)
+            remember_secret(url.password)
             remember_secrets(dict(parse_qsl(url.query)))
+        elif isinstance(value, str) and _MAYBE.search(name) and not _NO_CREDENTIAL.search(name):
+            remember_secret(value, errors_only=not _RANDOM.search(value))
 
 
 def remember_environment() -> None:

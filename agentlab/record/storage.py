@@ -1,28 +1,23 @@
-"""The saved-run format: versioned JSON with a flat list of calls."""
+"""What saved runs and caches have in common: safe writing, size limits, and dataclasses as JSON."""
 
 import dataclasses
 import functools
-import json
 import os
-import re
 import typing
 from collections.abc import Sequence
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeAlias
 
-from agentlab.record.calls import KINDS, MAX_DEPTH, STATUSES, Attempt, Call, Exchange, Items, Tally
-from agentlab.record.marks import Marks
+from agentlab.record.calls import MAX_DEPTH
+from agentlab.record.prompt import Prompt, prompt_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-FORMAT = "agentlab-run"
-VERSION = 1
 MAX_FILE_BYTES = 256 * 2**20
 
-_LINKS = frozenset({"parent", "sources", "outlets", "children", "offered", "actor"})
-_UNSAVED = frozenset({"frame", "index"})
-_ID = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})*")
+LINKS = frozenset({"parent", "sources", "outlets", "children", "offered", "actor"})
+_UNSAVED = frozenset({"frame", "index", "original", "exception"})
 
 
 class StorageError(ValueError):
@@ -85,7 +80,7 @@ def _defaults(kind: type) -> dict[str, Any]:
     return {
         field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
         for field in dataclasses.fields(kind)
-        if field.name not in _LINKS | _UNSAVED
+        if field.name not in LINKS | _UNSAVED
     }
 
 
@@ -119,101 +114,20 @@ def _typed(hint: Any, value: Any, name: str) -> Any:
         return value if type(value) in inner else _typed(inner[0], value, name)
     if origin in (list, Sequence) and isinstance(value, list):
         return [_typed(inner[0], part, name) for part in value]
+    if hint is Prompt and isinstance(value, list):
+        check_nesting(value)
+        return prompt_of(value)
     if hint is Any or (origin is dict and isinstance(value, dict)):
-        _check_nesting(value)
+        check_nesting(value)
         return value
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return from_fields(hint, value)
     raise TypeError(f"{name} is of the wrong type")
 
 
-def _check_nesting(value: Any, depth: int = 0) -> None:
+def check_nesting(value: Any, depth: int = 0) -> None:
     if isinstance(value, dict | list):
         if depth >= MAX_DEPTH:
             raise RecursionError
         for part in value.values() if isinstance(value, dict) else value:
-            _check_nesting(part, depth + 1)
-
-
-def encode(root: Call, began: float) -> str:
-    """Links between calls are positions in the list, which holds each parent before its children."""
-    calls = list(root.walk())
-    offers = {id(call.offered): call.offered for call in calls if call.offered}
-    calls += [call for offer in offers.values() for plan in offer.values() for call in plan.walk()]
-    at = {call: position for position, call in enumerate(calls)}
-    actors: dict[int, int] = {}
-    lines = []
-    for call in calls:
-        saved = {**to_fields(call), "actor": actors.setdefault(call.actor, len(actors))}
-        if call.parent in at:
-            saved["parent"] = at[call.parent]
-        if call.sources:
-            saved["sources"] = [at[source] for source in call.sources if source in at]
-        if call.outlets is not None:
-            saved["outlets"] = [at[outlet] for outlet in call.outlets if outlet in at]
-        if call.offered:
-            saved["offered"] = {label: at[plan] for label, plan in call.offered.items()}
-        lines.append(json.dumps(saved, ensure_ascii=False, default=_part_fields))
-    head = f'"format": "{FORMAT}", "version": {VERSION}, "began": {began!r}'
-    return "{" + head + ', "calls": [\n' + ",\n".join(lines) + "\n]}\n"
-
-
-def _part_fields(part: Any) -> Any:
-    return to_fields(part) if isinstance(part, Attempt | Exchange | Items | Tally | Marks) else str(part)
-
-
-def decode(text: str, source: str) -> tuple[Call, float]:
-    if text.startswith('{"format": "agentlab-cache"'):
-        raise StorageError(f"{source} is a cache, not a saved run. Use it with configure(cache=...).")
-    try:
-        document = json.loads(text)
-        check_header(document, source, FORMAT, VERSION)
-        return _link(document["calls"]), float(document["began"])
-    except StorageError:
-        raise
-    except UnknownFieldError as error:
-        raise StorageError(
-            f"{source} comes from a newer version of agentlab: this one does not know its field {str(error)!r}. "
-            "Upgrade agentlab to open it."
-        ) from None
-    except RecursionError:
-        raise StorageError(f"{source} is nested too deeply: the limit is {MAX_DEPTH} levels.") from None
-    except json.JSONDecodeError as error:
-        cause = (
-            f"it is not valid JSON at line {error.lineno} ({error.msg})" if text.strip() else "it is empty"
-        )
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-    raise StorageError(f"{source} is damaged, or is no saved run: {cause}. Restore it from a copy.")
-
-
-def _link(saved_calls: list[dict[str, Any]]) -> Call:
-    calls: list[Call] = []
-    depths: list[int] = []
-    for saved in saved_calls:
-        plain = {name: value for name, value in saved.items() if name not in _LINKS}
-        call = from_fields(Call, plain, actor=int(saved["actor"]))
-        if not _ID.fullmatch(call.id):
-            raise ValueError(f"{call.id[:40]!r} is no call id")
-        if call.status not in STATUSES or call.kind not in KINDS:
-            raise ValueError(f"call {call.id} has an unknown status or kind")
-        _check_nesting(call.value)
-        depth = 1
-        if "parent" in saved:
-            call.parent, depth = calls[saved["parent"]], depths[saved["parent"]] + 1
-            call.parent.children.append(call)
-            if call.item is not None and not 0 <= call.item < len(call.parent.items.labels):
-                raise ValueError("an item is not in its table")
-        if depth > MAX_DEPTH + 1:  # a session adds one level to its turns
-            raise RecursionError
-        calls.append(call)
-        depths.append(depth)
-    offers: dict[tuple[Any, ...], dict[str, Call]] = {}
-    for call, saved in zip(calls, saved_calls, strict=True):
-        call.sources = [calls[position] for position in saved.get("sources", ())]
-        if "outlets" in saved:
-            call.outlets = [calls[position] for position in saved["outlets"]]
-        if "offered" in saved:
-            offer = {label: calls[position] for label, position in saved["offered"].items()}
-            call.offered = offers.setdefault(tuple(offer.items()), offer)
-    return calls[0]
+            check_nesting(part, depth + 1)

@@ -12,10 +12,13 @@ TRUNCATED = "cut at the token limit"
 
 def reply_tags(call: Call) -> list[str]:
     marks = call.marks
+    if marks.edited:
+        return ["edited"]
     holds = {
-        "edited": marks.edited,
+        "from history": marks.given,
         "scripted": marks.scripted,
         "reused": marks.reused,
+        "live": marks.live,
         "cached": call.cached and not marks.reused,
         TRUNCATED: any(each.truncated for each in call.exchanges),
     }

@@ -39,6 +39,8 @@ def usage_of(calls: Iterable[Call]) -> Usage:
 
 def retries(call: Call) -> int:
     """Requests that failed and were sent again."""
+    if call.marks.reported:
+        return 0
     return max(0, len(call.attempts) - sum(not each.cached for each in call.exchanges))
 
 

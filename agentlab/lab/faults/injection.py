@@ -1,6 +1,7 @@
 """Errors, hangs, latency and shared outages, injected around any step."""
 
 import asyncio
+import copy
 import inspect
 import math
 import random
@@ -9,18 +10,24 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from agentlab.agents.agent import Agent, _Turn
-from agentlab.agents.prompts import Conversation
-from agentlab.agents.tools.toolbox import FunctionTool, as_tool
+from agentlab.agents.agent import Agent, _Handoff, _Turn
+from agentlab.agents.tools.tool import Tool, ToolSet
+from agentlab.agents.tools.toolbox import as_tool
 from agentlab.core.errors import ModelError, RunEndingError
 from agentlab.core.frame import Frame, current_frame
+from agentlab.core.functions import call_function
+from agentlab.core.rerun import Rerun
+from agentlab.core.rerun_timing import pass_time
+from agentlab.core.result import Result, derive, unwrap
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
 from agentlab.lab.faults.draws import RandomSource, drawn_so_far
 from agentlab.record.calls import Call
-from agentlab.record.secrets import redact
 
 Latency = float | Callable[[random.Random], float] | None
+
+
+WRONG_ANSWER = "(an injected wrong answer)"
 
 
 class InjectedError(ModelError):
@@ -29,6 +36,10 @@ class InjectedError(ModelError):
 
 class LatencyError(RunEndingError, ValueError):
     """A `latency` function is broken, which must not pass for a member's failure."""
+
+
+class FaultFunctionError(RunEndingError, ValueError):
+    """The same for a `wrong` function."""
 
 
 def _check_rate(name: str, rate: Any) -> None:
@@ -75,6 +86,41 @@ class Faults:
     latency: Latency
     outage: Outage | None
     source: RandomSource
+    wrong_rate: float = 0
+    wrong: Any = None
+
+    @property
+    def settings(self) -> str:
+        latency = "a function" if callable(self.latency) else self.latency
+        return f"{self.error_rate:g} {self.hang_rate:g} {self.wrong_rate:g} {latency} {self.outage}"
+
+    def earlier_draw(self, frame: Frame) -> tuple[str | None, float] | None:
+        """In a rerun, what these settings drew for the same call before."""
+        if frame.earlier is None or frame.fresh or not isinstance(frame.rerun, Rerun):
+            return None
+        marks = frame.earlier.marks
+        if frame.rerun.knows_draws:
+            own = (marks.draws or [])[len(frame.call.marks.draws or ()) :][:1]
+            return next(((fault, delay) for settings, fault, delay in own if settings == self.settings), None)
+        # The record holds only what struck. It stands if today's settings could have drawn it.
+        rates = {"error": self.error_rate, "hang": self.hang_rate, "wrong": self.wrong_rate}
+        rates["outage"] = self.outage.rate if self.outage else 0
+        chance = rates.get(marks.injected or "", 1 - self.error_rate - self.hang_rate - self.wrong_rate)
+        delay = marks.delay if callable(self.latency) else self.latency or 0.0
+        fault = marks.injected if marks.injected in rates else "latency" if delay else None
+        return (fault, 0.0 if fault in ("hang", "outage") else delay) if chance > 1e-9 else None
+
+    async def wrong_answer(self, right: Any) -> Any:
+        if self.wrong is None:
+            return WRONG_ANSWER
+        try:
+            return (
+                await call_function(self.wrong, right) if callable(self.wrong) else copy.deepcopy(self.wrong)
+            )
+        except Exception as error:
+            raise FaultFunctionError(
+                f"The function in wrong= raised {error!r}. It must turn the true output into a wrong one."
+            ) from error
 
     def draw(self, frame: Frame) -> tuple[str | None, float]:
         """The next call's fault and delay. It draws alike at any rate, so two settings meet the same roll."""
@@ -85,7 +131,9 @@ class Faults:
         if roll < self.error_rate:
             return "error", delay
         if roll >= 1 - self.hang_rate:
-            return "hang", math.inf
+            return "hang", 0.0
+        if roll < self.error_rate + self.wrong_rate:
+            return "wrong", delay
         return "latency" if delay else None, delay
 
     def _delay(self, rng: random.Random, name: str) -> float:
@@ -136,13 +184,19 @@ class Faulty(Step):
     def accept_run_input(self, input: Any) -> Any:
         return self.inner.accept_run_input(input)
 
+    def accept_edit(self, output: Any) -> Any:
+        return self.inner.accept_edit(output)
+
     def describe_plan(self, call: Call) -> None:
         self.inner.describe_plan(call)
 
     def tool_form(self) -> Step:
         tool = as_tool(self._function or self.inner)
-        if not isinstance(tool, FunctionTool):
+        if isinstance(tool, ToolSet):
+            return _FaultyToolSet(tool, self.faults)
+        if not isinstance(tool, Tool):
             return self
+        tool = copy.copy(tool)
         tool.name, tool.description = self.name, self.description
         return _FaultyTool(tool, self.faults)
 
@@ -152,25 +206,34 @@ class Faulty(Step):
     async def _inject(self, step: Step, input: Any) -> Any:
         frame = current_frame()
         call, trial = frame.call, frame.run.trial
-        fault, delay = self.faults.draw(frame)
+        earlier = self.faults.earlier_draw(frame)
+        fault, delay = earlier or self.faults.draw(frame)
+        if not trial:
+            call.marks.draws = [*(call.marks.draws or ()), [self.faults.settings, fault, delay]]
         if fault:
             call.marks.injected = fault
             if call.kind == "agent":
                 self.describe_plan(call)  # the model is named even if it is never reached
-                if isinstance(input, Conversation):
-                    call.show_input_as(redact(input[-1]["content"]))  # as the agent itself would record it
+            if earlier and call.kind != "function":
+                call.cached = call.marks.reused = True
             if fault == "hang":
-                await frame.run.loop.create_future()
+                await (pass_time(frame, math.inf) if frame.clock else frame.run.loop.create_future())
             if delay:
                 call.marks.delay += delay
-                await asyncio.sleep(delay)
+                await (pass_time(frame, delay) if earlier else asyncio.sleep(delay))
                 call.seconds += delay  # a replayed row adds its recorded time to this
-            if fault != "latency":
+            if fault in ("error", "outage"):
                 raise self.faults.error(fault, call.name)
+            call.cached = call.marks.reused = False  # the step itself has the last word on that
         stand_in: Awaitable[Any] | None = (
             trial.stand_in(step, frame, input) if trial and trial.stand_in else None
         )
-        return await (stand_in or step.execute(input))
+        output = await (stand_in or step.execute(input))
+        if fault != "wrong" or isinstance(output, _Handoff):
+            return output
+        return derive(
+            await self.faults.wrong_answer(unwrap(output)[0]), *[output] * isinstance(output, Result)
+        )
 
 
 class _FaultyAgent(Faulty, Agent):
@@ -187,8 +250,15 @@ class _FaultyAgent(Faulty, Agent):
         return await self._inject(_Turn(self.inner), input)
 
 
-class _FaultyTool(Faulty, FunctionTool):  # type: ignore[override]
+class _FaultyTool(Faulty, Tool):  # type: ignore[override]
     """Keeps the function's parameters in what the model is told."""
+
+
+class _FaultyToolSet(Faulty, ToolSet):  # type: ignore[override]
+    inner: ToolSet
+
+    async def _offered(self) -> list[Tool]:
+        return [_FaultyTool(each, self.faults) for each in await self.inner._offered()]
 
 
 def faulty(
@@ -199,27 +269,34 @@ def faulty(
     outage: Outage | None = None,
     seed: int | None = None,
     *,
+    wrong_rate: float = 0,
+    wrong: Any = None,
     name: str | None = None,
     description: str | None = None,
 ) -> Step:
-    """The same step, but flaky or slow: `faulty(agent, error_rate=0.2, latency=1.5)`.
+    """The same step, but flaky, slow or wrong. The record marks each such call as injected.
 
+    step: an agent, a pattern, a function or a tool.
     error_rate: the share of calls that fail, after the latency and without running the step.
     hang_rate: the share of calls that never answer. Only a timeout or a cancellation ends one.
     latency: seconds added to each call, or a function from a `random.Random` to seconds.
     outage: an `Outage`. Steps that share one go down together.
     seed: makes the sequence of calls repeat. It is mixed with the step's name, so that different
         members can take one seed. In `simulate`, the trial's draws take its place.
+    wrong_rate: the share of calls that answer, but with `wrong` in place of their output.
+    wrong: a value, or a function of the true output. By default a fixed text, so all wrong members agree.
+    name, description: in place of the step's own.
 
-    The record marks all of these as injected.
+    >>> faulty(agent, error_rate=0.2, latency=1.5)
     """
     inner = as_step(step)
     _check_rate("error_rate", error_rate)
     _check_rate("hang_rate", hang_rate)
-    if error_rate + hang_rate > 1 + 1e-9:
+    _check_rate("wrong_rate", wrong_rate)
+    if (total := error_rate + hang_rate + wrong_rate) > 1 + 1e-9:
         raise ValueError(
-            f"error_rate and hang_rate add up to {error_rate + hang_rate:g}, but a call either fails or "
-            "hangs. Keep their sum at 1 or below."
+            f"error_rate, hang_rate and wrong_rate add up to {total:g}, but a call either fails, hangs or "
+            "answers wrongly. Keep their sum at 1 or below."
         )
     if inspect.iscoroutinefunction(latency) or not (
         latency is None or callable(latency) or _is_seconds(latency)
@@ -234,7 +311,13 @@ def faulty(
     check_seed(seed)
     source = RandomSource(None if seed is None else f"{seed}/{name or inner.name}")
     faults = Faults(
-        error_rate, hang_rate, latency if callable(latency) else float(latency or 0), outage, source
+        error_rate,
+        hang_rate,
+        latency if callable(latency) else float(latency or 0),
+        outage,
+        source,
+        wrong_rate,
+        wrong,
     )
     plain_agent = isinstance(inner, _FaultyAgent) or type(inner).execute is Agent.execute
     wrapper = (_FaultyAgent if plain_agent else Faulty)(inner, faults, step)

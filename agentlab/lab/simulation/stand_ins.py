@@ -1,7 +1,6 @@
 """`like=`: the calls of real runs, standing in for agents and for the decisions of models."""
 
 import asyncio
-import builtins
 import copy
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable
@@ -18,6 +17,7 @@ from agentlab.lab.faults.injection import Faulty
 from agentlab.models.resolve import resolve
 from agentlab.record.calls import SUCCESSES, Call
 from agentlab.record.marks import Marks
+from agentlab.record.recorded_errors import error_class, rebuild_error
 from agentlab.record.timing import clock_seconds, was_cut_off
 
 
@@ -72,15 +72,6 @@ def _usage(call: Call) -> tuple[int | None, int | None, float | None]:
     return total("tokens_in"), total("tokens_out"), total("cost")
 
 
-def _error_class(text: str) -> type[Exception]:
-    """The class that a recorded error names. Only known names are looked up; others get a namesake."""
-    name = text.partition(":")[0]
-    known = getattr(errors, name, None) or getattr(builtins, name, None)
-    if isinstance(known, type) and issubclass(known, Exception) and not issubclass(known, UnicodeError):
-        return known if known not in (ExceptionGroup, StopIteration) else RuntimeError
-    return type(name if name.isidentifier() else "Exception", (Exception,), {})
-
-
 def as_runs(like: Any, taker: str = "like=") -> list[Recorded]:
     runs = list(like) if isinstance(like, Iterable) and not isinstance(like, str) else [like]
     if not runs:
@@ -119,7 +110,7 @@ class Recordings:
         series: dict[tuple[Any, ...], list[Sample]] = defaultdict(list)
         self.ended_early |= root.status not in SUCCESSES
         for call in root.walk():
-            ended_the_run = call.error and issubclass(_error_class(call.error), errors.RunEndingError)
+            ended_the_run = call.error and issubclass(error_class(call.error), errors.RunEndingError)
             if call.status == "planned" or ended_the_run:
                 continue
             if call.kind in ("agent", "human"):
@@ -205,6 +196,7 @@ async def play(sample: Sample, frame: Frame) -> Any:
     own, then = call.marks, sample.marks
     own.simulated, own.scripted, own.assumed, own.edited = True, then.scripted, then.assumed, then.edited
     own.chosen, own.scores, own.by = then.chosen, then.scores, then.by
+    own.threshold, own.nearest, own.handed_over = then.threshold, then.nearest, then.handed_over
     own.injected, own.delay = then.injected or own.injected, then.delay or own.delay
     if sample.cut_off:
         if sample.marks.injected != "hang":
@@ -213,5 +205,5 @@ async def play(sample: Sample, frame: Frame) -> Any:
     await asyncio.sleep(sample.seconds)
     call.tokens_in, call.tokens_out, call.cost = sample.usage
     if sample.error is not None:
-        raise _error_class(sample.error)(sample.error.partition(": ")[2])
+        raise rebuild_error(sample.error)
     return sample.value if isinstance(sample.value, str) else copy.deepcopy(sample.value)

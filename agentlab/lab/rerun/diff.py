@@ -1,0 +1,57 @@
+"""`diff`: what differs between two runs."""
+
+from typing import TYPE_CHECKING
+
+from agentlab.core.result import Recorded
+from agentlab.record.calls import Call
+from agentlab.record.comparison import Comparison, compare
+
+if TYPE_CHECKING:
+    import pandas
+
+_COLUMNS = ["call", "agent", "change", "output_a", "output_b", "status_a", "status_b", "error_a", "error_b"]
+
+
+class Diff:
+    """What `diff` found. As a cell's value it shows the graph with the changes marked, and the changed words."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+
+    @property
+    def rows(self) -> "pandas.DataFrame":
+        """One row for each call, with its `change` and its output, status and error in both runs."""
+        import pandas
+
+        def of(call: Call | None, name: str) -> object:
+            return call and getattr(call, name)
+
+        rows = [
+            [pair.call.id, pair.call.name, pair.change]
+            + [of(call, name) for name in ("output", "status", "error") for call in (pair.a, pair.b)]
+            for pair in self._comparison.rows
+        ]
+        return pandas.DataFrame(rows, columns=_COLUMNS, dtype=object)
+
+    @property
+    def first(self) -> str | None:
+        """The id of the first call that differs, or None. It is a pattern's if no call inside it differs."""
+        differing = [pair.call for pair in self._comparison.pairs if pair.change != "same"]
+        return next((call.id for call in differing if call.has_row), differing[-1].id if differing else None)
+
+
+def diff(a: Recorded, b: Recorded) -> Diff:
+    """Compare two runs call by call. A call is "changed" if its output, status or error is.
+
+    Calls are matched by name and place, so a member that was dropped does not shift the others.
+
+    a, b: results, loaded runs or sessions; usually a run and its rerun.
+
+    >>> agentlab.diff(result, panel.rerun(result, fresh=["critic"])).first
+    """
+    for run in (a, b):
+        if not isinstance(run, Recorded):
+            raise TypeError(
+                f"diff() compares two results, not a {type(run).__name__}. agentlab.load(path) opens a saved run."
+            )
+    return Diff(compare(a.record, b.record))

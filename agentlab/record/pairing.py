@@ -1,0 +1,72 @@
+"""Which call of an earlier run a call of a later one corresponds to. Reruns and diffs both ask here."""
+
+from collections import defaultdict, deque
+
+from agentlab.record.calls import Call
+
+
+class Pairing:
+    """Ids shift when a pattern is changed, so a call is known by its name and its place among its siblings."""
+
+    def __init__(self, earlier: Call) -> None:
+        self._root = earlier
+        self.earlier: dict[Call, Call] = {}
+        self.later: dict[Call, Call] = {}
+        self._at: dict[tuple[Call, str], Call] = {}
+        self._siblings: defaultdict[tuple[Call, str, str], deque[Call]] = defaultdict(deque)
+        self._by_input: defaultdict[tuple[str, str, str], deque[Call]] = defaultdict(deque)
+        self._borrowed: set[Call] = set()
+        for call in earlier.walk():
+            self._by_input[call.name, call.kind, call.input].append(call)
+            if call.parent and call is not earlier:
+                self._at[call.parent, _place(call)] = call
+                self._siblings[call.parent, call.name, call.kind].append(call)
+
+    def pair(self, call: Call) -> Call | None:
+        """Call it for each call of the later run, parents first."""
+        found = self._root if not self.later and self._root.name == call.name else None
+        if call.parent and (parent := self.earlier.get(call.parent)):
+            found = self._at.get((parent, _place(call)))
+            if not found or found in self.later or (found.name, found.kind) != (call.name, call.kind):
+                found = self._first_free(self._siblings.get((parent, call.name, call.kind)))
+        # A step that was moved, as into a fallback.
+        found = found or self._first_free(self._by_input.get((call.name, call.kind, call.input)))
+        if found:
+            self.earlier[call], self.later[found] = found, call
+        return found
+
+    def _first_free(self, calls: "deque[Call] | None") -> Call | None:
+        while calls and calls[0] in self.later:
+            calls.popleft()
+        return calls[0] if calls else None
+
+    def with_same_input(self, call: Call) -> Call | None:
+        """Its earlier call if that had the same input, else a namesake that had, each at most once."""
+        found = self.earlier.get(call)
+        if not found or found.input != call.input:
+            namesakes = self._by_input.get((call.name, call.kind, call.input), ())
+            found = next((each for each in namesakes if each not in self._borrowed), None)
+        if found:
+            self._borrowed.add(found)
+        return found
+
+    def cancelled_by(self, earlier: Call) -> list[Call]:
+        """The siblings that were cancelled when this earlier call ended."""
+        if earlier.marks.batch is None or earlier.item is not None or earlier.parent is None:
+            return []
+        together = [each for each in earlier.parent.children if each.marks.batch == earlier.marks.batch]
+        cut = [each for each in together if each.status == "cancelled" and not each.marks.left_out]
+        running = (self.later[each] for each in together if each not in cut and each in self.later)
+        return cut if cut and sum(each.frame is not None for each in running) == 1 else []
+
+    def has_caught_up(self, earlier: Call) -> bool:
+        """Whether all below it has begun in the later run, and has ended if it ended by itself."""
+        for each in earlier.walk():
+            later = self.later.get(each)
+            if later is None or (later.frame is not None and each.status != "cancelled"):
+                return later is None and each is earlier
+        return True
+
+
+def _place(call: Call) -> str:
+    return call.id[len(call.parent.id) :] if call.parent else ""

@@ -1,0 +1,157 @@
+"""The saved-run format: versioned JSON with a flat list of calls."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from agentlab.record.calls import KINDS, MAX_DEPTH, STATUSES, Call
+from agentlab.record.shared_parts import SharedParts
+from agentlab.record.storage import (
+    LINKS,
+    StorageError,
+    UnknownFieldError,
+    check_header,
+    check_nesting,
+    from_fields,
+    to_fields,
+)
+from agentlab.record.version_1 import upgrade
+
+FORMAT = "agentlab-run"
+VERSION = 2
+
+_ID = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})*")
+_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+
+
+def encode(root: Call, began: float) -> str:
+    parts = SharedParts()
+    return encode_file(FORMAT, parts, began=began, calls=saved_calls(root, parts))
+
+
+def decode(text: str, source: str) -> tuple[Call, float]:
+    with decode_file(text, source, FORMAT) as (document, parts):
+        return read_calls(document["calls"], parts), float(document["began"])
+
+
+def encode_file(format: str, parts: SharedParts, **fields: Any) -> str:
+    """A line for each entry of a list and for each shared part, so that the file diffs well."""
+    sections = [f'"format": "{format}", "version": {VERSION}']
+    for name, value in fields.items():
+        listed = isinstance(value, list)
+        sections.append(
+            f'"{name}": ' + ("[\n" + ",\n".join(map(_json, value)) + "\n]" if listed else _json(value))
+        )
+    for name, table in parts.take_new().items():
+        lines = (f'"{key}": {_json(part)}' for key, part in table.items())
+        sections.append(f'"{name}": {{\n' + ",\n".join(lines) + "\n}")
+    return "{" + ", ".join(sections) + "}\n"
+
+
+@contextlib.contextmanager
+def decode_file(text: str, source: str, format: str) -> Iterator[tuple[dict[str, Any], SharedParts | None]]:
+    """Gives the document and its parts, which version 1 lacks. What the block cannot read is a StorageError."""
+    if text.startswith('{"format": "agentlab-cache"'):
+        raise StorageError(f"{source} is a cache, not a saved run. Use it with configure(cache=...).")
+    try:
+        document, parts = json.loads(text), SharedParts()
+        check_header(document, source, format, VERSION)
+        parts.read(document.get("texts", {}), document.get("prompts", {}))
+        yield document, parts if document["version"] > 1 else None
+        return
+    except StorageError:
+        raise
+    except UnknownFieldError as error:
+        raise StorageError(
+            f"{source} comes from a newer version of agentlab: this one does not know its field {str(error)!r}. "
+            "Upgrade agentlab to open it."
+        ) from None
+    except RecursionError:
+        raise StorageError(f"{source} is nested too deeply: the limit is {MAX_DEPTH} levels.") from None
+    except json.JSONDecodeError as error:
+        cause = (
+            f"it is not valid JSON at line {error.lineno} ({error.msg})" if text.strip() else "it is empty"
+        )
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+    raise StorageError(f"{source} is damaged, or is no saved run: {cause}. Restore it from a copy.")
+
+
+def saved_calls(root: Call, parts: SharedParts) -> list[dict[str, Any]]:
+    """Links between calls are positions in the list, which holds each parent before its children."""
+    calls = list(root.walk())
+    offers = {id(call.offered): call.offered for call in calls if call.offered}
+    calls += [call for offer in offers.values() for plan in offer.values() for call in plan.walk()]
+    at = {call: position for position, call in enumerate(calls)}
+    actors: dict[int, int] = {}
+    lines = []
+    for call in calls:
+        saved = {**_packed(call, parts), "actor": actors.setdefault(call.actor, len(actors))}
+        if call.parent in at:
+            saved["parent"] = at[call.parent]
+        if call.sources:
+            saved["sources"] = [at[source] for source in call.sources if source in at]
+        if call.outlets is not None:
+            saved["outlets"] = [at[outlet] for outlet in call.outlets if outlet in at]
+        if call.offered:
+            saved["offered"] = {label: at[plan] for label, plan in call.offered.items()}
+        lines.append(saved)
+    return lines
+
+
+def _packed(call: Call, parts: SharedParts) -> dict[str, Any]:
+    saved = to_fields(call)
+    for name in saved.keys() & {"marks", "tally", "items"}:
+        saved[name] = to_fields(saved[name])
+    for name in saved.keys() & {"exchanges", "attempts", "files"}:
+        saved[name] = list(map(to_fields, saved[name]))
+    for exchange in saved.get("exchanges", ()):
+        exchange["messages"] = parts.reference(exchange["messages"])
+    packed: dict[str, Any] = parts.pack(saved)
+    return packed
+
+
+def read_calls(saved: list[dict[str, Any]], parts: SharedParts | None) -> Call:
+    """The reverse of `saved_calls`."""
+    root = _link(saved, parts)[0]
+    if parts is None:
+        upgrade(root)
+    return root
+
+
+def _link(listed: list[dict[str, Any]], parts: SharedParts | None) -> list[Call]:
+    calls: list[Call] = []
+    depths: list[int] = []
+    for saved in listed:
+        plain = {name: value for name, value in saved.items() if name not in LINKS}
+        if parts:
+            plain = parts.unpack(plain)
+            for exchange in plain.get("exchanges", ()):
+                exchange["messages"] = parts.prompt(exchange["messages"])
+        call = from_fields(Call, plain, actor=int(saved["actor"]))
+        if not _ID.fullmatch(call.id):
+            raise ValueError(f"{call.id[:40]!r} is no call id")
+        if call.status not in STATUSES or call.kind not in KINDS:
+            raise ValueError(f"call {call.id} has an unknown status or kind")
+        check_nesting([call.value, call.input_value], -1)
+        depth = 1
+        if "parent" in saved:
+            call.parent, depth = calls[saved["parent"]], depths[saved["parent"]] + 1
+            call.parent.children.append(call)
+            if call.item is not None and not 0 <= call.item < len(call.parent.items.labels):
+                raise ValueError("an item is not in its table")
+        if depth > MAX_DEPTH + 1:  # a session adds one level to its turns
+            raise RecursionError
+        calls.append(call)
+        depths.append(depth)
+    offers: dict[tuple[Any, ...], dict[str, Call]] = {}
+    for call, saved in zip(calls, listed, strict=True):
+        call.sources = [calls[position] for position in saved.get("sources", ())]
+        if "outlets" in saved:
+            call.outlets = [calls[position] for position in saved["outlets"]]
+        if "offered" in saved:
+            offer = {label: calls[position] for label, position in saved["offered"].items()}
+            call.offered = offers.setdefault(tuple(offer.items()), offer)
+    return calls
