@@ -2,9 +2,7 @@ import pytest
 from helpers import boom, parrot, says, statuses, taken
 
 import agentlab
-from agentlab import Agent, Chain, DecisionError, MapReduce, Scripted
-from agentlab.patterns.cascade import Cascade
-from agentlab.patterns.refine import Refine
+from agentlab import Agent, Cascade, Chain, DecisionError, MapReduce, Refine, Scripted
 
 
 def sure(answer):

@@ -43,7 +43,7 @@ def crew():
 def talk(session):
     """RELEASED is this talk, saved by the first release."""
     session.broadcast("Hello")
-    session.ask("Ann", ["tides", "knots"])
+    session.ask("Ann", "Tides?")
     session.broadcast("break", raises=False)
     session.converse("Ann", "Ben", "Argue", 2)
     session.broadcast("Ann only")
@@ -80,6 +80,12 @@ def test_a_resumed_session_goes_on_as_the_original_does(form, tmp_path):
     assert list(resumed.graph) == ["Ann", "Ben"]
     assert resumed.transcript.call.is_unique
     assert "Argue" in resumed._repr_html_()
+
+
+def test_a_message_that_was_no_text_is_resumed_as_it_was_sent(tmp_path):
+    session = Session(crew())
+    session.broadcast(["tides", "knots"])
+    assert Session(crew(), history=saved(session, tmp_path)).history[0] == (None, "1. tides\n2. knots")
 
 
 def test_a_history_that_went_through_json():

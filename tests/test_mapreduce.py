@@ -1,4 +1,5 @@
 import asyncio
+import io
 import sqlite3
 
 import pandas as pd
@@ -54,8 +55,10 @@ def test_what_is_no_list_of_items_is_refused(items, error):
 
 def test_a_template_fills_known_names_once(tickets):
     rate = MapReduce(parrot("p"), map_fn='Rate {text} as {"score": 1} {other}')
-    assert rate.run(tickets.loc[["c"]]).output["c"] == 'Rate {status} as {"score": 1} {other}'
-    assert rate.run(tickets.text[:1]).output["a"].startswith("Rate late")
+    with pytest.warns(UserWarning, match="other"):
+        outputs = [rate.run(rows).output.iloc[0] for rows in (tickets.loc[["c"]], tickets.text[:1])]
+    assert outputs[0] == 'Rate {status} as {"score": 1} {other}'
+    assert outputs[1].startswith("Rate late")
     with pytest.raises(ValueError, match=r"\{text\}, \{status\}"):
         MapReduce(parrot("p"), map_fn="Rate {txet}").run(tickets[:1])
 
@@ -144,3 +147,39 @@ def test_a_generator_is_read_on_the_callers_thread():
     database = sqlite3.connect(":memory:")
     assert MapReduce(abs).run(row[0] for row in database.execute("values (-1), (-2)")).output == [1, 2]
     database.close()
+
+
+@pytest.mark.parametrize("field", ["qestion", "Question", "question.upper", "ticket nmber", "question!r"])
+def test_a_mistyped_template_field_is_pointed_out(field):
+    table = pd.DataFrame({"topic": ["tides"], "question": ["why"], "ticket number": [1]})
+    with pytest.warns(UserWarning, match=field) as caught:
+        MapReduce(str, map_fn=f"On {{topic}}: {{{field}}}").run(pd.concat([table] * 3))
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_braces_of_other_languages_are_no_fields():
+    rest = r'as {"topic": 1}, {}, x{1,3}, \frac{a}{b}, {{name}} or ${HOME}'
+    assert MapReduce(str, map_fn="{topic} " + rest).run([{"topic": "Do"}]).output == ["Do " + rest]
+
+
+def test_numbers_reach_a_prompt_as_the_file_had_them():
+    table = pd.read_csv(io.StringIO("n,share,price\n1,0.1,2.0\n,,3.0\n"), dtype={"share": "float32"})
+    result = MapReduce(str, list, map_fn="{n} {share} {price}", missing="skip").run(table)
+    assert result.output == ["1 0.1 2.0"]
+    assert MapReduce(str, list, missing="skip").run(table.n).output == ["1"]
+
+
+def test_skipped_rows_are_reported():
+    result = MapReduce(str, len, missing="skip").run(pd.Series(["x", None, "y"], index=["a", "b", "c"]))
+    assert result.facts["skipped"] == ["b"]
+    assert "1 skipped" in result._repr_html_()
+
+
+def test_min_success_may_be_a_share():
+    items = ["1"] * 19 + ["x"]
+    assert MapReduce(int, sum, min_success=0.95).run(items).output == 19
+    with pytest.raises(QuorumError, match="19 of 20 items succeeded, and 20 needed"):
+        MapReduce(int, sum, min_success=0.96).run(items)
+    with pytest.raises(ValueError, match="share"):
+        MapReduce(int, min_success=1.5)

@@ -4,6 +4,7 @@ import pytest
 from helpers import after, boom, hang, parrot, says, statuses, taken
 from loopback import BACKENDS
 
+import agentlab
 from agentlab import (
     Agent,
     Consensus,
@@ -136,3 +137,56 @@ def test_a_human_plays_the_router(monkeypatch):
     assert (result.route, list(result.transcript.kind)) == ("code", ["decision", "human", "agent"])
     assert all(part in asked[0] for part in ("Sort this", "- math", "you>"))
     assert "run()" in str(Human("you").start("x").result(raises=False).error)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("是。", "是"),
+        ("「はい」", "はい。"),
+        ("हाँ।", "हाँ"),
+        ("نعم۔", "نعم"),
+        ("４２．", "٤٢"),
+        ("**Paris.**", "paris"),
+        ("« Oui ! »", "oui"),
+        ("Zoe\u0308", "Zoë"),
+        (42.0, "42"),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
+    ],
+)
+def test_the_same_answer_is_one_vote(first, second):
+    result = Consensus([says("a", "other"), lambda _: first, lambda _: second]).run("q")
+    assert (result.output, list(result.votes.values())) == (first, [2, 1])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("5", ".5"), ("5", "-5"), ("5", "5!"), ("102", "10²"), ("(1, 2)", "[1, 2]"), ("C", "C#")],
+)
+def test_different_answers_stay_apart(first, second):
+    assert Consensus([says("a", first), says("b", second)]).run("q").tie
+
+
+def test_a_key_s_numbers_count_whatever_their_type():
+    numpy = pytest.importorskip("numpy")
+    keys = {"a": float("nan"), "b": 7, "c": numpy.int64(42), "d": 42.0}
+    assert Consensus([says(name, name) for name in keys], key=keys.get).run("q").votes == {42: 2, 7: 1}
+
+
+def test_a_debate_names_each_speaker_once_and_tells_namesakes_apart():
+    sides = [says("Side\n", "**Side:** Yes."), says("Side", "No.")]
+    assert "\n\nSide: Yes.\n\nSide#2: No.\n\n" in Debate(sides, parrot("judge"), rounds=1).run("q").output
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda members, share: Consensus(members, min_success=share),
+        lambda members, share: agentlab.MoA(proposers=members, min_success=share),
+        lambda members, share: agentlab.at_least(share, *members),
+    ],
+)
+def test_a_quorum_may_be_a_share(build):
+    members = [says("a"), says("b"), boom]
+    assert build(members, 0.6).run("q").quorums.needed.tolist() == [2]
+    assert not build(members, 0.7).run("q", raises=False).ok

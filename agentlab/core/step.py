@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from agentlab.core.budget import Budget
+from agentlab.core.chaining import Link, check_templates, run_links, structure_of
 from agentlab.core.frame import Event, current_frame
 from agentlab.core.functions import call_function, function_name, is_async
 from agentlab.core.generics import In, Out, Subscriptable
@@ -20,6 +21,7 @@ from agentlab.core.seam import views
 from agentlab.core.structure import Structure
 from agentlab.record.calls import Call
 from agentlab.record.lambdas import lambda_code
+from agentlab.record.template import Template
 
 if TYPE_CHECKING:
     import networkx
@@ -33,6 +35,13 @@ class Step(StepInterface, Subscriptable[In, Out]):
 
     A step holds configuration only, so one step can serve many runs at once. A subclass has a row
     in the transcript; one that only arranges other steps can set `kind = "pattern"` to have none.
+
+    name: its name in the transcript and the graph; by default that of its class.
+    description: what routers and managers are told about it.
+
+    >>> class Shout(Step):
+    ...     async def execute(self, input):
+    ...         return input.upper()
     """
 
     def __init__(self, *, name: str | None = None, description: str | None = None) -> None:
@@ -51,27 +60,53 @@ class Step(StepInterface, Subscriptable[In, Out]):
             )
 
     def tool_form(self) -> "Step":
-        """The step that is called in its place when it stands in an agent's `tools`."""
+        """The step that is called in its place when it stands in an agent's `tools`.
+
+        >>> agent.tool_form().name
+        """
         return self
 
     def run(self, input: In | Result, *, raises: bool = True, budget: Budget | None = None) -> Result[Out]:
-        """Run it and wait. With `raises=False` a failure gives a `Result` whose `.ok` is false."""
+        """Run it and wait.
+
+        input: the input, or an earlier `Result`, which stands for its output.
+        raises: with False, a failure gives a `Result` whose `.ok` is false.
+        budget: a `Budget` for this run.
+
+        >>> agent.run("Why are there tides?").output
+        """
         return run_blocking(self, input, raises, budget)
 
     async def arun(
         self, input: In | Result, *, raises: bool = True, budget: Budget | None = None
     ) -> Result[Out]:
-        """`run` for async code. Inside another step, the call joins that run's record."""
+        """`run` for async code. Inside another step, the call joins that run's record.
+
+        input, raises, budget: as for `run`.
+
+        >>> result = await agent.arun("Why are there tides?")
+        """
         return await run_async(self, input, raises, budget)
 
     def stream(
         self, input: Any, *, raises: bool = True, budget: Budget | None = None
     ) -> AsyncGenerator[Event, None]:
-        """The run's events as they happen, for `async for`. Closing the stream cancels the run."""
+        """The run's events as they happen, for `async for`. Closing the stream cancels the run.
+
+        input, raises, budget: as for `run`.
+
+        >>> async for event in agent.stream("Why are there tides?"):
+        ...     print(event.type, event.data)
+        """
         return run_streaming(self, input, raises, budget)
 
     def start(self, input: Any, *, budget: Budget | None = None) -> Handle:
-        """Run it in the background. The handle has `result()`, `cancel()` and `done()`."""
+        """Run it in the background. The handle has `result()`, `cancel()` and `done()`.
+
+        input, budget: as for `run`.
+
+        >>> handle = panel.start("Why are there tides?")
+        """
         return Handle(self, input, budget)
 
     def rerun(
@@ -126,18 +161,32 @@ class Step(StepInterface, Subscriptable[In, Out]):
             ) from None
 
     def recover(self, fn: StepLike, *, name: str = "recover", description: str | None = None) -> "Step":
-        """A step that gives `fn(exception)` when this one fails."""
+        """A step that gives `fn(exception)` when this one fails.
+
+        fn: a function or step that gets the exception.
+        name: the new step's name.
+        description: what routers and managers are told about it; by default the same as about this step.
+
+        >>> agent.recover(lambda error: "No answer.").run(question)
+        """
         return _Rescue(self, as_step(fn), gets_error=True, name=name, description=description)
 
     def fallback(self, other: StepLike, *, name: str = "fallback", description: str | None = None) -> "Step":
-        """A step that runs `other` on the same input when this one fails."""
+        """A step that runs `other` on the same input when this one fails.
+
+        other: the step to try next. To go on after a poor answer too, use `Cascade`.
+        name: the new step's name.
+        description: what routers and managers are told about it; by default the same as about this step.
+
+        >>> hosted.fallback(local).run(question)
+        """
         return _Rescue(self, as_step(other), gets_error=False, name=name, description=description)
 
-    def __rshift__(self, other: StepLike) -> "Chain":
-        return Chain([*_links(self), *_links(other)])
+    def __rshift__(self, other: "StepLike | str") -> "Chain":
+        return _then(self, other)
 
-    def __rrshift__(self, other: StepLike) -> "Chain":
-        return Chain([*_links(other), *_links(self)])
+    def __rrshift__(self, other: "StepLike | str") -> "Chain":
+        return _then(other, self)
 
     @property
     def graph(self) -> "networkx.DiGraph":
@@ -145,11 +194,19 @@ class Step(StepInterface, Subscriptable[In, Out]):
         return views.networkx_graph(plan(self))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the structure before any run."""
+        """Draw the structure before any run.
+
+        ax: the matplotlib axes to draw on; by default those of a new figure.
+
+        >>> panel.plot()
+        """
         return views.plot_graph(plan(self), ax)
 
     def to_mermaid(self) -> str:
-        """The structure as Mermaid text."""
+        """The structure as Mermaid text.
+
+        >>> print(panel.to_mermaid())
+        """
         return views.mermaid(plan(self))
 
     def _repr_html_(self) -> str:
@@ -226,9 +283,13 @@ def as_step(thing: Any) -> Step:
 
 
 def as_steps(things: Iterable[Any], what: str) -> list[Step]:
+    return [as_step(thing) for thing in _listed(things, what)]
+
+
+def _listed(things: Iterable[Any], what: str) -> list[Any]:
     if isinstance(things, str | Mapping) or not isinstance(things, Iterable):
         raise TypeError(f"{what} must be a list of steps, not a {type(things).__name__}.")
-    steps = [as_step(thing) for thing in things]
+    steps = list(things)
     if not steps:
         raise ValueError(f"{what} is empty. Give at least one step.")
     return steps
@@ -246,6 +307,12 @@ def step(function: Any = None, *, name: str | None = None, description: str | No
     """Make a function, sync or async, a step. Use it as `@step`, `@step(name=...)` or `step(fn)`.
 
     The steps that it calls join its record, so a pattern of your own gets transcript and graph.
+
+    function: a function of one input, or a `Step` subclass.
+    name: its name in the transcript and the graph; by default the function's.
+    description: what routers and managers are told about it; by default the function's docstring.
+
+    >>> step(str.upper, name="shout").run("tides").output
     """
     if function is None:
         return functools.partial(step, name=name, description=description)
@@ -261,32 +328,48 @@ def step(function: Any = None, *, name: str | None = None, description: str | No
 class Chain(Step):
     """Steps in a row: each output is the next input. `a >> b` makes one too.
 
-    `Chain([researcher, str.strip, writer]).run("tides")`
+    steps: the links. A string among them is a template for the next link's input: `{input}` is the
+        chain's input, `{output}` the previous link's output, and `{name}` the output of the earlier link
+        of that name. Other braces stay, and a `{word}` that names nothing is a `ValueError`.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> Chain([researcher, "Question: {input}\\nNotes: {researcher}", writer]).run("Why are there tides?")
     """
 
     kind = "pattern"
 
     def __init__(
-        self, steps: Iterable[StepLike], *, name: str | None = None, description: str | None = None
+        self, steps: Iterable["StepLike | str"], *, name: str | None = None, description: str | None = None
     ) -> None:
         super().__init__(name=name, description=description)
-        self.steps = as_steps(steps, "The chain")
+        self.steps: list[Link] = [
+            Template(link) if isinstance(link, str) else as_step(link) for link in _listed(steps, "The chain")
+        ]
+        check_templates(self.steps)
 
     async def execute(self, input: Any) -> Any:
-        for link in self.steps:
-            input = await link.arun(input)
-        return input
+        return await run_links(self.steps, input)
 
     def structure(self) -> Structure:
-        return Structure.sequence(*self.steps)
+        return structure_of(self.steps)
 
     def accept_run_input(self, input: Any) -> Any:
-        return self.steps[0].accept_run_input(input)
+        first = self.steps[0]
+        return input if isinstance(first, Template) else first.accept_run_input(input)
 
 
-def _links(thing: StepLike) -> list[Any]:
-    plain = type(thing) is Chain and thing.name == "Chain" and thing.description is None
-    return thing.steps if plain and isinstance(thing, Chain) else [thing]
+def _then(first: "StepLike | str", second: "StepLike | str") -> Chain:
+    later = _links(second)
+    # Opened up, a chain's templates would read another `{input}` than the one that it is given.
+    whole = isinstance(second, Chain) and any(isinstance(link, str) for link in later)
+    return Chain([*_links(first), *([second] if whole else later)])
+
+
+def _links(thing: "StepLike | str") -> list[Any]:
+    if type(thing) is Chain and thing.name == "Chain" and thing.description is None:
+        return [link.text if isinstance(link, Template) else link for link in thing.steps]
+    return [thing]
 
 
 class _Rescue(Step):

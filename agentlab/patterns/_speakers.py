@@ -1,12 +1,26 @@
-"""The names that stand before what is said in a session or a debate."""
+"""How the members of a team hear one another: under which name, and with which files."""
 
 import unicodedata
 from collections.abc import Sequence
+
+from agentlab.agents.reader import without_label
+from agentlab.record.calls import Call
+from agentlab.record.files import with_files
 
 
 def label(name: str) -> str:
     """On one line: a name read from a file often keeps its line break."""
     return " ".join(name.split())
+
+
+def with_its_files(text: str, call: Call) -> str:
+    """A call's recorded input or output, carrying again the files whose labels stand in it."""
+    return with_files(text, *(file for file in call.files if file.label in text))
+
+
+def as_heard(reply: Call) -> str:
+    """What it said, less its own name in front, which its hearers would otherwise get twice."""
+    return with_its_files(without_label(reply.output or "", label(reply.name)), reply)
 
 
 def find_name(wanted: str, names: Sequence[str]) -> str | None:

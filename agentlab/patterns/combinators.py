@@ -13,7 +13,7 @@ from agentlab.patterns._helpers import as_helper, holds
 
 
 def at_least(
-    k: int,
+    k: float,
     *steps: StepLike,
     timeout: float | None = None,
     wait: str = "all",
@@ -22,7 +22,14 @@ def at_least(
 ) -> Step:
     """Run the steps at once and give a `QuorumResult`; fewer than `k` successes raise `QuorumError`.
 
-    A step past `timeout` seconds is cancelled. `wait="quorum"` goes on as soon as the outcome is certain.
+    k: how many must succeed, or a share such as 0.5.
+    steps: the members, which all get the same input.
+    timeout: seconds for each member, after which it is cancelled.
+    wait: "all" hears everybody; "quorum" goes on as soon as the outcome is certain.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> at_least(2, historian, engineer, critic, timeout=30).run(question).output.succeeded
     """
     return Quorum(steps, k, timeout, wait, name=name, description=description)
 
@@ -35,7 +42,15 @@ class _Race(Quorum):
 def race(
     *steps: StepLike, timeout: float | None = None, name: str = "race", description: str | None = None
 ) -> Step:
-    """Run the steps at once, give the first success and cancel the rest. If all fail: `QuorumError`."""
+    """Run the steps at once, give the first success and cancel the rest. If all fail: `QuorumError`.
+
+    steps: the runners, which all get the same input.
+    timeout: seconds for each, after which it is cancelled.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> race(in_europe, in_america).run(question)
+    """
     return _Race(steps, 1, timeout, "quorum", name=name, description=description)
 
 
@@ -62,7 +77,14 @@ class _Parallel(Step):
 
 
 def parallel(*steps: StepLike, name: str = "parallel", description: str | None = None) -> Step:
-    """Run the steps at once on one input and give the list of outputs. A failure cancels the rest."""
+    """Run the steps at once on one input and give the list of outputs. A failure cancels the rest.
+
+    steps: the steps, in the order of their outputs.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> summary, title = parallel(summarizer, headliner).run(article).output
+    """
     return _Parallel(as_steps(steps, "The list of parallel steps"), name, description)
 
 
@@ -90,7 +112,15 @@ def branch(
     name: str = "branch",
     description: str | None = None,
 ) -> Step:
-    """Run `then` on the input if the predicate holds, else `otherwise`. An agent's text is read as yes or no."""
+    """Run `then` on the input if the predicate holds, else `otherwise`.
+
+    predicate: a function of the input, or a step whose reply is read as yes or no.
+    then, otherwise: the two routes. Each gets the original input.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> branch(lambda text: len(text) > 2000, summarizer, str.strip).run(article)
+    """
     routes = {"then": as_step(then), "otherwise": as_step(otherwise)}
     return _Branch(as_helper(predicate, "predicate"), routes, name, description)
 
@@ -130,6 +160,15 @@ def loop(
     """Feed `body` its own output until `until(output)` holds.
 
     At the cap it gives the last output, and `result.stop_reason` is "max_iterations", not "finished".
+    To keep the task in view while revising, use `Refine`.
+
+    body: the step that is repeated.
+    until: a function of the output, or a step whose reply is read as yes or no.
+    max_iterations: the most times that `body` runs.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> loop(shortener, until=lambda text: len(text) < 280).run(article)
     """
     check_count("max_iterations", max_iterations)
     return _Loop(as_step(body), as_helper(until, "until"), max_iterations, name, description)

@@ -16,9 +16,19 @@ from agentlab.patterns._helpers import apply, as_helper
 class Consensus(Step):
     """Asks all experts at once. A synthesizer merges their opinions; without one they vote.
 
-    They vote on `key(answer)`, where None abstains; without `key`, on the text, ignoring case and a
-    closing full stop. The output is the answer of the winning bloc's earliest expert, and `result.votes`
-    is the tally. A tie goes to the earliest expert and sets `result.tie`.
+    After a vote the output is the answer of the winning bloc's earliest expert, and `result.votes` is the
+    tally. A tie goes to the earliest expert and sets `result.tie`.
+
+    experts: the steps that answer, each by itself.
+    synthesizer: gets the question and all opinions, and gives the output in place of the vote.
+    key: a function or step from an answer to what it votes for, where None abstains. Without it they vote
+        on the text, ignoring case, enclosing quotes and a closing full stop, in any script.
+    min_success: how many experts must answer, or a share such as 0.5. Fewer raise `QuorumError`.
+    timeout: seconds for each expert.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> Consensus([solver] * 5, key=lambda answer: answer.split()[-1]).run("6 * 7?").votes
     """
 
     kind = "pattern"
@@ -28,7 +38,7 @@ class Consensus(Step):
         experts: Iterable[StepLike],
         synthesizer: "StepLike | None" = None,
         key: "StepLike | None" = None,
-        min_success: int = 1,
+        min_success: float = 1,
         *,
         timeout: float | None = None,
         name: str | None = None,

@@ -6,19 +6,24 @@ from itertools import permutations
 from typing import Any
 
 from agentlab.agents.prompts import as_prompt, conversation
-from agentlab.agents.reader import without_label
 from agentlab.core.checks import check_count
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_step, as_steps
 from agentlab.core.structure import Structure
-from agentlab.patterns._speakers import label
+from agentlab.patterns._speakers import as_heard, label
 from agentlab.record.files import with_files
 
 
 class Debate(Step):
     """The debaters speak in turn for some rounds, each seeing all that was said. The judge's reply is the output.
 
-    A function among the debaters gets the message dicts; the judge gets the whole debate as text.
+    debaters: the speakers, in their order. A function among them gets the message dicts.
+    judge: gets the question and the whole debate as text.
+    rounds: how often each debater speaks.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> Debate([pro, con], judge, rounds=2).run("Should we rewrite it?")
     """
 
     kind = "pattern"
@@ -66,7 +71,8 @@ class Debate(Step):
             unheard = speeches[max(turn - size + 1, 0) :]
             heard = derive(conversation([(topic, None, False), *turns]), *unheard)
             speeches.append(await self.debaters[turn % size].arun(heard))
-            said.append((speaker, without_label(str(speeches[-1]), speaker)))
+            said.append((speaker, as_heard(speeches[-1].record)))
         debate = "\n\n".join(f"{who}: {text}" for who, text in said)
         brief = f"Question: {topic}\n\nThe debate:\n\n{debate}\n\nAs the judge, give your verdict and explain why."
-        return await self.judge.arun(derive(with_files(brief, topic), *speeches))
+        brief = with_files(brief, topic, *(text for _, text in said))
+        return await self.judge.arun(derive(brief, *speeches))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlab.core.authoring import current_call, fan_out, note
-from agentlab.core.checks import check_count, check_option
+from agentlab.core.checks import check_count, check_option, count_needed
 from agentlab.core.errors import ModelError
 from agentlab.core.functions import call_function
 from agentlab.core.quorum import quorum_error
@@ -36,12 +36,20 @@ class MapReduce(Step):
     The input is a list, a generator, a Series, or a DataFrame, whose rows become dicts.
     `result.items` has a row for each item, so `df.join(result.items)` works.
 
+    mapper: the step that gets each item.
+    reducer: the step that gets the list of successful outputs.
     map_fn: shapes each item for the mapper: a function, or a template such as "Rate {text}".
     reduce_fn: shapes the list of outputs for the reducer, or is the reducer where there is none.
         With neither, the output is the list (a Series for pandas input), with None at failed items.
-    min_success: how many items must succeed; by default all. A failed item stops no other.
+    min_success: how many items must succeed, or a share such as 0.95; by default all. A failed item stops
+        no other.
     batch: reduce in stages of at most this many outputs.
     missing: what to do with a missing cell: "error", "skip" the row, make it "blank", or "keep" it.
+        `result.facts["skipped"]` lists the rows that were skipped.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> reviews.join(MapReduce(rater, map_fn="Rate this review: {text}").run(reviews).items)
     """
 
     kind = "pattern"
@@ -52,7 +60,7 @@ class MapReduce(Step):
         reducer: "StepLike | None" = None,
         map_fn: Any = None,
         reduce_fn: Any = None,
-        min_success: int | None = None,
+        min_success: float | None = None,
         *,
         batch: int | None = None,
         missing: str = "error",
@@ -63,7 +71,7 @@ class MapReduce(Step):
         if reducer is None:
             reducer, reduce_fn = reduce_fn, None
         if min_success is not None:
-            check_count("min_success", min_success, least=0)
+            count_needed(min_success, 0, least=0)  # refuse a bad value now, before the items are known
         if batch is not None:
             check_count("batch", batch, least=2)
             if reducer is None:
@@ -125,7 +133,11 @@ class MapReduce(Step):
     async def execute(self, input: Any) -> Any:
         values, items = read_items(await call_function(list, input) if isinstance(input, Iterator) else input)
         prepared = self._prepare(values, items)
-        needed = len(prepared) if self.min_success is None else self.min_success
+        needed = (
+            len(prepared)
+            if self.min_success is None
+            else count_needed(self.min_success, len(prepared), least=0)
+        )
         if not prepared:
             raise ValueError("Every row has a missing cell and was skipped, so there are no items.")
         if needed > len(prepared):

@@ -18,6 +18,11 @@ class LayerOutput:
     """What an aggregator may return to steer the next layer.
 
     With a directive, the next proposers get `{"input": result, "directive": directive}`.
+
+    result: the layer's output.
+    directive: what the next layer should do with it.
+
+    >>> Layer(drafters, aggregator=lambda quorum: LayerOutput(quorum.succeeded[0], "List the risks."))
     """
 
     result: Any
@@ -27,18 +32,21 @@ class LayerOutput:
 class Layer:
     """One layer of a `MoA`: proposers that run at once, and an aggregator of their answers.
 
+    proposers: the steps that answer, each by itself.
     aggregator: a function or Step gets the `QuorumResult`; an Agent gets the question and the numbered
         answers. Without one, the next layer's proposers get all the answers.
-    min_success: fewer successes raise `QuorumError`.
+    min_success: how many proposers must succeed, or a share such as 0.5. Fewer raise `QuorumError`.
     timeout: seconds for each proposer, or None. `configure(timeout=...)` replaces the default.
     wait: "all" hears everybody; "quorum" goes on as soon as the outcome is certain.
+
+    >>> Layer([historian, engineer, critic], editor, min_success=2)
     """
 
     def __init__(
         self,
         proposers: Iterable[StepLike],
         aggregator: "StepLike | None" = None,
-        min_success: int = 1,
+        min_success: float = 1,
         timeout: float | None = _CONFIGURED,
         wait: str = "all",
     ) -> None:
@@ -54,7 +62,14 @@ class Layer:
 class MoA(Step):
     """Mixture of Agents: `MoA([Layer(...), Layer(...)])`, or for one layer `MoA(proposers=..., aggregator=...)`.
 
-    The keywords for one layer are those of `Layer`. `result.quorums` shows how each layer fared.
+    `result.quorums` shows how each layer fared.
+
+    layers: the layers in order. Each gets the output of the one before.
+    proposers, aggregator, min_success, timeout, wait: those of `Layer`, for a single layer.
+    name: its name in the transcript and the graph.
+    description: what routers and managers are told about it.
+
+    >>> MoA(proposers=[historian, engineer, critic], aggregator=editor, min_success=2).run(question)
     """
 
     kind = "pattern"
@@ -65,7 +80,7 @@ class MoA(Step):
         *,
         proposers: Iterable[StepLike] | None = None,
         aggregator: "StepLike | None" = None,
-        min_success: int = 1,
+        min_success: float = 1,
         timeout: float | None = _CONFIGURED,
         wait: str = "all",
         name: str | None = None,

@@ -15,6 +15,7 @@ from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
 from agentlab.patterns._delegation import Orders, Task, narrow_schema, read_orders, schema, system_prompt
+from agentlab.patterns._speakers import as_heard
 from agentlab.record.files import with_files
 from agentlab.record.text import describe
 
@@ -29,10 +30,19 @@ class _Delegation(Decision):
 class Supervisor(Step):
     """A manager that reads each worker's description and replies, and delegates or finishes.
 
-    workers: a list of steps, or a dict from role to step. The manager needs no native tool calls.
     `result.stop_reason` is "finished" when the manager gave the answer. Otherwise the output is the work
     so far, and the reason is "max_iterations", "repeated" (the same delegation twice in a row) or
     "unreadable" (the manager's reply, even after asking again).
+
+    name: its name in the transcript and the graph.
+    instructions: what the manager is told about its job.
+    workers: a list of steps, or a dict from role to step.
+    max_iterations: the most times that the manager is asked.
+    model: the manager's model, as for an `Agent`. It needs no native tool calls.
+    description: what routers and other managers are told about it, in place of its instructions.
+    model_options: further keywords, such as `temperature`, go to the model.
+
+    >>> Supervisor("editor", "Get the facts checked.", [researcher, writer]).run("Announce version 2.")
     """
 
     kind = "pattern"
@@ -147,4 +157,4 @@ def _situation(request: str, work: Work) -> str:
         for number, (task, result) in enumerate(work, 1)
     ]
     text = "\n\n".join([f"Request: {request}", "Work so far:", *reports])
-    return with_files(text, request) if work else request
+    return with_files(text, request, *(as_heard(result.record) for _, result in work)) if work else request

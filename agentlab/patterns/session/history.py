@@ -7,15 +7,13 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from agentlab.agents.prompts import as_prompt, from_content
+from agentlab.agents.prompts import from_content
 from agentlab.core.result import Result, recorded_result
 from agentlab.core.step import Step
-from agentlab.patterns._speakers import find_name
+from agentlab.patterns._speakers import find_name, with_its_files
 from agentlab.patterns.session.turns import Turn
 from agentlab.record.calls import Call
-from agentlab.record.files import with_files
 from agentlab.record.marks import Marks
-from agentlab.record.secrets import redact
 from agentlab.record.text import capture, clip, to_text
 
 Pair = tuple[str | None, str]
@@ -69,13 +67,9 @@ def _from_record(saved: Result) -> list[Turn]:
             "To go on from an agent's run, give [*result.messages, {'role': 'assistant', 'content': str(result)}]."
         )
     return [
-        Turn(recorded_result(call, saved.began), _message(call), origin) for call in root.ordered_children()
+        Turn(recorded_result(call, saved.began), with_its_files(call.input, call), origin)
+        for call in root.ordered_children()
     ]
-
-
-def _message(turn: Call) -> str:
-    # Format 1 keeps a message that was no text as JSON, not as the prompt that was made of it.
-    return with_files(as_prompt(turn.input_value), *turn.files)
 
 
 def _checked_pair(position: int, entry: Any) -> Pair:
@@ -102,7 +96,8 @@ class _Spoken:
         turn.files = files
         for number, (speaker, text) in enumerate(self.replies, 1):
             reply = Call(f"1.{number}", speaker, "agent", 0, turn, input=heard, status="ok")
-            reply.output, reply.marks.given = redact(text), True
+            reply.output, _, reply.files = capture(text)
+            reply.marks.given = True
             turn.children.append(reply)
         answers = turn.children[:1]
         if self.in_dialogue or len(dict(self.replies)) < len(self.replies):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentlab.agents.decision import Decision
 from agentlab.agents.prompts import as_prompt
-from agentlab.agents.reader import is_abstention, without_label
+from agentlab.agents.reader import is_abstention
 from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.budget import Budget
 from agentlab.core.checks import check_count, check_unique
@@ -21,7 +21,7 @@ from agentlab.core.structure import Structure
 from agentlab.models.failures import is_overflow
 from agentlab.patterns._check import Check
 from agentlab.patterns._helpers import as_helper, holds
-from agentlab.patterns._speakers import find_name, label
+from agentlab.patterns._speakers import as_heard, find_name, label
 from agentlab.patterns.session.history import as_pairs, read_history
 from agentlab.patterns.session.policies import IgnoreMessage, OrchestrationAgent
 from agentlab.patterns.session.turns import Round, Turn, joined, round_of, user_round, view
@@ -298,9 +298,8 @@ class Session(Recorded):
             jobs.append((self.agents[name], derive(heard, *decisions)))
 
         def mark_silence(result: Result) -> bool:
-            name = label(result.name)
-            blank = not without_label(str(result), name).strip()
-            if result.ok and (blank or (may_abstain and is_abstention(result.output, name))):
+            abstains = may_abstain and is_abstention(result.output, label(result.name))
+            if result.ok and (abstains or not as_heard(result.record).strip()):
                 for call in (result.record, *result.record.producers):
                     if call.id.startswith(result.record.id):
                         call.status = "ignored"

@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from agentlab.agents.prompts import Conversation, conversation, from_content
-from agentlab.agents.reader import without_label
 from agentlab.core.result import Result, recorded_result
-from agentlab.patterns._speakers import label
+from agentlab.patterns._speakers import as_heard, label
 from agentlab.record.calls import Call
 from agentlab.record.joining import join_runs
 
@@ -27,8 +26,7 @@ def user_round(message: str) -> Round:
 
 
 def round_of(replies: Iterable[Call]) -> Round:
-    spoken = [(call.name, call.output or "") for call in replies if call.status == "ok"]
-    said = (Said(name, without_label(text, label(name)), text) for name, text in spoken)
+    said = (Said(call.name, as_heard(call), call.output or "") for call in replies if call.status == "ok")
     return [each for each in said if each.text.strip()]
 
 
