@@ -1,0 +1,5 @@
+"""Sentence embedders: texts as vectors whose nearness is nearness in meaning."""
+
+from agentlab.models.embeddings.similarity import Embedder
+
+__all__ = ["Embedder"]
