@@ -1,30 +1,47 @@
 """A decision: one row of the transcript that says which way a pattern went, and who said so."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+import copy
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from agentlab.agents import matching
-from agentlab.agents.prompts import as_prompt
+from agentlab.agents import matching, topics
+from agentlab.agents.learning.examples import NOBODY, label_named, means_nobody
+from agentlab.agents.learning.learner import Learner
+from agentlab.agents.prompts import as_content, as_prompt
 from agentlab.agents.reader import ask_and_read, closed_object, read_choice
 from agentlab.core.authoring import offer
 from agentlab.core.checks import check_unique
+from agentlab.core.errors import DecisionError
 from agentlab.core.frame import actor_of, current_frame
 from agentlab.core.loop import FRAME
+from agentlab.core.options import check_model_options
 from agentlab.core.settings import check_model
 from agentlab.core.step import Step, as_step
 from agentlab.record.secrets import remember_secrets
+from agentlab.record.text import clip
 
 
 class Decision(Step):
-    """Runs `choose`, which gives a label or None, as a node named after `owner`."""
+    """Runs `choose`, which gives a label or None, as a node named after `owner`.
+
+    `labels` are those of `routes` unless given. Without `may_refuse`, None is no verdict.
+    """
 
     kind = "decision"
 
     def __init__(
-        self, name: str, owner: object, routes: Mapping[str, Step], choose: Callable[[Any], Awaitable[Any]]
+        self,
+        name: str,
+        owner: object,
+        routes: Mapping[str, Step],
+        choose: Callable[[Any], Awaitable[Any]],
+        *,
+        labels: Collection[str] = (),
+        may_refuse: bool = True,
     ) -> None:
         super().__init__(name=name)
         self.owner, self.routes, self.choose = owner, routes, choose
+        self.labels, self.may_refuse = labels or routes, may_refuse
 
     def graph_identity(self) -> object:
         return self.owner
@@ -32,11 +49,29 @@ class Decision(Step):
     def chosen(self, verdict: Any) -> list[str]:
         return [] if verdict is None else [verdict]
 
-    async def execute(self, input: Any) -> Any:
-        frame = current_frame()
+    def read_edit(self, output: Any) -> Any:
+        """The verdict that a rerun's `outputs=` stands for."""
+        if (label := label_named(output, self.labels)) is not None:
+            return label
+        if self.may_refuse and (means_nobody(output) or output == ""):  # the record shows None as ""
+            return None
+        raise ValueError(
+            f"The output given for the decision {self.name!r}, {clip(repr(output), 80)}, names no route. "
+            f"Give one of {clip(', '.join(self.labels), 300)}{f', or {NOBODY!r}' * self.may_refuse}."
+        )
+
+    def accept_edit(self, output: Any) -> Any:
         if self.routes:
             offer(self.routes)
-        verdict = await self.choose(input)
+        return self._announce(self.read_edit(output))
+
+    async def execute(self, input: Any) -> Any:
+        if self.routes:
+            offer(self.routes)
+        return self._announce(await self.choose(input))
+
+    def _announce(self, verdict: Any) -> Any:
+        frame = current_frame()
         if not frame.over:
             frame.call.marks.chosen = self.chosen(verdict)
             frame.emit("decision", verdict)
@@ -44,23 +79,70 @@ class Decision(Step):
 
 
 class Chooser:
-    """A model that picks one label. With `by_meaning`, the embedder stands in for a local default model."""
+    """Picks one label: by its examples if it has any, else by asking the model.
 
-    def __init__(self, model: Any, options: Mapping[str, Any], *, by_meaning: bool = True) -> None:
+    With `by_meaning`, the embedder stands in for a local default model.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        options: Mapping[str, Any],
+        *,
+        by_meaning: bool = True,
+        examples: Any = None,
+        embedder: str | None = None,
+        threshold: float | None = None,
+    ) -> None:
         check_model(model)
         remember_secrets(options)
         self.model, self.options = model, options
+        self.learner = Learner(examples, embedder, threshold)
         self._by_meaning = by_meaning and model is None
+
+    def check_labels(self, labels: Collection[str]) -> None:
+        """Refuse examples that do not go with these labels."""
+        self.learner.by_route(labels)
+
+    def with_examples(self, examples: Any) -> "Chooser":
+        taught = copy.copy(self)
+        taught.learner = Learner(examples, self.learner.embedder, self.learner.threshold)
+        return taught
 
     async def pick(
         self, input: Any, choices: Mapping[str, str], *, rules: str = "", earlier: Sequence[str] = ()
     ) -> str | None:
         """`choices` describes each label. `earlier` are the user's turns before this one."""
         text = as_prompt(input)
-        if self._by_meaning and (matched := await matching.match(text, dict(choices), earlier=earlier)):
-            label, scores = matched
-            current_frame().call.marks.scores = scores
-            return label
+        if self.learner.decides:
+            return await self._pick_by_examples(text, choices, rules, earlier)
+        if self._by_meaning and (matched := await _match(text, choices, earlier)):
+            return matched[0]
+        return await self._ask_model(text, choices, rules)
+
+    async def _pick_by_examples(
+        self, text: str, choices: Mapping[str, str], rules: str, earlier: Sequence[str]
+    ) -> str | None:
+        marks, options = current_frame().call.marks, self.options if self.model is None else {}
+        for reading in filter(str.strip, topics.readings(text)):
+            asked = topics.asked(reading, earlier) if earlier else reading
+            scores, least, marks.nearest = await self.learner.score(asked, choices, options)
+            marks.scores, marks.threshold = scores, least
+            if passing := sum(score >= least for score in scores.values()):
+                if passing == 1 or self.model is None:
+                    best = matching.winner(scores, least, None)
+                    return best if best in choices else matching.catch_all(choices)
+                break
+        if self.model is not None and text.strip():
+            marks.handed_over = True
+            return await self._ask_model(text, choices, rules)
+        if marks.scores is None:
+            raise DecisionError(
+                "The input has no text to compare with the examples. For images, give a model= that can see."
+            )
+        return matching.catch_all(choices)
+
+    async def _ask_model(self, text: str, choices: Mapping[str, str], rules: str) -> str | None:
         labels = list(choices)
         nobody = next(word for word in ("none", "nobody", "neither") if word not in map(str.lower, labels))
         system = (
@@ -68,11 +150,26 @@ class Chooser:
             f"{menu(choices)}\n\n{rules}"
             f'Reply with JSON only: {{"choice": "<option>"}}. If no option fits, choose "{nobody}".'
         )
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": as_content(text)}]
         schema = closed_object(choice={"type": "string", "enum": [*labels, nobody]})
         return await ask_and_read(
             self.model, self.options, messages, schema, lambda reply: read_choice(reply, labels)
         )
+
+
+async def _match(
+    text: str, choices: Mapping[str, str], earlier: Sequence[str]
+) -> tuple[str | None, dict[str, float]] | None:
+    """`matching.match` for the first reading of the text that fits a label, else for the last."""
+    marks, matched = current_frame().call.marks, None
+    for reading in topics.readings(text):
+        if (matched := await matching.match(reading, dict(choices), earlier=earlier)) is None:
+            marks.scores = marks.threshold = None
+            break
+        marks.scores, marks.threshold = matched[1], matching.threshold(choices)
+        if max(marks.scores.values()) >= marks.threshold:
+            break
+    return matched
 
 
 def menu(choices: Mapping[str, str]) -> str:
@@ -82,10 +179,17 @@ def menu(choices: Mapping[str, str]) -> str:
 async def decide(input: Any, choices: Iterable[Any], model: Any = None, **model_options: Any) -> Any:
     """Let a model pick one of `choices` for the input, and record that as a decision.
 
-    `choices` is a list of labels, or a dict from each label to its description or its step.
     Gives the label, or None when the model says that none fits. A reply that cannot be read,
     even after asking again, raises `DecisionError`.
+
+    input: what the choice is about.
+    choices: a list of labels, or a dict from each label to its description or its step.
+    model: the model that picks, as for an `Agent`.
+    model_options: further keywords, such as `temperature`, which go to the model.
+
+    >>> mood = await decide(review, ["pleased", "angry"], model="ollama/mistral")
     """
+    check_model_options(decide, model_options)
     if isinstance(choices, str):
         raise TypeError("choices must be a list of labels or a dict, not one string.")
     given = dict(choices) if isinstance(choices, Mapping) else dict.fromkeys(choices, "")
@@ -101,7 +205,8 @@ async def decide(input: Any, choices: Iterable[Any], model: Any = None, **model_
     chooser = Chooser(model, model_options, by_meaning=any(described.values()))
     frame = FRAME.get()
     name, owner = (frame.call.name, frame.run.actors[frame.call.actor]) if frame else ("decide", decide)
-    result = await Decision(name, owner, routes, lambda value: chooser.pick(value, described)).arun(input)
+    decision = Decision(name, owner, routes, lambda value: chooser.pick(value, described), labels=described)
+    result = await decision.arun(input)
     if frame:
         route = routes.get(result.output)
         frame.chosen = result.record, actor_of(route, frame.run.actors) if route else result.output

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from agentlab.record.files import files_of
+
 _MAX_PHRASES = 24
+_OPENING = 2000  # characters of a message's documents, about as many as an embedder reads
 
 # Grammar, and what nearly every prompt says. Left in, "you answer questions about" would make
 # every agent look like an expert on any question.
@@ -53,6 +56,20 @@ def takes_the_rest(label: str, description: str) -> bool:
         _GENERAL.intersection(_WORD.findall(text.lower())) and not phrases(text)
         for text in (label, description)
     )
+
+
+def readings(prompt: str) -> list[str]:
+    """What an embedder can read of a prompt: its own words, and then the start of its documents.
+
+    The words come first, since "Translate this" with a recipe is not about cooking. An image gives nothing.
+    """
+    if not (files := files_of(prompt)):
+        return [prompt]
+    for file in files:
+        prompt = prompt.replace(file.label, "")
+    documents = [text for file in files if (text := file.text.strip())]
+    openings = "\n".join(text[: _OPENING // len(documents)] for text in documents)
+    return [text.strip() for text in (prompt, openings) if _WORD.search(text)]
 
 
 def asked(text: str, earlier: Sequence[str] = ()) -> str:

@@ -1,0 +1,1 @@
+"""Choosing a label from examples."""

@@ -1,0 +1,106 @@
+"""Reading labelled examples, however they were typed."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from agentlab.agents.prompts import as_prompt
+from agentlab.record.text import clip
+
+NOBODY = "nobody"
+MOST_EXAMPLES = 100_000
+
+Examples = dict[Any, list[str]]
+
+_COLUMNS = (("text", "route"), ("input", "expected"))  # the second pair is that of a routing report
+
+
+def plain(text: str) -> str:
+    """Equal for texts that differ only in case and spacing."""
+    return " ".join(text.casefold().split())
+
+
+def label_named(value: Any, labels: Collection[str]) -> str | None:
+    """The label that a table's cell means, or None if it names none of them."""
+    spellings = [str(value)]
+    if isinstance(value, float) and value.is_integer():
+        spellings.append(str(int(value)))  # pandas reads whole numbers as floats once a cell is empty
+    for text in spellings:
+        if text in labels:
+            return text
+        if len(alike := [label for label in labels if plain(label) == plain(text)]) == 1:
+            return alike[0]
+    return None
+
+
+def means_nobody(value: Any) -> bool:
+    return value is None or plain(str(value)) in (NOBODY, "none")
+
+
+def _rows(table: Any) -> Iterator[tuple[Any, Any]]:
+    names = [plain(str(name)) for name in table.columns]
+    pair = next((pair for pair in _COLUMNS if all(names.count(name) == 1 for name in pair)), None)
+    if pair is None:
+        raise ValueError(
+            'A table of examples needs one column "text" and one column "route", and this one has '
+            f"{clip(str(list(table.columns)), 200)}. Rename them, or check how the file was read."
+        )
+    cells = table.iloc[:, [names.index(name) for name in pair]].astype(object)
+    for row, text, label in cells.where(cells.notna(), "").itertuples(name=None):
+        if str(text).strip() and not str(label).strip():
+            raise ValueError(
+                f"The example {clip(str(text), 60)!r} in row {row!r} has no route. "
+                f'Give it one, or "{NOBODY}" if it fits none, or drop the row.'
+            )
+        yield label, text
+
+
+def _listed(examples: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    for label, texts in examples.items():
+        if isinstance(texts, Mapping) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
+            raise TypeError(
+                f"The examples of {label!r} must be a list of texts, not {clip(repr(texts), 60)}."
+            )
+        for text in [texts] if isinstance(texts, str) else texts:
+            yield label, text
+
+
+def read_examples(given: Any) -> Examples:
+    """The texts under each label as it was written. A blank text teaches nothing and is left out."""
+    if not (given is None or isinstance(given, Mapping) or (hasattr(given, "iloc") and given.ndim == 2)):
+        raise TypeError(
+            "examples must be a dict from each label to its texts, or a DataFrame with the columns "
+            f'"text" and "route", not a {type(given).__name__}. Read a file with pandas.read_csv(path).'
+        )
+    examples: Examples = {}
+    pairs = _rows(given) if hasattr(given, "iloc") else _listed(given or {})
+    for number, (label, value) in enumerate(pairs):
+        if number == MOST_EXAMPLES:
+            raise ValueError(
+                f"There are over {MOST_EXAMPLES:,} examples, the most that a router takes. Give it a sample."
+            )
+        if text := "" if value is None else as_prompt(value).strip():
+            examples.setdefault(label, []).append(text)
+    return examples
+
+
+def by_route(examples: Examples, labels: Collection[str]) -> dict[str | None, list[str]]:
+    """Each text once, under its route's own label, or under None if it is for nobody."""
+    routes: dict[str | None, list[str]] = {}
+    seen: dict[str, str | None] = {}
+    for written, texts in examples.items():
+        label = label_named(written, labels)
+        if label is None and not means_nobody(written):
+            raise ValueError(
+                f"The label {clip(str(written), 60)!r} of the example {clip(texts[0], 60)!r} is none of "
+                f'{clip(", ".join(labels), 300)}. Use one of these, or "{NOBODY}" for a text that fits none.'
+            )
+        for text in texts:
+            if (key := plain(text)) not in seen:
+                seen[key] = label
+                routes.setdefault(label, []).append(text)
+            elif seen[key] != label:
+                raise ValueError(
+                    f"The example {clip(text, 80)!r} stands under both {seen[key] or NOBODY!r} and "
+                    f"{label or NOBODY!r}. Keep it under one, or drop it."
+                )
+    return routes

@@ -1,0 +1,94 @@
+"""A classifier on embeddings, shaped as a model so that its decisions are recorded, cached and rerun."""
+
+import asyncio
+import hashlib
+import json
+import zlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from agentlab.agents import matching
+from agentlab.agents.learning.examples import NOBODY
+from agentlab.core.loop import in_thread
+from agentlab.models.base import Model, OnText, Reply, Request
+from agentlab.models.client import ask
+from agentlab.models.embeddings.encoder import clip_for_embedding
+from agentlab.models.embeddings.sources import VectorSource
+
+if TYPE_CHECKING:
+    from agentlab.agents.learning.classifier import Classifier
+
+_METHOD = 1  # raise it when the same examples come to give other scores, so that caches miss
+_NEAREST = 3
+
+
+class ExampleScorer(Model):
+    """Its request holds the message and a digest of the examples, so that no record holds them all."""
+
+    def __init__(
+        self, routes: Mapping[str | None, list[str]], choices: Mapping[str, str], embedder: str
+    ) -> None:
+        self.name, self.choices = embedder, dict(choices)
+        self._labels = [*choices, *([NOBODY] if None in routes else [])]
+        self._rows: list[tuple[str, int, int]] = []  # a text, its label's number and its rank
+        for number, label in enumerate([*choices, None]):
+            # This order does not depend on the table's, and one more example does not upset it.
+            texts = map(clip_for_embedding, routes.get(label, ()))
+            shuffled = sorted(texts, key=lambda text: (zlib.crc32(text.encode()), text))
+            self._rows += [(text, number, rank) for rank, text in enumerate(shuffled, 1)]
+            if label is not None:
+                phrases = dict.fromkeys(matching.as_questions(matching.subjects(label, choices[label])))
+                self._rows += [(clip_for_embedding(phrase), number, 0) for phrase in phrases]
+        digest = hashlib.sha256(json.dumps([_METHOD, self._labels, self._rows]).encode()).hexdigest()[:24]
+        count = sum(map(len, routes.values()))
+        self._task = f"Score each route by its description and {count:,} examples (digest {digest})."
+        self._source = VectorSource(embedder)
+        self._classifier: Classifier | None = None
+        self._fitting = asyncio.Lock()
+        self._over_http = self._source.provider is not None
+        self.slots = None if self._over_http else 1
+
+    async def score(
+        self, text: str, options: Mapping[str, Any]
+    ) -> tuple[dict[str, float], float, list[list[Any]]]:
+        """Each label's score, the threshold, and the text, label and similarity of the nearest examples."""
+        messages = [
+            {"role": "system", "content": self._task},
+            {"role": "user", "content": clip_for_embedding(text)},
+        ]
+        reply = await ask(self, Request(messages, dict(options) if self._over_http else {}), stream=False)
+        found = json.loads(reply.text)
+        nearest = [
+            [self._rows[row][0], self._labels[self._rows[row][1]], near] for row, near in found["nearest"]
+        ]
+        return dict(zip(self._labels, found["scores"], strict=True)), found["threshold"], nearest
+
+    async def prepare(self) -> None:
+        await self._source.prepare()
+        if not self._over_http:  # a provider's vectors cost money, so they wait for the budget's consent
+            await self._fitted({})
+            self._source.take_tokens()  # they are free, and would only make the first decision differ
+
+    def price(self, options: dict[str, Any]) -> tuple[float, float] | None:
+        return self._source.provider.price(options) if self._source.provider else (0.0, 0.0)
+
+    async def _fitted(self, options: Mapping[str, Any]) -> "Classifier":
+        async with self._fitting:
+            if self._classifier is None:
+                from agentlab.agents.learning.classifier import Classifier
+
+                texts, labels, ranks = zip(*self._rows, strict=True)
+                vectors = await self._source.embed_once(texts, options)
+                self._classifier = await in_thread(Classifier, vectors, labels, ranks, len(self.choices))
+            return self._classifier
+
+    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        classifier = await self._fitted(request.options)
+        (vector,) = await self._source.embed([request.messages[-1]["content"]], request.options)
+        scores, nearest = classifier.judge(vector, _NEAREST)
+        found = {
+            "scores": [round(score, 3) for score in scores[: len(self._labels)]],
+            "threshold": round(classifier.threshold, 3),
+            "nearest": [(row, round(similarity, 3)) for row, similarity in nearest],
+        }
+        return Reply(json.dumps(found), tokens_in=self._source.take_tokens(), tokens_out=0)
