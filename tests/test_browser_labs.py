@@ -16,6 +16,20 @@ ROUTING = """def choose(messages):
 agents = [Agent("billing", "invoices and refunds"), Agent("support", "crashes and passwords")]
 RoutingLab(Router(agents, model=Scripted(choose)))"""
 
+SLOW = """import asyncio
+async def choose(text):
+    await asyncio.sleep(600 if "slow" in text else 0.3)
+    return "billing"
+slow = Router(agents, classifier=choose)
+RoutingLab(slow, "a quick one")"""
+REPORT = """async def dawdle(text):
+    await asyncio.sleep(1.5)  # long enough for the live view to open
+    return "billing"
+evaluate_routing(Router(agents, classifier=dawdle), [{"input": "x", "expected": "billing"}])"""
+LEARNING = """examples = {"billing": ["I was charged twice"], "support": ["The app crashes"]}
+lab = RoutingLab(Router(agents, examples=examples), "Who painted the Last Supper?")
+lab"""
+
 
 def set_slider(lab, label, text):
     readout = lab.locator(".widget-slider", has_text=label).locator(".widget-readout")
@@ -47,9 +61,8 @@ def drive_the_recorded_quorum(lab, tmp_path):
 
 
 def drive_the_router(lab, tmp_path):
-    message, outcome = lab.get_by_placeholder("Type a message"), lab.locator(".al")
-    message.fill("Where is my parcel")
-    message.press("Enter")
+    outcome = lab.locator(".al")
+    send(lab, "Where is my parcel")
     expect(outcome).to_contain_text("No description fits")
     lab.locator("textarea").nth(1).fill("crashes, passwords and a lost parcel")
     lab.get_by_role("button", name="Route").click()
@@ -57,9 +70,50 @@ def drive_the_router(lab, tmp_path):
     lab.screenshot(path=tmp_path / "routing.png")
 
 
+def send(lab, text):
+    lab.get_by_placeholder("Type a message").fill(text)
+    lab.get_by_placeholder("Type a message").press("Enter")
+
+
+def stop_a_slow_decision(lab):
+    outcome, stop = lab.locator(".al"), lab.get_by_role("button", name="Stop")
+    expect(outcome).to_contain_text("Route: billing")
+    expect(stop).to_be_hidden()
+    send(lab, "a slow one")
+    expect(outcome).to_contain_text("Deciding on “a slow one”")
+    expect(outcome).not_to_contain_text("Route:")
+    stop.click()
+    expect(outcome).to_contain_text("Stopped before it had decided")
+    expect(stop).to_be_hidden()
+    lab.locator("textarea").first.fill("")
+    lab.locator("textarea").first.blur()
+    expect(lab).to_contain_text("its instructions count: “invoices and refunds”")
+    send(lab, "another quick one")  # it does not wait for the slow one, which the edit began again
+    expect(outcome).to_contain_text("Route: billing")
+
+
+def teach_the_router(lab, tmp_path):
+    outcome = lab.locator(".al")
+    expect(outcome).to_contain_text("No route reached the threshold")
+    send(lab, "Who painted the Mona Lisa?")
+    expect(outcome).to_contain_text("Last Supper")
+    lab.get_by_role("combobox").select_option("support")
+    lab.get_by_role("button", name="Add as an example").click()
+    expect(outcome).to_contain_text("Route: support")
+    expect(outcome).to_contain_text("1 of 1 earlier message moved")
+    expect(outcome).to_contain_text("nobody → support")
+    lab.screenshot(path=tmp_path / "taught.png")
+
+
 def test_the_labs_answer_to_their_controls(notebook, tmp_path):
-    page = notebook(MADE_UP, RECORDED, ROUTING)  # one kernel, since starting it is most of the time
+    # One kernel, since starting it is most of the time.
+    page = notebook(MADE_UP, RECORDED, ROUTING, SLOW, LEARNING, REPORT)
     drive_the_made_up_quorum(page.run(0), tmp_path)
     drive_the_recorded_quorum(page.run(1), tmp_path)
     drive_the_router(page.run(2), tmp_path)
+    stop_a_slow_decision(page.run(3))
+    teach_the_router(page.run(4), tmp_path)
+    report = page.run(5)
+    expect(report).to_contain_text("1 of 1 routed as expected")
+    expect(report.locator(".al")).to_have_count(0)  # the live view left no card above it
     assert not page.foreign

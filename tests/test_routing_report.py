@@ -177,3 +177,49 @@ def test_non_latin_routes_are_drawn_without_missing_glyphs():
     report = evaluate_routing(router, [{"input": "x", "expected": "历史"}])
     report.plot().figure.canvas.draw()
     report.plot_flow().figure.canvas.draw()
+
+
+def test_out_of_scope_messages_belong_to_a_catch_all_or_the_default():
+    def choose(messages):
+        return {"hello": "general"}.get(messages[-1]["content"], "none")
+
+    agents = [*experts([]), Agent("general", "Anything else")]
+    report = evaluate_routing(Router(agents, default=Agent("desk"), model=Scripted(choose)), MESSAGES[3:])
+    assert report.rows.chosen.tolist() == report.rows.expected.tolist() == ["general", "default"]
+    assert report.summary.accuracy["out of scope"] == 1
+    astray = evaluate_routing(Router(agents, model=Scripted(first_word)), MESSAGES[4:])
+    assert astray.misrouted.loc["z"].tolist() == ["trips of the mind", "general", "trips"]
+
+
+@pytest.mark.parametrize("default", [None, "bills", str])
+@pytest.mark.parametrize("reply", ["trips", "none", "Hmm."])
+def test_the_report_says_what_the_router_does(default, reply):
+    router = Router({"bills": str.upper, "trips": str.lower}, default=default, model=Scripted(reply))
+    (row,) = evaluate_routing(router, MESSAGES[3:4]).rows.itertuples()
+    taken = router.run("hello", raises=False).route
+    assert row.chosen == (taken or {"none": "nobody", "Hmm.": "(unreadable)"}[reply])
+    assert row.correct == (reply == "none" or (reply == "Hmm." and default is not None))
+    assert isinstance(row.error, str) == (reply == "Hmm.")
+
+
+def test_there_is_no_threshold_to_draw_without_scores():
+    with pytest.raises(ValueError, match="have no scores"):
+        evaluate_routing(Router(experts([]), model=Scripted(first_word)), MESSAGES).plot_threshold()
+
+
+def test_the_lab_says_why_the_catch_all_or_nobody_won(monkeypatch):
+    async def similarities(text, candidates):
+        return [0.1] * len(candidates)
+
+    monkeypatch.setattr("agentlab.models.client.similarities", similarities)
+    shown = RoutingLab(Router(experts([])), "hello").outcome.value
+    assert "No route reached the threshold of 0.09: the best was bills with 0.05." in shown
+    shown = RoutingLab(Router([*experts([]), Agent("general")]), "hello").outcome.value
+    assert "threshold of 0.11: the best was bills with 0.05. So it went to the catch-all, general." in shown
+
+
+def test_the_lab_says_what_stands_in_for_an_emptied_description():
+    lab = RoutingLab(Router({"bills": Agent("bills", "About <money>."), "trips": lambda text: text}))
+    lab.editors["bills"].value = " "
+    assert "its instructions count: “About &lt;money&gt;.”" in lab.widget.children[-1].value
+    assert "trips</code> has no description, so its label counts" in lab.widget.children[-1].value

@@ -1,47 +1,106 @@
 """One routing decision as HTML, for RoutingLab."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Any
 
 from agentlab.core.result import Result
-from agentlab.lab.routing.probe import destination, scores_of
+from agentlab.lab.routing.probe import FAILED, STOPPED, destination
+from agentlab.record.calls import Call
+from agentlab.record.routes import ranked_scores
 from agentlab.views.cards.markup import brief, chips, dim, div, esc, mark, panel, table
+from agentlab.views.words.decision_reason import reason
 from agentlab.views.words.status_style import STYLES
-from agentlab.views.words.wording import decider, tags
+from agentlab.views.words.wording import count, decider, tags
+
+_LISTED = 12
 
 
-def waiting() -> str:
-    return panel(dim("Deciding…"))
+def waiting(message: str) -> str:
+    return panel(dim(f"Deciding on “{brief(message, 80)}”…"))
 
 
-def _score_row(label: str, score: float, best: float, *, chosen: bool) -> list[str]:
-    colour, width = STYLES["ok"].colour if chosen else "grey", 100 * max(score, 0) / best
-    bar = f'<div class="al-bar" style="width:14em"><div style="width:{width:.0f}%;background:{colour}"></div></div>'
-    return [f"<b>{brief(label)}</b>" if chosen else brief(label), f"{score:.2f}", bar]
-
-
-def card(result: Result, earlier: Sequence[tuple[str, Result]]) -> str:
-    chosen, scores = destination(result), scores_of(result) or {}
-    head, remark = (
-        [mark("ok" if result.ok else "failed"), f'Route: <b class="al-name">{brief(chosen)}</b>'],
-        "",
+def emptied(typed: Mapping[Any, str], used: Mapping[str, str]) -> str:
+    """Says what stands in for each description whose box is empty."""
+    return "".join(
+        f'<div class="tex2jax_ignore mathjax_ignore"><code>{brief(label, 40)}</code> has no description, so '
+        + (
+            f"its instructions count: “{brief(rest, 120)}”"
+            if (rest := used[str(label)])
+            else "its label counts."
+        )
+        + "</div>"
+        for label, text in typed.items()
+        if not text.strip()
     )
-    for decision in result.record.children:
+
+
+def _scores(decision: Call) -> str:
+    scores, threshold = ranked_scores(decision)[:_LISTED], decision.marks.threshold or 0.0
+    full = max(
+        [0.3, threshold * 1.2, *(score for _, score in scores)]
+    )  # a poor best fit does not fill its bar
+
+    def row(name: str, score: float, colour: str) -> list[str]:
+        filled = f'<div style="width:{max(score, 0) / full:.0%};background:{colour}"></div>'
+        return [name, f"{score:.2f}", f'<div class="al-bar" style="width:14em">{filled}</div>']
+
+    rows = [
+        row(f"<b>{brief(label)}</b>", score, STYLES["ok"].colour)
+        if label == decision.output
+        else row(brief(label), score, "grey")
+        for label, score in scores
+    ]
+    if rows:
+        place = sum(score >= threshold for _, score in scores)
+        rows.insert(place, row(dim("<i>threshold</i>"), threshold, "currentColor"))
+    return table(rows, "tnt")
+
+
+def _explained(decision: Call) -> list[str]:
+    remarks = [reason(decision) or ""]
+    if decision.status == "ok":
+        if not (decision.output or decision.marks.nearest):
+            remarks.insert(0, "No description fits this message.")
+        elif not decision.marks.scores:
+            remarks.append("This way of deciding gives no scores.")
+    if not decision.output and decision.marks.chosen:
+        remarks.append("The router's default takes it.")
+    nearest = [
+        (brief(text, 80), brief(label), f"{near:.2f}") for text, label, near in decision.marks.nearest or ()
+    ]
+    return [
+        div(esc(" ".join(remarks).strip())),
+        _scores(decision),
+        table(nearest, "wtn", ["nearest examples", "route", "similarity"]),
+    ]
+
+
+def _earlier(before: Mapping[str, str], now: Mapping[str, str], taught: str | None) -> list[str]:
+    known = {text: route for text, route in now.items() if route not in (FAILED, STOPPED)}
+    moved = {text for text, route in known.items() if route != before[text]}
+    rows = [
+        (
+            brief(text, 80),
+            f"{brief(was)} → <b>{brief(now[text])}</b>" if now.get(text, was) != was else brief(was),
+        )
+        for text, was in before.items()
+    ]
+    lesson = "" if taught is None else f"Added as an example for <b>{brief(taught)}</b>."
+    effect = f"{len(moved)} of {count(len(known), 'earlier message')} moved." if known else ""
+    return [div(lesson, effect), table(rows, "wt", ["earlier", "route"])]
+
+
+def card(result: Result, before: Mapping[str, str], now: Mapping[str, str], taught: str | None) -> str:
+    """`before` has the routes of earlier messages, and `now` of those that were routed again."""
+    record = result.record
+    if record.status == "cancelled":
+        return panel(div(mark("cancelled"), "Stopped before it had decided."), *_earlier(before, now, taught))
+    head = [
+        mark("ok" if result.ok else "failed"),
+        f'Route: <b class="al-name">{brief(destination(result))}</b>',
+    ]
+    error, details = record.error, []
+    for decision in record.children:
         head += [dim(f"by {brief(by)}" if (by := decider(decision)) else ""), chips(tags(decision))]
-        if result.ok and not decision.marks.chosen:
-            remark = "No description fits this message."
-        elif result.ok and not scores:
-            remark = "This way of deciding gives no scores."
-    best = max([0.3, *scores.values()])  # so that a poor best fit does not fill its bar
-    return panel(
-        div(*head),
-        div(esc(result.record.error or ""), kind="error"),
-        div(dim(remark)),
-        table(
-            [_score_row(label, score, best, chosen=label == chosen) for label, score in scores.items()], "tnt"
-        ),
-        table(
-            [(brief(text, 80), brief(destination(each))) for text, each in earlier],
-            "wt",
-            ["earlier", "route"],
-        ),
-    )
+        error, details = error or decision.error, _explained(decision)
+    return panel(div(*head), div(esc(error or ""), kind="error"), *details, *_earlier(before, now, taught))

@@ -1,4 +1,4 @@
-"""A confusion table as a matrix, and as bands from where messages should go to where they went."""
+"""A routing report's pictures: the confusion matrix, the flow of messages, and the effect of the threshold."""
 
 import numpy
 import pandas
@@ -6,6 +6,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
 
 from agentlab.lab.simulation.plots import label_ticks
 from agentlab.views.drawing.fonts import literal
@@ -14,6 +15,11 @@ from agentlab.views.words.wording import line
 
 _RIGHT, _WRONG = STYLES["ok"].colour, STYLES["failed"].colour
 _LABEL_LENGTH = 24
+_CURVES = {
+    "in scope, routed right": (_RIGHT, "-"),
+    "in scope, refused": (_WRONG, "--"),
+    "out of scope, refused": ("tab:blue", "-."),
+}
 
 
 def _axes(ax: Axes | None, title: str, width: float, height: float) -> Axes:
@@ -81,4 +87,21 @@ def plot_flow(confusion: pandas.DataFrame, title: str, ax: Axes | None) -> Axes:
         Patch(color=_WRONG, alpha=0.45, label="misrouted"),
     ]
     ax.legend(handles=key, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False, fontsize=9)
+    return ax
+
+
+def plot_threshold(curves: pandas.DataFrame, threshold: float, title: str, ax: Axes | None) -> Axes:
+    """`curves` has thresholds as its index, and a column of shares for each line."""
+    ax = _axes(ax, title, 7, 4.2)
+    for name, shares in curves.items():
+        colour, style = _CURVES[str(name)]
+        ax.plot(shares.index, shares, color=colour, linestyle=style, label=name)
+    ax.axvline(
+        threshold, color="dimgrey", linewidth=1, linestyle=":", label=f"threshold now: {threshold:.2f}"
+    )
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel="threshold", ylabel="share of those messages", ylim=(-0.02, 1.02))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(axis="y", alpha=0.25)
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False, fontsize=10)
     return ax

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from agentlab.agents import matching
+from agentlab.agents.learning.examples import NOBODY
 from agentlab.agents.prompts import as_prompt
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step
@@ -9,7 +11,7 @@ from agentlab.patterns.router import Router
 from agentlab.patterns.session import OrchestrationAgent, Session
 from agentlab.record.routes import ranked_scores
 
-NOBODY, UNREADABLE, FAILED = "nobody", "(unreadable)", "(failed)"
+UNREADABLE, FAILED, STOPPED = "(unreadable)", "(failed)", "(stopped)"
 
 
 class RouteProbe(Step):
@@ -21,33 +23,43 @@ class RouteProbe(Step):
         if not isinstance(target, Router | Session):
             raise TypeError(f"Expected a Router or a Session, not the {type(target).__name__} {target!r}.")
         super().__init__(name=target.name)
-        self.target = target if isinstance(target, Router) else _without_history(target)
+        self.target = target if isinstance(target, Router) else target.fork(0)
         routes, default = target._routes() if isinstance(target, Router) else (target.agents, None)
         self.routes = routes
-        self.rest = NOBODY if default is None else default  # where a message that fits nowhere goes
+        self.rest = NOBODY if default is None else default  # where a message that was refused goes
+        self.catch_all = matching.catch_all(
+            {str(label): step.description_for_models() for label, step in target.agents.items()}
+        )
+        picker = target if isinstance(target, Router) else target.policy
+        self.examples = (
+            picker._chooser.learner.examples if isinstance(picker, Router | OrchestrationAgent) else {}
+        )
+
+    def is_refusal(self, label: str) -> bool:
+        """Whether a message that fits no route belongs there."""
+        return label in (self.rest, self.catch_all)
 
     async def execute(self, input: Any) -> Any:
         target = self.target
         if isinstance(target, Router):
-            result = await target._decision(self.routes).arun(input)
-            label = result.output
+            label, result = await target._choose(input)
+            if label is None and result.error:
+                raise result.error
         elif isinstance(target.policy, OrchestrationAgent):
             result = await target._decision(target.policy).arun(as_prompt(input))
             label = result.output
         else:  # an agent's reply is its decision
-            result = await _without_history(target).abroadcast(input)
+            result = await target.fork(0).abroadcast(input)
             label = result.responder
         return derive(self.rest if label is None else label, result)
-
-
-def _without_history(session: Session) -> Session:
-    return Session(session.agents.values(), session.policy, name=session.name)
 
 
 def destination(result: Result) -> str:
     """A probe's label, or the way in which it failed."""
     if result.ok:
         return str(result)
+    if result.record.status == "cancelled":
+        return STOPPED
     return UNREADABLE if (result.record.error or "").startswith("DecisionError") else FAILED
 
 
