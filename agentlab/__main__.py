@@ -32,12 +32,16 @@ def main() -> int:
         "--fetch", metavar="FOLDER", help="download the local models into FOLDER, for offline use"
     )
     parser.add_argument("--model", help="the model to ask or to fetch, in place of the default")
+    parser.add_argument(
+        "--embedder", action="append", default=[], help="with --fetch, a further embedding model to download"
+    )
     arguments = parser.parse_args()
     try:
         if arguments.fetch:
             from agentlab.models.hub import CHAT, EMBEDDER, fetch
 
-            print(f"Set AGENTLAB_MODELS_DIR to {fetch(arguments.fetch, [arguments.model or CHAT, EMBEDDER])}")
+            folder = fetch(arguments.fetch, [arguments.model or CHAT, EMBEDDER], arguments.embedder)
+            print(f"Set AGENTLAB_MODELS_DIR to {folder}")
         else:
             configure(model=arguments.model)
             _ask(arguments.question)

@@ -1,5 +1,6 @@
-"""A real HTTP server on loopback that speaks the OpenAI and Anthropic formats, as strictly as providers do."""
+"""A real HTTP server on loopback that speaks the formats of OpenAI, Anthropic and Gemini, as strictly as they do."""
 
+import asyncio
 import json
 import re
 import socket
@@ -9,7 +10,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
-from agentlab import Endpoint
+from agentlab import Endpoint, last_result
+from agentlab.models import concessions
 
 SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 BACKENDS = ("endpoint", "openai", "anthropic")
@@ -26,7 +28,15 @@ class Answer:
     status: int = 200
     headers: dict = field(default_factory=dict)
     cut: bool = False  # at the token limit
-    fault: str | None = None  # "drop", "garbage" or "broken stream"
+    fault: str | None = None  # "drop", "garbage", "broken stream" or "stalled"
+    finish: str | None = None  # the finish reason, in place of the usual one
+    usage: dict | None = None  # in place of 11 tokens in and 7 out, in the server's own format
+    fields: dict = field(
+        default_factory=dict
+    )  # further keys of the message; for Anthropic, "blocks" before it
+    call_fields: dict = field(default_factory=dict)  # further keys of each tool call
+    error: dict | None = None  # the whole reply, under any status
+    events: str | None = None  # the text of an event stream
 
 
 def _text(content):
@@ -40,13 +50,16 @@ class Seen:
 
     def __init__(self, path, headers, body):
         self.at = time.monotonic()
-        self.headers, self.body = headers, body
-        self.anthropic = path.endswith("/messages")
-        self.messages = [message for message in body["messages"] if message["role"] != "system"]
-        system = [message["content"] for message in body["messages"] if message["role"] == "system"]
+        self.path, self.headers, self.body = path, headers, body
+        self.anthropic, self.gemini = path.endswith("/messages"), "contents" in body
+        self.stream = bool(body.get("stream")) or ":stream" in path
+        turns = body.get("messages") or [{**turn, "content": turn["parts"]} for turn in body["contents"]]
+        self.messages = [message for message in turns if message["role"] != "system"]
+        system = [message["content"] for message in turns if message["role"] == "system"]
         self.system = _text(body.get("system") or next(iter(system), ""))
         self.last = _text(self.messages[-1]["content"])
-        self.tools = [tool.get("function", tool)["name"] for tool in body.get("tools", ())]
+        tools = [each for tool in body.get("tools", ()) for each in tool.get("function_declarations", [tool])]
+        self.tools = [tool.get("function", tool)["name"] for tool in tools]
 
     def objection(self):
         roles = [message["role"] for message in self.messages]
@@ -70,32 +83,53 @@ def _arguments(arguments):
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
-def _openai(answer, stream):
+def _in_pieces(name, value):
+    """The deltas in which a field of the message streams."""
+    if isinstance(value, str):
+        return [{name: piece} for piece in re.findall(r"\s*\S+|\s+", value) or [""]]
+    if name == "reasoning_details":
+        return [{name: [piece]} for block in value for piece in _detail_in_pieces(block)]
+    return [{name: value}]
+
+
+def _detail_in_pieces(block):
+    if "text" not in block:
+        return [block]
+    head = {name: value for name, value in block.items() if name not in ("text", "signature")}
+    texts = [head | piece for piece in _in_pieces("text", block["text"])]
+    return [*texts, head | {"signature": block["signature"]}]
+
+
+def _openai(answer, stream, model):
     calls = [
         {
             "index": n,
             "id": f"id{n}",
             "type": "function",
             "function": {"name": name, "arguments": _arguments(given)},
+            **answer.call_fields,
         }
         for n, (name, given) in enumerate(answer.tools)
     ]
-    reason = "length" if answer.cut else "tool_calls" if calls else "stop"
+    reason = answer.finish or ("length" if answer.cut else "tool_calls" if calls else "stop")
     head = {
         "id": "c",
         "created": 1,
-        "model": "m",
+        "model": model,
         "object": "chat.completion.chunk" if stream else "chat.completion",
     }
-    usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
+    usual = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
+    usage = usual if answer.usage is None else answer.usage
     if not stream:
         message = {"role": "assistant", "content": answer.text, **({"tool_calls": calls} if calls else {})}
+        message |= answer.fields
         return {
             **head,
             "usage": usage,
             "choices": [{"index": 0, "message": message, "finish_reason": reason}],
         }
-    deltas = [{"content": piece} for piece in re.findall(r"\s*\S+", answer.text or "")]
+    deltas = [delta for name, value in answer.fields.items() for delta in _in_pieces(name, value)]
+    deltas += _in_pieces("content", answer.text) if answer.text else []
     for call in calls:
         text = call["function"]["arguments"]
         deltas.append({"tool_calls": [{**call, "function": {**call["function"], "arguments": text[:3]}}]})
@@ -107,34 +141,67 @@ def _openai(answer, stream):
     return events[0], [*events[1], "data: [DONE]\n\n"]
 
 
-def _anthropic(answer, stream):
-    blocks = [{"type": "text", "text": answer.text}] if answer.text else []
+def _gemini(answer, stream, model):
+    parts = _in_pieces("text", answer.text) if answer.text else []
+    parts += [
+        {"functionCall": {"name": name, "args": given}, **answer.call_fields} for name, given in answer.tools
+    ]
+    usage = answer.usage or {"promptTokenCount": 11, "candidatesTokenCount": 7, "totalTokenCount": 18}
+
+    def chunk(parts, last):
+        candidate = {"index": 0, "content": {"role": "model", "parts": parts}}
+        reason = answer.finish or ("MAX_TOKENS" if answer.cut else "STOP")
+        if last:
+            return {"candidates": [candidate | {"finishReason": reason}], "usageMetadata": usage}
+        return {"candidates": [candidate]}
+
+    if not stream:
+        return chunk(parts, True)
+    chunks = [chunk([part], False) for part in parts[:-1]], [chunk(parts[-1:], True)]
+    return [[f"data: {json.dumps(each)}\n\n" for each in part] for part in chunks]
+
+
+def _anthropic(answer, stream, model):
+    blocks = [
+        *answer.fields.get("blocks", ()),
+        *([{"type": "text", "text": answer.text}] if answer.text else []),
+    ]
     blocks += [
         {"type": "tool_use", "id": f"id{n}", "name": name, "input": given}
         for n, (name, given) in enumerate(answer.tools)
     ]
-    reason = "max_tokens" if answer.cut else "tool_use" if answer.tools else "end_turn"
-    head = {"id": "m", "type": "message", "role": "assistant", "model": "m", "stop_sequence": None}
+    reason = answer.finish or ("max_tokens" if answer.cut else "tool_use" if answer.tools else "end_turn")
+    usage = answer.usage or {"input_tokens": 11, "output_tokens": 7}
+    head = {"id": "m", "type": "message", "role": "assistant", "model": model, "stop_sequence": None}
     if not stream:
         return {
             **head,
             "content": blocks,
             "stop_reason": reason,
-            "usage": {"input_tokens": 11, "output_tokens": 7},
+            "usage": usage,
         }
-    opening = {**head, "content": [], "stop_reason": None, "usage": {"input_tokens": 11, "output_tokens": 0}}
+    opening = {**head, "content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
     events = [{"type": "message_start", "message": opening}]
     for index, block in enumerate(blocks):
         if block["type"] == "text":
             empty = {**block, "text": ""}
             deltas = [{"type": "text_delta", "text": piece} for piece in re.findall(r"\s*\S+", block["text"])]
+        elif block["type"] == "thinking":
+            empty = {"type": "thinking", "thinking": ""}
+            deltas = [
+                {"type": "thinking_delta", **piece} for piece in _in_pieces("thinking", block["thinking"])
+            ]
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        elif block["type"] == "redacted_thinking":
+            empty, deltas = block, []
         else:
             empty = {**block, "input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
         events.append({"type": "content_block_start", "index": index, "content_block": empty})
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})
-    ending = [{"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 7}}]
+    written = {"output_tokens": usage["output_tokens"]}
+    ending = [{"type": "message_delta", "delta": {"stop_reason": reason}, "usage": written}]
     ending.append({"type": "message_stop"})
     return [
         [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in part]
@@ -167,24 +234,32 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer(seen, answer)
 
     def _answer(self, seen, answer):
-        kind, stream = "application/json", seen.body.get("stream")
+        kind, model = "application/json", seen.body.get("model")
+        speak = _anthropic if seen.anthropic else _gemini if seen.gemini else _openai
         if answer.fault == "drop":
             self.close_connection = True
             self.connection.shutdown(socket.SHUT_RDWR)
             return
         if answer.fault == "garbage":
             body = "<html>Bad gateway"
+        elif answer.events is not None:
+            kind, body = "text/event-stream", answer.events
         elif answer.status != 200:
-            body = json.dumps({"type": "error", "error": {"type": "error", "message": answer.text}})
-        elif stream:
-            start, ending = (_anthropic if seen.anthropic else _openai)(answer, True)
+            body = json.dumps(
+                {"type": "error", "error": answer.error or {"type": "error", "message": answer.text}}
+            )
+        elif answer.error:
+            body = json.dumps({"error": answer.error})
+            kind, body = ("text/event-stream", f"data: {body}\n\n") if seen.stream else (kind, body)
+        elif seen.stream:
+            start, ending = speak(answer, True, model)
             kind, body = "text/event-stream", "".join(start + ([] if answer.fault else ending))
         else:
-            body = json.dumps((_anthropic if seen.anthropic else _openai)(answer, False))
+            body = json.dumps(speak(answer, False, model))
         self.send_response(answer.status)
         for name, value in {
             "Content-Type": kind,
-            "Content-Length": len(body.encode()),
+            "Content-Length": len(body.encode()) + (answer.fault == "stalled"),  # a byte that never comes
             **answer.headers,
         }.items():
             self.send_header(name, str(value))
@@ -197,9 +272,11 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 1024
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.reply = lambda seen: f"echo {seen.last}"
         self.requests, self.active, self.peak = [], 0, 0
         self.lock, self.closing = threading.Lock(), threading.Event()
@@ -214,7 +291,9 @@ class Server(ThreadingHTTPServer):
         self.reply = lambda seen: left.pop(0) if len(left) > 1 else left[0]
 
     def model(self, backend="endpoint"):
-        """The keywords that point an Agent at this server."""
+        """The keywords that point an Agent at this server. `backend` is one of BACKENDS, or a litellm name."""
+        if "/" in backend:
+            return {"model": backend, "api_base": f"{self.url}/v1", "api_key": KEY}
         if backend == "endpoint":
             return {"model": Endpoint(f"{self.url}/v1", "test-model", KEY)}
         if backend == "openai":
@@ -225,3 +304,17 @@ class Server(ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
+        concessions._refused.clear()  # the next server may get this port
+
+
+def run(step, input="q", *, watched, **options):
+    """The result, failed or not. The requests of a watched run are streamed."""
+    if not watched:
+        return step.run(input, raises=False, **options)
+
+    async def watch():
+        async for _ in step.stream(input, raises=False, **options):
+            pass
+
+    asyncio.run(watch())
+    return last_result()

@@ -9,11 +9,15 @@ import time
 import urllib.request
 from typing import Literal
 
+import pandas as pd
 import pydantic
 import pytest
+from loopback import run
+from PIL import Image
 
-from agentlab import Agent, Endpoint, MoA, ModelError
+from agentlab import Agent, Endpoint, MoA, ModelError, evaluate, what_if
 from agentlab.models import hub
+from agentlab.models.failures import is_overflow
 
 pytestmark = pytest.mark.skipif(shutil.which("ollama") is None, reason="there is no `ollama` program on PATH")
 
@@ -115,3 +119,39 @@ def test_an_unknown_model_is_named(base_url):
     with pytest.raises(ModelError, match="absent") as caught:
         Agent("a", model=Endpoint(f"{base_url}/v1", "absent")).run("Hi")
     assert caught.value.http_status == 404
+
+
+@pytest.mark.parametrize("watched", [False, True])
+def test_a_prompt_that_is_too_long_fails_and_is_not_cut(base_url, watched):
+    agent = Agent("a", model=f"ollama/{NAME}", api_base=base_url, max_tokens=4)
+    result = run(agent, "One more word. " * 600, watched=watched)
+    assert (is_overflow(result.error), len(result.attempts)) == (True, 1)
+
+
+@pytest.mark.parametrize("watched", [False, True])
+def test_a_model_that_cannot_see_does_not_guess(base_url, watched):
+    question = ["What colour is this?", Image.new("RGB", (32, 32), "red")]
+    for model in (
+        {"model": f"ollama/{NAME}", "api_base": base_url},
+        {"model": f"openai/{NAME}", "api_base": f"{base_url}/v1", "api_key": "none"},
+        {"model": Endpoint(f"{base_url}/v1", NAME)},
+    ):
+        assert "cannot see images" in str(
+            run(Agent("a", max_tokens=4, **model), question, watched=watched).error
+        )
+
+
+class Verdict(pydantic.BaseModel):
+    score: Literal[0, 1]
+
+
+def test_evaluate_a_judge_and_what_if_through_litellm(base_url):
+    options = {"model": f"ollama/{NAME}", "api_base": base_url, "temperature": 0, "max_tokens": 48}
+    proposers = [Agent(name, "Answer in one short sentence.", **options) for name in ("a", "b")]
+    team = MoA(proposers=proposers, aggregator=lambda quorum: quorum.succeeded[0], timeout=120)
+    table = pd.DataFrame({"q": ["What is the capital of France?"], "a": ["Paris"]})
+    judge = Agent("judge", "Is the answer correct?", output_type=Verdict, **options)
+    found = evaluate({"team": team}, table, input="q", expected="a", score=judge)
+    result = team.run(table.q[0])
+    assert (found.summary.unscored["team"], "Paris" in str(result.output)) == (0, True)
+    assert list(what_if(result, min_success=2).held) == [True]

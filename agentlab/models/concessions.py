@@ -57,15 +57,14 @@ class Concessions:
             return False
         return True
 
-    def give_up_streaming(self, error: ModelError) -> bool:
-        """A 422 may name no field. An unstreamed request then shows whether streaming was the cause."""
-        if error.http_status == 422 or (error.http_status == 400 and _STREAM.search(str(error))):
-            self.left_out.add(STREAMING)
-        return STREAMING in self.left_out
-
     def remember(self) -> None:
         if self.left_out:
             _refused.setdefault(self._server(), set()).update(self.left_out)
+
+
+def may_refuse_streaming(error: ModelError) -> bool:
+    """A 422 may name no field. An unstreamed request then shows whether streaming was the cause."""
+    return error.http_status == 422 or (error.http_status == 400 and bool(_STREAM.search(str(error))))
 
 
 def _provider_fields(messages: list[Message]) -> set[str]:

@@ -7,8 +7,10 @@ from typing import Any
 from agentlab.core.settings import Settings
 from agentlab.models import local
 from agentlab.models.base import Model
-from agentlab.models.providers import endpoint
+from agentlab.models.providers import endpoint, warming
 from agentlab.models.providers.litellm_model import LiteLLM
+
+warming.warm_between_cells()
 
 
 @functools.lru_cache(maxsize=256)

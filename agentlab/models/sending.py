@@ -12,12 +12,12 @@ from agentlab.core.loop import FRAME
 from agentlab.core.member import Activity
 from agentlab.models import spending
 from agentlab.models.base import Model, OnText, Reply, Request
-from agentlab.models.concessions import STREAMING, Concessions
+from agentlab.models.concessions import STREAMING, Concessions, may_refuse_streaming
 from agentlab.models.failures import EmptyReplyError, passing_fault
 from agentlab.models.limits import OrderedSemaphore, admit
 from agentlab.models.thinking import AnswerStream, split_thinking
 from agentlab.record.calls import UNFINISHED, Attempt
-from agentlab.record.secrets import redact
+from agentlab.record.secrets import redact, remember_secrets
 from agentlab.record.text import describe
 
 _LONGEST_RETRY_AFTER = 120.0
@@ -117,27 +117,32 @@ class LiveRequest:
                 attempt.seconds = run.now() - attempt.start
             self.seconds += attempt.seconds
             run.in_flight -= 1
-            spending.end_if_drained(run)
+            run.end_if_drained()
 
     async def _complete(self, listener: OnText | None, price: spending.Price) -> Reply:
         """One attempt, however it travels, so that watching a run changes neither its result nor its cost."""
-        concessions = self.concessions
-        if listener and STREAMING not in concessions.left_out:
-            try:
-                reply = await self._ask_model(listener)
-            except ModelError as error:
-                if not (self.model._over_http and concessions.give_up_streaming(error)):
-                    raise
-            else:
-                if reply.tokens_out is None and self.model._over_http and (price or self.frame.budgets):
-                    concessions.left_out.add(STREAMING)  # some servers count only unstreamed replies
-                return reply
-        return await self._ask_model(None)
+        left_out, over_http = self.concessions.left_out, self.model._over_http
+        if listener is None or STREAMING in left_out:
+            return await self._ask_model(None)
+        try:
+            reply = await self._ask_model(listener)
+        except ModelError as error:
+            if not (over_http and may_refuse_streaming(error)):
+                raise
+        else:
+            if reply.tokens_out is None and over_http and (price or self.frame.budgets):
+                left_out.add(STREAMING)  # some servers count only unstreamed replies
+            return reply
+        reply = await self._ask_model(None)
+        left_out.add(STREAMING)
+        return reply
 
     async def _ask_model(self, listener: OnText | None) -> Reply:
         model = self.model
         if model.scripted:
             return _as_reply(model, await model.complete(self.request, listener))
+        if not model._over_http:
+            remember_secrets(model.options)  # a user's model may keep a key there
         try:
             reply = await model.complete(self.concessions.request(), listener)
         except Exception as error:
@@ -163,7 +168,7 @@ class LiveRequest:
             reply.cost = spending.cost_of(reply, price)
         attempt.tokens_in, attempt.tokens_out, attempt.cost = reply.tokens_in, reply.tokens_out, reply.cost
         attempt.error, attempt.http_status = None, 200 if self.model._over_http else None
-        add_usage(self.frame, reply)
+        self.frame.call.add_usage(reply.tokens_in, reply.tokens_out, reply.cost)
         for budget in self.frame.budgets:
             budget.spent._add(attempt)
 
@@ -199,13 +204,3 @@ def _final_message(error: ModelError, failures: int) -> str:
     if (error.retry_after or 0) > _LONGEST_RETRY_AFTER:
         return f"{error} It asks for a pause of {error.retry_after:.0f} s, so try again then."
     return f"{error} (after {failures} attempts)" if failures > 1 else str(error)
-
-
-def add_usage(frame: Frame, reply: Reply) -> None:
-    call = frame.call
-    if reply.tokens_in is not None:
-        call.tokens_in = (call.tokens_in or 0) + reply.tokens_in
-    if reply.tokens_out is not None:
-        call.tokens_out = (call.tokens_out or 0) + reply.tokens_out
-    if reply.cost is not None:
-        call.cost = (call.cost or 0.0) + reply.cost

@@ -9,8 +9,6 @@ from agentlab.models.base import PRICE_OPTIONS, Model, Reply
 
 Price = tuple[float, float] | None
 
-_LONGEST_DRAIN = 30.0
-
 
 def take_price(options: dict[str, Any]) -> Price:
     """The price that the user gave, removed from the options."""
@@ -44,24 +42,13 @@ def _refusal(frame: Frame, model: Model, price: Price) -> BudgetError | None:
 def may_send(frame: Frame, model: Model, price: Price) -> bool:
     """Count one request against the budgets, or end the run if one of them forbids it."""
     run = frame.run
-    if run.pending_error is None and frame.budgets:
-        run.pending_error = _refusal(frame, model, price)
-        if run.pending_error and run.in_flight:
-            patience = run.loop.call_later(_LONGEST_DRAIN, run.abort, run.pending_error)
-            run.shared[may_send] = patience
+    if run.pending_error is None and frame.budgets and (error := _refusal(frame, model, price)):
+        run.end_after_requests(error)
     if run.pending_error:
         return False
     for budget in frame.budgets:
         budget.spent.calls += 1
     return True
-
-
-def end_if_drained(run: Run) -> None:
-    """Replies that are already paid for may arrive before a run that is over its budget ends."""
-    if run.pending_error and not run.in_flight:
-        if patience := run.shared.pop(may_send, None):
-            patience.cancel()
-        run.loop.call_soon(run.abort, run.pending_error)
 
 
 async def await_end(run: Run) -> None:

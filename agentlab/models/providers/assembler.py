@@ -60,7 +60,7 @@ class Assembler:
     def __init__(self, model: str, key_name: str, on_text: OnText | None) -> None:
         self._model, self._key_name, self._on_text = model, key_name, on_text
         self._reply = Reply()
-        self.refusal = ""
+        self.refusal = self.fingerprint = ""
         self._fields: dict[str, Any] = {}
         self._calls: list[dict[str, Any]] = []
         self._latest: dict[Any, dict[str, Any]] = {}
@@ -70,6 +70,7 @@ class Assembler:
         """Raises LookupError, TypeError or AttributeError on garbage."""
         if usage := chunk.get("usage"):
             self._count(usage)
+        self.fingerprint = self.fingerprint or chunk.get("system_fingerprint") or ""
         choices = chunk.get("choices")
         if error := chunk.get("error") or (choices and choices[0].get("error")):
             self._reply._failure = reported(self._model, error, key_name=self._key_name)

@@ -37,6 +37,14 @@ async def open_session() -> None:
             close_at_exit(_sessions[loop].close)
 
 
+def headers_of(options: dict[str, Any]) -> dict[str, str]:
+    key = options.get("api_key")
+    return {
+        **(options.get("extra_headers") or {}),
+        **({"Authorization": f"Bearer {key.strip()}"} if key else {}),
+    }
+
+
 async def post(url: str, data: bytes | None, headers: dict[str, str], timeout: Any) -> Any:
     """aiohttp's own redirects would turn the POST into a GET, and take an `api-key` header to any host."""
     session = _sessions[asyncio.get_running_loop()]

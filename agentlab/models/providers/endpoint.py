@@ -8,11 +8,12 @@ from agentlab.core.errors import ModelError
 from agentlab.core.options import check_model_options
 from agentlab.models.base import Model, OnText, Reply, Request, public_query, public_url
 from agentlab.models.failures import broken, quoted, refusal
-from agentlab.models.providers import connection, wire
+from agentlab.models.providers import connection, ollama, wire
 from agentlab.models.providers.assembler import Assembler
 from agentlab.record.secrets import remember_secrets
 
 _KEY_NAME = "AGENTLAB_API_KEY"
+_IN_HEADERS = ("api_key", "extra_headers")
 _CONNECT_SECONDS, _SILENT_SECONDS = 30, 600
 
 
@@ -58,22 +59,24 @@ class Endpoint(Model):
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         import aiohttp
 
-        options = dict(request.options)
-        headers = dict(options.pop("extra_headers", {}))
-        if key := options.pop("api_key", None):
-            headers["Authorization"] = f"Bearer {key.strip()}"
+        headers = connection.headers_of(request.options)
+        options = {name: value for name, value in request.options.items() if name not in _IN_HEADERS}
         extra, seconds = options.pop("extra_body", {}), options.pop("timeout", None)
         timeout = aiohttp.ClientTimeout(
             seconds, sock_connect=_CONNECT_SECONDS, sock_read=seconds or _SILENT_SECONDS
         )
         fields = {"model": self.name, **options, **extra, **wire.body(request, stream=on_text is not None)}
         data, status = json.dumps(fields).encode(), None
+        assembler = Assembler(self._label, _KEY_NAME, on_text)
         try:
             async with await connection.post(self._url, data, headers, timeout) as response:
                 status = response.status
                 if status >= 300:
                     raise await self._refusal(response)
-                return await self._read(response, Assembler(self._label, _KEY_NAME, on_text))
+                await self._read(response, assembler)
+            if assembler.fingerprint == ollama.FINGERPRINT and wire.images(request.messages):
+                await ollama.refuse_if_blind(self.name, self._url, request.options)
+            return assembler.reply()
         except aiohttp.ClientConnectorCertificateError as error:
             failure = ModelError(
                 f"The certificate of {self.base_url} is not trusted: {quoted(str(error.certificate_error))}. "
@@ -97,10 +100,10 @@ class Endpoint(Model):
             label += f" (redirected to {response.url.origin()}, and keys do not follow to another server)"
         return refusal(label, response.status, detail, key_name=_KEY_NAME, headers=response.headers)
 
-    async def _read(self, response: Any, assembler: Assembler) -> Reply:
+    async def _read(self, response: Any, assembler: Assembler) -> None:
         if response.content_type != "text/event-stream":
             assembler.add(json.loads(await response.read()), whole=True)
-            return assembler.reply()
+            return
         async for event in connection.events(response):
             if event is None:
                 assembler.finish("stop")
@@ -108,7 +111,6 @@ class Endpoint(Model):
                 assembler.add(event, whole=False)
         if not assembler.finished:
             raise broken(self._label, "the stream broke off midway.", response.status)
-        return assembler.reply()
 
 
 def from_environment(model: str, base_url: str, api_key: str) -> Endpoint:

@@ -13,8 +13,13 @@ from typing import Any
 
 from agentlab.core.errors import ModelError
 from agentlab.core.loop import close_at_exit
+from agentlab.record.secrets import remember_environment
 
 loading = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child that inherits half an import would wait for ever
+    os.register_at_fork(
+        before=loading.acquire, after_in_parent=loading.release, after_in_child=loading.release
+    )
 
 
 @functools.cache
@@ -25,6 +30,7 @@ def read_dotenv() -> None:
     for name, value in dotenv.dotenv_values().items():
         if value is not None and not name.startswith("AGENTLAB_"):
             os.environ.setdefault(name, value)
+    remember_environment()
 
 
 @contextlib.contextmanager
@@ -56,6 +62,7 @@ def _uncollected() -> Iterator[None]:
 @functools.cache
 def litellm() -> Any:
     """The first call must hold `loading`."""
+    read_dotenv()
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # else the import fetches a price list
     os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")  # fetched on the loop, blocking it
     if not importlib.util.find_spec("litellm"):
@@ -72,7 +79,7 @@ def litellm() -> Any:
     hasattr(litellm, "no_such_attribute")
     close_at_exit(litellm.close_litellm_async_clients)
     # These remarks would land in the user's cell: pydantic's on litellm's own types, and one that is untrue here.
-    warnings.filterwarnings("ignore", message="Item .* on TypedDict class .* `ReadOnly`", module="pydantic")
+    warnings.filterwarnings("ignore", message="Items? .* on TypedDict class .* `ReadOnly`", module="pydantic")
     warnings.filterwarnings("ignore", message="(?s)Pydantic serializer.*'total_cost'", module="pydantic")
     logging.getLogger("LiteLLM").addFilter(lambda record: "Unmapped finish_reason" not in str(record.msg))
     return litellm

@@ -13,10 +13,11 @@ from agentlab.core.frame import current_frame
 from agentlab.core.loop import in_thread
 from agentlab.models.base import Model, OnText, Reply, Request, public_query, public_url
 from agentlab.models.failures import blind, broken
-from agentlab.models.providers import wire
+from agentlab.models.providers import ollama, wire
 from agentlab.models.providers.assembler import Assembler
 from agentlab.models.providers.litellm_errors import explain
 from agentlab.models.providers.litellm_import import litellm, loading, read_dotenv, rehearse
+from agentlab.models.providers.litellm_replies import read_response, read_stream
 
 _OLLAMA = "ollama_chat"  # litellm's "ollama" would flatten the conversation into one prompt
 
@@ -49,11 +50,11 @@ class LiteLLM(Model):
         self._loaded: set[bool] = set()  # for whole replies, and for streams
 
     def identity(self) -> dict[str, Any]:
-        prefix, slash, _ = self.name.upper().partition("/")
-        provider = prefix if slash else "ANTHROPIC" if prefix.startswith("CLAUDE") else "OPENAI"
-        stems = dict.fromkeys([provider, re.sub("_(CHAT|AI)$", "", provider)])
-        urls = [os.environ.get(f"{stem}_{end}") for stem in stems for end in ("BASE_URL", "API_BASE")]
-        server = " ".join(f"{public_url(url)}?{public_query(url)}".rstrip("?") for url in urls if url)
+        prefix, slash, _ = self.name.partition("/")
+        urls = _addresses_set_for(
+            prefix if slash else "anthropic" if prefix.startswith("claude") else "openai"
+        )
+        server = " ".join(f"{public_url(url)}?{public_query(url)}".rstrip("?") for url in urls)
         return {"model": self.name, **({"server": server} if server else {})}
 
     async def prepare(self) -> None:
@@ -87,13 +88,21 @@ class LiteLLM(Model):
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         route = self._route(request.options)
         assembler = Assembler(self.name, route.key_name, on_text)
+        if route.provider == _OLLAMA:
+            await _check_ollama_sees(route, request)
+        reply = await self._send(route, request, assembler, stream=on_text is not None)
+        if route.provider != _OLLAMA and assembler.fingerprint == ollama.FINGERPRINT:
+            await _check_ollama_sees(route, request)
+        return reply
+
+    async def _send(self, route: _Route, request: Request, assembler: Assembler, *, stream: bool) -> Reply:
         try:
-            response = await litellm().acompletion(**_arguments(route, request, stream=on_text is not None))
-            if on_text is None:
-                assembler.add(_as_sent(response, "message"), whole=True)
+            response = await litellm().acompletion(**_arguments(route, request, stream=stream))
+            if stream:
+                await read_stream(response, assembler)
             else:
-                await _read_stream(response, assembler)
-            if assembler.finished or on_text is None:
+                read_response(response, assembler)
+            if assembler.finished or not stream:
                 reply, cost = assembler.reply(), response._hidden_params.get("response_cost")
                 reply.cost = cost if cost or route.price else None  # its 0 also stands for unknown
                 return reply
@@ -119,6 +128,20 @@ class LiteLLM(Model):
         except Exception as error:
             failure = explain(error, self.name, self._route(options).key_name)
         raise failure
+
+
+def _addresses_set_for(provider: str) -> list[str]:
+    """What variables such as OPENAI_BASE_URL say. Their names follow a rule, so litellm need not be loaded."""
+    stems = dict.fromkeys([provider.upper(), re.sub("_(CHAT|AI)$", "", provider.upper())])
+    names = [f"{stem}_{end}" for stem in stems for end in ("BASE_URL", "API_BASE")]
+    return list(filter(None, map(os.environ.get, names)))
+
+
+async def _check_ollama_sees(route: _Route, request: Request) -> None:
+    if wire.images(request.messages):
+        given = [request.options.get("api_base"), request.options.get("base_url")]
+        address = next(filter(None, [*given, *_addresses_set_for(route.provider)]), "http://localhost:11434")
+        await ollama.refuse_if_blind(route.target.partition("/")[2], address, request.options)
 
 
 def _find_route(name: str, given_provider: str | None) -> _Route:
@@ -173,39 +196,3 @@ def _image_check(images: list[str]) -> Callable[[dict[str, Any]], None]:
             raise _ImageDropped
 
     return check
-
-
-def _as_sent(response: Any, part: str) -> dict[str, Any]:
-    """A response or a chunk, with the fields that litellm files under `provider_specific_fields` put back."""
-    chunk: dict[str, Any] = response.model_dump(exclude_none=True, warnings=False)
-    for choice in chunk["choices"]:
-        native = choice.get("provider_specific_fields", {}).get("native_finish_reason")
-        if (
-            native and choice.get("finish_reason") == "stop"
-        ):  # which it makes of any reason that it does not know
-            choice["finish_reason"] = native
-        own = choice[part].pop("provider_specific_fields", {})
-        choice[part] = own | choice[part]
-        if "reasoning_content" in choice[part]:
-            choice[part].pop("reasoning", None)  # the same text
-        if signatures := own.get("thought_signatures"):
-            choice[part]["provider_specific_fields"] = {"thought_signatures": signatures}
-    return chunk
-
-
-async def _read_stream(response: Any, assembler: Assembler) -> None:
-    convert = response.chunk_creator
-
-    def keep_refusal(chunk: Any) -> Any:
-        """litellm drops a chunk that holds nothing else."""
-        for choice in getattr(chunk, "choices", None) or ():
-            assembler.refusal += getattr(choice.delta, "refusal", None) or ""
-        return convert(chunk=chunk)
-
-    response.chunk_creator = keep_refusal
-    async with contextlib.aclosing(response):
-        async for chunk in response:
-            assembler.add(_as_sent(chunk, "delta"), whole=False)
-    # litellm makes up a finish reason for a stream that just stops, and makes "stop" of one that it does not know.
-    assembler.finished = False
-    assembler.finish(response.received_finish_reason or response.intermittent_finish_reason)
