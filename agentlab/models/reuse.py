@@ -85,7 +85,7 @@ async def reusable(frame: Frame, model: Model, exchange: Exchange) -> RequestOut
     rerun, call = frame.rerun, frame.call
     assert isinstance(rerun, Rerun)
     if isinstance(model, Scripted):  # a live reply goes on where the reused ones left off
-        model._skip_to(rerun.requests_to[model])
+        model._played[None] = max(model._played.get(None, 0), rerun.requests_to[model])
         rerun.requests_to[model] += 1
     earlier, found = rerun.earlier_exchange(frame, exchange) or (frame.earlier, None)
     # Shown as reused already, in case it is cut off while it waits.
