@@ -1,20 +1,27 @@
-"""Human: a step played by the person at the keyboard."""
+"""Human: a step played by a person."""
 
-import builtins
+import asyncio
 from typing import Any
 
 from agentlab.agents.prompts import Briefing, as_prompt
 from agentlab.core.errors import AgentLabError
 from agentlab.core.frame import current_frame
-from agentlab.core.loop import outcome_of, thread_job
 from agentlab.core.member import Activity
 from agentlab.core.step import Step
+from agentlab.record.questions import Question
+from agentlab.record.text import NoTextError, to_text
 
 
 class Human(Step):
-    """Shows its input to the person at the keyboard and gives what they type.
+    """Shows its input to a person and gives what they type. No timeout runs while they think.
 
-    Put it in any slot to play the router or the judge. No timeout runs while they think.
+    Put it in any slot to play the router or the judge, or give it to a tool as `approve=`. Under `run()`
+    it asks at a prompt; under `start()` and in `session.chat()` it asks in the widget.
+
+    name: who is asked, as the prompt and the transcript show it.
+    description: what routers and managers are told about them.
+
+    >>> (writer >> Human("editor")).run("A title for a talk on tides")
     """
 
     kind = "human"
@@ -24,15 +31,28 @@ class Human(Step):
 
     async def execute(self, input: Any) -> Any:
         frame = current_frame()
-        if frame.run.ask_caller is None:
+        run = frame.run
+        if run.trial:
+            raise AgentLabError(f"{self.name} cannot be asked in a simulation. Use run() or start().")
+        rules, choices = (input.rules, input.choices) if isinstance(input, Briefing) else ("", ())
+        question = Question(self.name, "\n".join(filter(None, [_shown(input), rules])), choices)
+        run.questions.append(question)
+        if run.ask_caller:
+            run.ask_caller(question.ask_at_prompt)
+        try:
+            with Activity(frame, waiting=True):
+                return await asyncio.wrap_future(question._reply)
+        except (OSError, NotImplementedError) as error:  # from input(), under pytest or nbconvert
             raise AgentLabError(
-                f"{self.name} needs a cell that waits for the answer. Use run() or await arun(), "
-                "not start() or a simulation."
-            )
-        rules = input.rules if isinstance(input, Briefing) else None
-        question = "\n".join(filter(None, [as_prompt(input), rules, f"{self.name}> "]))
-        # Jupyter takes input only on the cell's own thread, which is waiting for this run.
-        job, answer = thread_job(builtins.input, question)
-        frame.run.ask_caller(job)
-        with Activity(frame, waiting=True):
-            return await outcome_of(answer)
+                f"Nobody can type an answer for {self.name} here ({error}). Use run() in a notebook or a "
+                "terminal, or start() and answer the handle's .questions."
+            ) from None
+        finally:
+            run.questions.remove(question)
+
+
+def _shown(input: Any) -> str:
+    try:
+        return as_prompt(input)
+    except NoTextError:  # unlike a model, a person can tell a repr from the thing
+        return to_text(input)

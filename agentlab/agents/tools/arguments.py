@@ -47,7 +47,10 @@ def literal(text: str) -> Any:
         try:
             return json.loads(text, strict=False)
         except ValueError:
-            return json.loads(json.dumps(ast.literal_eval(python_expression(text.strip()))))
+            value = ast.literal_eval(python_expression(text.strip()))
+            if isinstance(value, tuple) and not text.lstrip().startswith("("):  # "1,000" is no pair
+                return text
+            return json.loads(json.dumps(value))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
 

@@ -25,14 +25,19 @@ def _watch(parent: int, server: "subprocess.Popen[bytes]") -> None:
 
 def main() -> None:
     command = json.loads(os.environ.pop(COMMAND))
-    signal.signal(signal.SIGTERM, lambda *_: None)  # the whole group gets it, and the server goes first
+    told_to_end = threading.Event()
+    signal.signal(
+        signal.SIGTERM, lambda *_: told_to_end.set()
+    )  # the whole group gets it: wait for the server
     try:
         server = subprocess.Popen(command)
         threading.Thread(target=_watch, args=(int(sys.argv[1]), server), daemon=True).start()
-        print(f"(exit code {server.wait()})", file=sys.stderr, flush=True)
+        if server.wait() and not told_to_end.is_set():
+            print(f"(exit code {server.returncode})", file=sys.stderr, flush=True)
     except OSError as error:
         print(error, file=sys.stderr, flush=True)
-    os.killpg(0, signal.SIGKILL)
+    finally:
+        os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from agentlab.core.checks import check_amount
 from agentlab.core.errors import AgentLabError, RunCancelledError
 from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function
-from agentlab.record.secrets import redact, remember_secrets
+from agentlab.record.secrets import redact, remember_secret, remember_secrets
 
 if TYPE_CHECKING:
     import pandas
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LAUNCHER = re.compile(r"(python|py|node|npx|bunx?|deno|uvx?|pipx|docker|java|sh|bash|run)[\d.]*(\.exe)?")
+# Among a server's settings these names are a credential's, though among a model's options they may not be.
+_CREDENTIAL = re.compile(r"(^|[_-])(token|pat|pass|passwd|authorization)$", re.IGNORECASE)
+_PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _SHORTEST_HIDDEN = 6  # characters; hiding "1" or "true" would garble every message
 _connecting = threading.Lock()
 
@@ -126,6 +129,11 @@ class MCPServer(ToolSet):
 
     def _remember_secrets(self) -> None:
         remember_secrets(self._settings)
+        for name, value in self._settings.items():
+            if _CREDENTIAL.search(name):
+                remember_secret(value.rpartition(" ")[2])
+            for password in _PASSWORD_IN_URL.findall(value):
+                remember_secret(password)
         if isinstance(self._target, str):
             remember_secrets({"base_url": self._target})
 

@@ -6,20 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from agentlab.agents.tools.arguments import parsed_arguments
-from agentlab.agents.tools.arguments import validation_problems as validation_problems
 from agentlab.agents.tools.langchain import is_langchain_tool
-from agentlab.agents.tools.messages import tool_turn
 from agentlab.agents.tools.names import wire_names
 from agentlab.agents.tools.tool import Tool, ToolSet
 from agentlab.agents.tools.written_calls import written_calls
 from agentlab.core.member import run_members
 from agentlab.core.result import Result
 from agentlab.core.step import Step, as_step, is_step
-from agentlab.models.base import Message, Reply, ToolCall
+from agentlab.models.base import Reply, ToolCall
 from agentlab.record.files import with_files
 from agentlab.record.text import capture, clip
-
-FunctionTool = Tool
 
 _STEP_PARAMETERS = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -135,9 +131,3 @@ def _as_told(result: Result) -> str:
     if not result.ok:
         return f"Error: {result.record.error or result.error}"
     return with_files(str(result) or "Done.", *capture(result.output)[2])
-
-
-def tool_messages(
-    text: str, calls: Sequence[ToolCall], results: Sequence[str], earlier: list[Message]
-) -> list[Message]:
-    return tool_turn(Reply(text, tool_calls=list(calls)), results, earlier)

@@ -22,6 +22,7 @@ _TAG = re.compile(
 _NAMED = re.compile(r"(?:<function=([^>\s]+)>|([\w.-]+)\s*(?:\[ARGS\]\s*)?(?=\{))(.*)", re.DOTALL)
 _PARAMETER = re.compile(r"<parameter=([^<>\s]+)>\n?(.*?)\n?(?:</parameter>|\Z)", re.DOTALL)
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_LEFT_OUT = ""  # as arguments. Outside tags, a name alone is ordinary data.
 
 
 def written_calls(text: str, names: Collection[str]) -> tuple[str, list[ToolCall]]:
@@ -33,7 +34,8 @@ def written_calls(text: str, names: Collection[str]) -> tuple[str, list[ToolCall
         calls = (_tagged(inner) or ("", []))[1]
     else:  # `total(values=[1, 2])` without Llama's brackets is an answer about code
         calls = _calls(inner) if inner.startswith(("{", "[")) else []
-    return ("", calls) if calls and all(call.name in names for call in calls) else (text, [])
+    meant = calls and all(call.name in names and call.arguments != _LEFT_OUT for call in calls)
+    return ("", calls) if meant else (text, [])
 
 
 def _tagged(text: str) -> tuple[str, list[ToolCall]] | None:
@@ -70,7 +72,9 @@ def _json_call(value: Any) -> ToolCall | None:
     if not (isinstance(value, dict) and isinstance(value.get("name"), str)):
         return None
     rest = [key for key in value if key not in ("name", "type", "id")]
-    if len(rest) != 1 or rest[0] not in _ARGUMENT_KEYS or not isinstance(value[rest[0]], dict | str | None):
+    if not rest:
+        return ToolCall(value["name"], _LEFT_OUT)
+    if rest[1:] or rest[0] not in _ARGUMENT_KEYS or not isinstance(value[rest[0]], dict | str | None):
         return None
     return ToolCall(value["name"], value[rest[0]] or {})
 

@@ -10,6 +10,8 @@ from agentlab.record.calls import Call, Exchange
 def call_content(call: Call) -> dict[str, Any]:
     if call.kind == "tool":
         return {"gen_ai.tool.call.arguments": call.input, "gen_ai.tool.call.result": call.output}
+    if call.kind not in ("agent", "pattern"):  # with `gen_ai` messages, dashboards would show it as a model
+        return {"agentlab.input": call.input, "agentlab.output": call.output}
     return {
         "gen_ai.input.messages": _json([{"role": "user", "parts": _parts(call.input)}]),
         "gen_ai.output.messages": None if call.output is None else _reply(_parts(call.output), "stop"),
