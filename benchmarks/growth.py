@@ -4,7 +4,7 @@
 
 Every measurement is made in a process of its own, with a model that answers at once, so the figures are
 agentlab's. Memory is what is still allocated for the record and the cache after the run (tracemalloc).
-A time is the best of three. The exit status is 1 if a figure grew more than twelvefold.
+A time is processor time, the best of three. The exit status is 1 if a figure grew more than twelvefold.
 """
 
 import argparse
@@ -81,9 +81,9 @@ def timed(action: Callable[[], object]) -> float:
     times = []
     for _ in range(3):
         gc.collect()
-        start = time.perf_counter()
+        start = time.process_time()
         action()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
 
 
@@ -101,6 +101,7 @@ def measure(case: str, size: int) -> dict[str, float]:
     play = CASES[case][1]
     with tempfile.TemporaryDirectory() as folder:
         saved, cache = Path(folder, "run.json"), Path(folder, "cache.jsonl")
+        agentlab.configure(cache=Path(folder, "warm-up.jsonl"))
         draw(play(2))  # so that no import is measured
         agentlab.configure(cache=cache)
         tracemalloc.start()

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 import shutil
 from pathlib import Path
 
@@ -80,6 +81,20 @@ def test_a_resumed_session_goes_on_as_the_original_does(form, tmp_path):
     assert list(resumed.graph) == ["Ann", "Ben"]
     assert resumed.transcript.call.is_unique
     assert "Argue" in resumed._repr_html_()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_after_any_talk_a_loaded_session_sends_the_same_prompts(seed, tmp_path):
+    rng = random.Random(seed)
+    session = Session(crew(), IgnoreMessage(), window=rng.choice([None, None, 1, 3]))
+    for _ in range(10):
+        text, (a, b) = rng.choice(["Hi", "Ann only", "break"]), rng.sample(["Ann", "Ben"], 2)
+        if rng.random() < 0.5:
+            session.broadcast(text, raises=False)
+        else:
+            session.converse(a, b, text, rng.randint(1, 3), raises=False)
+    loaded = Session(crew(), IgnoreMessage(), history=saved(session, tmp_path), window=session.window)
+    assert next_prompts(loaded) == next_prompts(session)
 
 
 def test_a_message_that_was_no_text_is_resumed_as_it_was_sent(tmp_path):

@@ -29,7 +29,7 @@ class Check(Decision):
         *,
         graded: bool = False,
     ) -> None:
-        super().__init__(name, owner, routes, self._choose)
+        super().__init__(name, owner, routes, self._choose, labels=labels, may_refuse=False)
         self.test, self.verdicts, self.graded = test, labels, graded
 
     def structure(self) -> Structure | None:

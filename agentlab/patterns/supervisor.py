@@ -17,12 +17,18 @@ from agentlab.core.structure import Structure
 from agentlab.patterns._delegation import Orders, Task, narrow_schema, read_orders, schema, system_prompt
 from agentlab.patterns._speakers import as_heard
 from agentlab.record.files import with_files
-from agentlab.record.text import describe
+from agentlab.record.text import describe, to_text
 
 Work = list[tuple[Task, Result]]
 
 
 class _Delegation(Decision):
+    request = ""
+
+    def read_edit(self, output: Any) -> Orders:
+        """A worker's name, which then gets the request, or orders as the manager gives them."""
+        return read_orders(to_text(output), list(self.routes), self.request)
+
     def chosen(self, verdict: Orders) -> list[str]:
         return [task["worker"] for task in verdict["delegate"]]
 
@@ -92,7 +98,9 @@ class Supervisor(Step):
                 self._manager.model, self._manager.options, messages, schema(roles), read, narrow
             )
 
-        return _Delegation(self.name, self, self.workers, choose)
+        delegation = _Delegation(self.name, self, self.workers, choose)
+        delegation.request = request
+        return delegation
 
     def structure(self) -> Structure:
         team = Structure.choice(self._decision("", []), self.workers)

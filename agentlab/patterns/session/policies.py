@@ -22,14 +22,20 @@ class OrchestrationAgent:
     """A session policy: a model reads every agent's name and instructions and picks one, or nobody.
 
     model: the model that picks, as for an `Agent`.
+    examples: messages for each agent, as `{name: [texts]}` or a DataFrame with `text` and `route`; "nobody"
+        holds those for no agent. The speaker is then picked as `Router(examples=)` picks a route, and
+        `model` gets only the unclear messages.
+    embedder: what compares messages with the examples: "local/<Hugging Face id>" or a litellm embedding name.
     model_options: further keywords, such as `temperature`, go to the model.
 
     >>> Session([alice, bob], OrchestrationAgent()).broadcast("Will it rain?").responder
     """
 
-    def __init__(self, model: Any = None, **model_options: Any) -> None:
+    def __init__(
+        self, model: Any = None, *, examples: Any = None, embedder: str | None = None, **model_options: Any
+    ) -> None:
         check_model_options(OrchestrationAgent, model_options)
-        self._chooser = Chooser(model, model_options)
+        self._chooser = Chooser(model, model_options, examples=examples, embedder=embedder)
 
     def __repr__(self) -> str:
         return "OrchestrationAgent()"

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from agentlab.agents.decision import Decision
-from agentlab.agents.prompts import as_prompt
+from agentlab.agents.prompts import Conversation, as_prompt
 from agentlab.agents.reader import is_abstention
 from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.budget import Budget
@@ -24,7 +24,8 @@ from agentlab.patterns._helpers import as_helper, holds
 from agentlab.patterns._speakers import as_heard, find_name, label
 from agentlab.patterns.session.history import as_pairs, read_history
 from agentlab.patterns.session.policies import IgnoreMessage, OrchestrationAgent
-from agentlab.patterns.session.turns import Round, Turn, joined, round_of, user_round, view
+from agentlab.patterns.session.turns import Round, Turn, joined, round_of, user_round
+from agentlab.patterns.session.viewpoint import Viewpoint
 from agentlab.record.calls import Call
 from agentlab.record.secrets import redact
 from agentlab.record.text import clip
@@ -97,9 +98,12 @@ class Session(Recorded):
         if window is not None:
             check_count("window", window)
         self.agents = {step.name: step for step in steps}
+        if isinstance(policy, OrchestrationAgent):
+            policy._chooser.check_labels(self.agents)
         self.policy, self.window, self.name = policy, window, name
         self._origin = object()
         self._listeners: list[Callable[[Result], object]] = []
+        self._viewpoints: dict[str, Viewpoint] = {}
         self._turns: list[Turn] = []
         if isinstance(history, Session):
             self._turns = [turn for turn in history._turns if turn.record.status != "running"]
@@ -272,6 +276,9 @@ class Session(Recorded):
         latest = (turn.rounds for turn in reversed(self._turns) if turn.counts)
         return list(islice(latest, self.window and self.window - 1))[::-1]
 
+    def _view(self, name: str, turns: list[list[Round]]) -> Conversation:
+        return self._viewpoints.setdefault(name, Viewpoint(name)).of(turns)
+
     def _decision(self, policy: OrchestrationAgent) -> Decision:
         async def choose(text: str) -> str | None:
             choices = {name: _role(agent) for name, agent in self.agents.items()}
@@ -293,7 +300,7 @@ class Session(Recorded):
         may_abstain = isinstance(self.policy, IgnoreMessage)
         jobs = []
         for name in names:
-            heard = view(name, turns)
+            heard = self._view(name, turns)
             heard.may_abstain = may_abstain
             jobs.append((self.agents[name], derive(heard, *decisions)))
 
@@ -356,7 +363,9 @@ class Session(Recorded):
             finished = False
             while not finished and len(replies) < max_turns:
                 name = names[len(replies) % len(names)]
-                reply = await self.agents[name].arun(derive(view(name, turns), *replies[-1:]), raises=False)
+                reply = await self.agents[name].arun(
+                    derive(self._view(name, turns), *replies[-1:]), raises=False
+                )
                 if remedy := self._explain_overflow(reply, len(turns)):
                     raise ModelError(f"{reply.error} {remedy}", http_status=reply.error.http_status)
                 replies.append(checked(reply))

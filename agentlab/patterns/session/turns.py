@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from agentlab.agents.prompts import Conversation, conversation, from_content
 from agentlab.core.result import Result, recorded_result
-from agentlab.patterns._speakers import as_heard, label
+from agentlab.patterns._speakers import as_heard
 from agentlab.record.calls import Call
 from agentlab.record.joining import join_runs
 
@@ -52,26 +51,6 @@ class Turn:
         in_dialogue = len(replies) > 1 and not set(replies[0].walk()).isdisjoint(replies[1].sources)
         groups = [[reply] for reply in replies] if in_dialogue else [replies]
         return [user_round(self.message), *map(round_of, groups)]
-
-
-def view(name: str, turns: Sequence[list[Round]]) -> Conversation:
-    """The conversation as one agent is sent it. The last of `turns` is the one under way."""
-    messages = _messages(name, turns)
-    messages.user_turns = [said.text for rounds in turns for said in rounds[0]]
-    messages.news = from_content(_messages(name, turns[-2:])[-1]["content"])
-    return messages
-
-
-def _messages(name: str, turns: Sequence[list[Round]]) -> Conversation:
-    heard: list[tuple[str, str | None, bool]] = []
-    for rounds in turns:
-        for each in rounds:
-            # Its own reply comes first in a round, since it had not heard the others' when it spoke.
-            heard += [(said.verbatim, name, True) for said in each if said.speaker == name]
-            heard += [(text, who and label(who), False) for who, text, _ in each if who != name]
-    if heard[0][2]:  # strict providers refuse a conversation that opens with the assistant
-        heard.insert(0, ("Begin.", None, False))
-    return conversation(heard)
 
 
 def joined(name: str, turns: Sequence[Turn]) -> Call:
