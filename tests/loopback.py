@@ -218,7 +218,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
-        seen = Seen(self.path, self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/api/show":
+            self._send(Answer(), "application/json", json.dumps(server.ollama_details))
+            return
+        seen = Seen(self.path, self.headers, body)
         with server.lock:
             server.requests.append(seen)
             server.active += 1
@@ -256,6 +260,9 @@ class _Handler(BaseHTTPRequestHandler):
             kind, body = "text/event-stream", "".join(start + ([] if answer.fault else ending))
         else:
             body = json.dumps(speak(answer, False, model))
+        self._send(answer, kind, body)
+
+    def _send(self, answer, kind, body):
         self.send_response(answer.status)
         for name, value in {
             "Content-Type": kind,
@@ -278,6 +285,7 @@ class Server(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.reply = lambda seen: f"echo {seen.last}"
+        self.ollama_details = {}
         self.requests, self.active, self.peak = [], 0, 0
         self.lock, self.closing = threading.Lock(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

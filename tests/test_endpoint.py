@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from helpers import statuses
 from loopback import KEY, Answer, Server, run
+from PIL import Image
 
 import agentlab
 from agentlab import Agent, Endpoint, MoA, ModelError
@@ -144,6 +145,17 @@ def test_streamed_tool_calls_stay_apart(server, pieces):
     server.play(Answer(events="".join(f"data: {each}\n\n" for each in chunks)), "done")
     run(Agent("a", tools=[note], **server.model()), watched=True)
     assert [message["content"] for message in server.requests[1].messages[2:]] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("details", "answered"), [({"capabilities": ["vision"]}, True), ({"capabilities": []}, False), ({}, True)]
+)
+def test_ollama_is_asked_whether_its_model_can_see(server, details, answered):
+    reply = {**json.loads(chunk("stop", content="red")), "system_fingerprint": "fp_ollama"}
+    server.ollama_details = details
+    server.play(Answer(events=f"data: {json.dumps(reply)}\n\n"))
+    question = ["What colour?", Image.new("RGB", (8, 8), "red")]
+    assert run(Agent("a", **server.model()), question, watched=True).ok == answered
 
 
 def test_a_query_tells_servers_apart_and_its_key_is_left_out():

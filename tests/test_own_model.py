@@ -96,12 +96,22 @@ def test_it_can_call_tools_and_gets_its_own_fields_back():
     assert (asked["state"], answered["content"]) == ("s1", "8")
 
 
-def test_a_model_that_does_not_stream_still_shows_its_text():
-    async def pieces():
-        events = Agent("a", model=Plays(Reply("whole"))).stream("q")
-        return [event.data async for event in events if event.type == "text"]
+class FromAThread(Model):
+    name = "threaded"
 
-    assert asyncio.run(pieces()) == ["whole"]
+    async def complete(self, request, on_text):
+        await asyncio.to_thread(lambda: [on_text(piece) for piece in ("one", " two")])
+        return Reply("one two")
+
+
+@pytest.mark.parametrize(
+    ("model", "shown"), [(Plays(Reply("whole")), ["whole"]), (FromAThread(), ["one", " two"])]
+)
+def test_its_text_is_shown_whether_it_streams_or_not(model, shown):
+    async def pieces():
+        return [event.data async for event in Agent("a", model=model).stream("q") if event.type == "text"]
+
+    assert asyncio.run(pieces()) == shown
 
 
 def test_a_model_that_changes_its_request_spoils_no_retry():

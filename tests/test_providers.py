@@ -343,8 +343,10 @@ def test_a_server_chosen_by_the_environment_has_its_own_cache_entries(server, mo
 @pytest.fixture
 def picture():
     png = io.BytesIO()
-    Image.new("RGB", (8, 8), "red").save(png, "PNG")
-    return ["What is this?", File(png.getvalue(), name="red.png")], base64.b64encode(png.getvalue()).decode()
+    Image.frombytes("RGB", (200, 200), random.Random(0).randbytes(120_000)).save(png, "PNG")
+    return ["What is this?", File(png.getvalue(), name="noise.png")], base64.b64encode(
+        png.getvalue()
+    ).decode()
 
 
 @pytest.mark.parametrize("backend", ["endpoint", "openai", "anthropic", GEMINI])

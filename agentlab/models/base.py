@@ -151,7 +151,8 @@ class Model:
         `status_code` is that of a passing fault. Any other exception fails the call as it is.
 
         request: the `Request` to answer.
-        on_text: None if nobody is watching. Otherwise you may call it with each new piece of the text.
+        on_text: None if nobody is watching. Otherwise you may call it, from any thread, with each new piece
+            of the text.
 
         >>> async def complete(self, request, on_text):
         ...     return Reply(await my_client.chat(request.messages, **request.options))

@@ -36,10 +36,6 @@ class Scripted(Model):
     def price(self, options: dict[str, Any]) -> tuple[float, float]:
         return 0.0, 0.0
 
-    def _skip_to(self, position: int) -> None:
-        """A rerun has reused this many replies, which were never played."""
-        self._played[None] = max(self._played.get(None, 0), position)
-
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         trial = current_frame().run.trial
         played = trial.state if trial else self._played

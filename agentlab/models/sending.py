@@ -159,7 +159,11 @@ class LiveRequest:
         return AnswerStream(self._show)
 
     def _show(self, piece: str) -> None:
-        if (owner := self.frame.call.frame) is not None:
+        if asyncio._get_running_loop() is not (
+            loop := self.frame.run.loop
+        ):  # from a blocking client's thread
+            loop.call_soon_threadsafe(self._show, piece)
+        elif (owner := self.frame.call.frame) is not None:
             owner.streamed += piece
             self.frame.emit("text", redact(piece))
 

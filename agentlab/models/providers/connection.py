@@ -18,8 +18,10 @@ from agentlab.record.secrets import remember_secrets
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 10
 _JSON = {"Content-Type": "application/json"}
+_DATA = (b"data:", codecs.BOM_UTF8 + b"data:")
+_BUNDLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _VARIABLES = (
-    "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE",
+    *_BUNDLES,
     "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy",
 )  # fmt: skip
 _sessions: dict[asyncio.AbstractEventLoop, Any] = {}
@@ -79,7 +81,7 @@ def _same_server(url: str, target: str) -> bool:
 @functools.lru_cache(maxsize=64)
 def _route(url: str, variables: tuple[str | None, ...]) -> dict[str, Any]:
     """Found once for each state of the environment. aiohttp's `trust_env` takes a thread for every request."""
-    bundle = next(filter(None, variables[:3]), None)
+    bundle = next(filter(None, map(os.environ.get, _BUNDLES)), None)
     return {"proxy": _proxy(url), "ssl": _trusting(bundle) if bundle and url.startswith("https:") else True}
 
 
@@ -111,7 +113,7 @@ def _trusting(bundle: str) -> Any:
     except OSError as error:
         raise ModelError(
             f"The certificates in {bundle} cannot be read ({error.strerror}). Mend or unset the variable that "
-            f"names them: {' or '.join(_VARIABLES[:3])}."
+            f"names them: {' or '.join(_BUNDLES)}."
         ) from None
     return context
 
@@ -125,12 +127,11 @@ async def events(response: Any) -> AsyncIterator[Any]:
     while (received := await response.content.readany()) or rest:
         *lines, rest = (rest + (received or b"\n")).replace(b"\r", b"\n").split(b"\n")
         for line in lines:
-            field, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
-            if field != b"data":
+            if not line.startswith(_DATA):
                 continue
-            data += value.strip()
+            data += line.partition(b":")[2].strip()
             try:
-                event = None if data == b"[DONE]" else json.loads(data)
+                event = None if data == b"[DONE]" else json.loads(data.decode())
             except ValueError:
                 continue
             data = b""
