@@ -1,11 +1,13 @@
 import _thread
 import asyncio
 import math
+import multiprocessing
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pandas
 import pytest
+from helpers import says, until
 from loopback import Answer
 from pydantic import BaseModel
 
@@ -157,6 +159,10 @@ def test_a_missing_cell_never_reaches_a_model(source):
         ({"expected": None}, "needs expected="),
         ({"score": len}, "two arguments"),
         ({"score": "fuzzy"}, "score must be"),
+        ({"score": {}}, "score is empty"),
+        ({"score": {"cost": "exact"}}, "cannot be named 'cost'"),
+        ({"score": {"a": "exact", "score": "exact"}}, "cannot be named 'score'"),
+        ({"repeats": 0}, "repeats must be"),
         ({"executor": 4}, "Executor"),
         ({"missing": "drop"}, "missing must be"),
     ],
@@ -278,3 +284,110 @@ def test_odd_names_can_be_drawn_and_shown():
     found = shout({"历史 \ud800": str.upper})
     found.plot().figure.canvas.draw()
     assert "历史".encode() in found._repr_html_().encode()
+
+
+def test_a_repeated_label_never_opens_another_rows_run():
+    found = shout({"up": str.upper}, WORDS.set_axis([1, 2, 1, 1]))
+    with pytest.raises(ValueError, match=r"3 rows have the index label 1.*occurrence=0 to 2"):
+        found.result("up", 1)
+    opened = [found.result("up", each.row, occurrence=each.occurrence) for each in found.rows.itertuples()]
+    assert [each.output for each in opened] == ["A", "B", "C", "D"]
+    assert found.result("up", 2).output == "B"
+
+
+def test_several_scores_have_columns_of_their_own():
+    def picky(output, expected):
+        return 1 / (output != "B")
+
+    scores = {"right": "exact", "long": lambda output, _: len(output), "picky": picky}
+    with pytest.warns(UserWarning, match="picky: ZeroDivisionError"):
+        found = shout({"twice": lambda word: word * 2, "up": str.upper}, score=scores)
+    assert found.summary[["score", "right", "long", "picky", "long_difference"]].to_numpy().tolist() == [
+        [0, 0, 2, 1, 0],
+        [1, 1, 1, 0.75, -1],
+    ]
+    assert tuple(found.summary.loc["up", ["picky_low", "picky_high"]]) == wilson(3, 4)
+    assert found.rows.loc[5, ["right", "picky", "status"]].tolist() == [1, 0, "unscored"]
+    assert "long: gain over the first" in repr(found)
+    assert found.flips("twice", "up", score="long").better.tolist() == ["twice"] * 3
+
+
+def test_repeats_of_the_same_answer_do_not_narrow_the_interval():
+    once, often = (shout({"half": half, "all": str.upper}, repeats=n).summary for n in (1, 25))
+    estimates = ["score", "low", "high", "difference", "difference_low", "difference_high", "rows"]
+    pandas.testing.assert_frame_equal(once[estimates], often[estimates])
+
+
+def test_repeats_of_a_noisy_pattern_narrow_it():
+    data = pandas.DataFrame({"input": range(30), "expected": range(30)})
+    noisy = agentlab.faulty(Agent("a", model=Scripted(lambda m: m[-1]["content"])), error_rate=0.4, seed=1)
+    once, often = (evaluate({"a": noisy}, data, repeats=n).summary.loc["a"] for n in (1, 12))
+    assert often.low < 0.6 < often.high
+    assert often.high - often.low < (once.high - once.low) / 2
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_each_repeat_is_a_sample_of_its_own_in_the_cache(server, tmp_path, threads):
+    server.reply = lambda seen: f"{seen.last} {seen.at}"
+    configure(cache=tmp_path / "replies.jsonl")
+    patterns = {"a": Agent("a", **server.model(), **PRICED)}
+    shout(patterns)
+    with ThreadPoolExecutor(2) as pool:
+        first, again = (shout(patterns, repeats=3, executor=pool if threads else None) for _ in "12")
+    assert first.rows.output.nunique() == len(server.requests) == 12
+    assert first.rows.output.tolist() == again.rows.output.tolist()
+    assert first.result("a", 20, repeat=2).output == first.rows.set_index(["row", "repeat"]).output[20, 2]
+    assert first.plot().containers[0].lines[0].get_xdata()[0] == pytest.approx(0.025)
+
+
+def test_flips_are_the_rows_that_one_pattern_alone_got_right():
+    found = shout({"half": half, "rest": lambda word: word.upper() if word > "a" else "?"})
+    flips = found.flips("half", "rest")
+    assert flips.better.to_dict() == {10: "half", 30: "rest", 40: "rest"}
+    assert flips.loc[30].tolist() == ["c", "C", "rest", "c", "C", 0, 1]
+    assert found.flips("half", "half").empty
+    with pytest.raises(ValueError, match=r"no pattern 'hlaf'. It has: half, rest"):
+        found.flips("hlaf", "rest")
+
+
+def test_flips_with_repeats_show_the_answer_that_made_the_difference():
+    found = shout({"up": str.upper, "shaky": says("shaky", "A", "oops", "A")}, WORDS[:1], repeats=3)
+    (flip,) = found.flips("up", "shaky").itertuples()
+    assert (flip.better, flip.output_b, flip.score_b) == ("up", "oops", pytest.approx(2 / 3))
+
+
+def processes():
+    return ProcessPoolExecutor(2, mp_context=multiprocessing.get_context("spawn"))
+
+
+@pytest.mark.parametrize("executor", [lambda: ThreadPoolExecutor(2), processes], ids=["threads", "processes"])
+def test_an_interrupt_keeps_every_finished_row_of_an_executor(executor, tmp_path):
+    async def stall(n):
+        if n == 3:
+            await asyncio.Event().wait()
+        return n
+
+    async def check(output, expected):
+        (tmp_path / str(output)).touch()
+        return output == expected
+
+    def interrupt():
+        until(lambda: len(list(tmp_path.iterdir())) == 119)
+        _thread.interrupt_main()
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    data = pandas.DataFrame({"input": range(120), "expected": range(120)})
+    # Leaving the pool waits for its jobs, so the stalled row must have been stopped too.
+    with executor() as pool, pytest.raises(KeyboardInterrupt):
+        evaluate({"stall": stall}, data, score=check, executor=pool)
+    rows = last_evaluation().rows
+    assert rows.row[rows.status != "ok"].tolist() == [3]
+    assert last_evaluation().result("stall", 4).output == 4
+
+
+def test_on_result_runs_in_the_caller_for_what_workers_finished():
+    seen, unsendable = [], threading.Lock()
+    configure(on_result=lambda result: unsendable and seen.append(result))
+    with processes() as pool:
+        assert shout({"up": str.upper}, executor=pool).summary.score["up"] == 1
+    assert sorted(output for run in seen for output in run.transcript.output) == ["A", "B", "C", "D"]

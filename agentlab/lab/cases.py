@@ -1,8 +1,9 @@
 """A table's rows as cases: what each pattern is given, and what is expected of it."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentlab.core.checks import check_option
@@ -12,6 +13,7 @@ from agentlab.patterns._table import (
     check_columns,
     is_missing,
     missing_cell,
+    records,
     refuse_missing_cells,
 )
 from agentlab.record.text import clip
@@ -28,6 +30,24 @@ class Case:
     input: Any
     expected: Any
     position: int  # among all the cases, whichever batch it travels in
+    occurrence: int = 0  # how many earlier rows have the same label
+    repeat: int = 0  # the samples of one row are neighbours
+
+
+class Cases(list[Case]):
+    """A table's cases, with the index labels of the rows that `missing="skip"` left out."""
+
+    def __init__(self, cases: Iterable[Case] = (), skipped: Iterable[Any] = ()) -> None:
+        super().__init__(cases)
+        self.skipped = list(skipped)
+
+    def repeated(self, repeats: int) -> "Cases":
+        samples = (
+            replace(case, position=case.position * repeats + repeat, repeat=repeat)
+            for case in self
+            for repeat in range(repeats)
+        )
+        return Cases(samples, self.skipped)
 
 
 def own_copy(input: Any) -> Any:
@@ -63,6 +83,8 @@ def _reader(slot: str, source: Source, columns: list[Any], *, blank: bool) -> Ca
             f"{slot}={clip(repr(source), 80)} is no column of the data, which has {clip(str(columns), 300)}. "
             "Give one of these, a template that holds one in braces, or a function of the row."
         )
+    if template:
+        template.warn_of_unknown(columns)
 
     def read(label: Any, row: Row) -> Any:
         gaps = [name for name, cell in row.items() if is_missing(cell)]
@@ -95,7 +117,7 @@ def _call(slot: str, function: Callable[[Row], Any], label: Any, row: Row, gaps:
 
 def read_cases(
     data: Any, input: Source, expected: Source, missing: str, *, may_expect_nothing: bool = False
-) -> list[Case]:
+) -> Cases:
     """Every case, so that a bad row is found before anything is paid for."""
     check_option("missing", missing, _MISSING)
     for slot, source in (("input", input), ("expected", expected)):
@@ -114,13 +136,15 @@ def read_cases(
                 return None
             raise
 
-    cases: list[Case] = []
-    for label, row in zip(table.index.tolist(), table.to_dict("records"), strict=True):
+    cases, seen = Cases(), Counter[Any]()
+    for label, row in zip(table.index.tolist(), records(table), strict=True):
         try:
-            cases.append(Case(label, given(label, row), expectation(label, row), len(cases)))
+            cases.append(Case(label, given(label, row), expectation(label, row), len(cases), seen[label]))
+            seen[label] += 1
         except _GapError as gap:
             if missing != "skip":
                 raise missing_cell(label, gap.args[0]) from None
+            cases.skipped.append(label)
     if not cases:
         raise ValueError("Every row has a missing cell and was skipped, so there is nothing to evaluate.")
     return cases

@@ -12,8 +12,10 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
     """The Wilson interval of a success rate. Without trials it is all of 0 to 1."""
     if not 0 <= successes <= trials:
         raise ValueError(f"successes must lie between 0 and trials ({trials}), not {successes}.")
-    if not trials:
-        return 0.0, 1.0
+    return _wilson(successes, trials) if trials else (0.0, 1.0)
+
+
+def _wilson(successes: float, trials: float) -> tuple[float, float]:
     middle = (successes + _Z**2 / 2) / (trials + _Z**2)
     half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
     return 0.0 if successes == 0 else middle - half, 1.0 if successes == trials else middle + half
@@ -39,6 +41,17 @@ def _right_or_wrong(scores: Sequence[float]) -> bool:
 def mean_interval(scores: Sequence[float]) -> tuple[float, float]:
     """Wilson's interval for scores that are all 0 or 1, else Student's."""
     return wilson(int(sum(scores)), len(scores)) if _right_or_wrong(scores) else _student(scores)
+
+
+def row_mean_interval(means: Sequence[float], samples: Sequence[float]) -> tuple[float, float]:
+    """The interval of rows that are each the mean of some samples. Samples of a row are not independent."""
+    if not _right_or_wrong(samples) or _right_or_wrong(means):
+        return mean_interval(means)
+    # Wilson's, for the number of independent answers that would vary as much as these rows do.
+    rate, rows = statistics.fmean(means), len(means)
+    spread = statistics.variance(means) if rows > 1 else math.inf
+    worth = min(max(rows * rate * (1 - rate) / spread, rows), len(samples)) if spread else len(samples)
+    return _wilson(rate * worth, worth)
 
 
 def paired_interval(scores: Sequence[float], baseline: Sequence[float]) -> tuple[float, float]:

@@ -1,16 +1,19 @@
 """Running jobs here or on an executor's workers, under the caller's settings."""
 
+import contextlib
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, TypeVar
 
 from agentlab.core import settings
 from agentlab.core.budget import Budget, Spent
 from agentlab.core.errors import AgentLabError
+from agentlab.core.launch import tell_observer
+from agentlab.core.result import Result
 from agentlab.record.secrets import remember_secrets, secrets_in
 from agentlab.record.text import describe
 
@@ -18,6 +21,7 @@ Job = TypeVar("Job")
 T = TypeVar("T")
 
 _AHEAD = 256  # jobs handed over before the first result is awaited
+_TICK = 0.1
 _BIRTH = os.urandom(8)  # process ids repeat from one machine to the next
 _one_job = threading.Lock()  # settings are process-wide, and a worker may have several threads
 
@@ -31,51 +35,68 @@ def check_executor(executor: object) -> None:
 
 
 def run_jobs(
-    function: Callable[[Job], T], jobs: Iterable[Job], executor: Executor | None, *, spends: bool = True
+    function: Callable[[Job], T],
+    jobs: Iterable[Job],
+    executor: Executor | None,
+    *,
+    spends: bool = True,
+    ordered: bool = True,
 ) -> Generator[T, None, None]:
-    """`function(job)` for each job, in order. An exception, or closing this, cancels the jobs that wait.
+    """`function(job)` for each job. An exception, or closing this, cancels the jobs that wait.
 
     Threads of this process share its settings, limits and `Budget`. Another process gets copies of the
     function and the settings through cloudpickle, and runs one job at a time. Processes cannot share a
     `Budget`, so under one a job leaves only when the one before it is back and paid for.
     `spends=False` says that the jobs call no model, which lifts that rule.
+    `ordered=False` gives each value as soon as it is back, so that a slow job holds up no other.
     """
     check_executor(executor)
     if executor is None:
         return (function(job) for job in jobs)
     if isinstance(executor, ThreadPoolExecutor):
-        return _in_order((executor.submit(function, job) for job in jobs), _AHEAD)
-    return _on_workers(function, jobs, executor, spends)
+        return _results((executor.submit(function, job) for job in jobs), _AHEAD, ordered)
+    return _on_workers(function, jobs, executor, spends, ordered)
 
 
-def _in_order(futures: "Iterable[Future[T]]", ahead: int) -> Generator[T, None, None]:
-    waiting: deque[Future[T]] = deque()
+def _results(futures: "Iterator[Future[T]]", ahead: int, ordered: bool) -> Generator[T, None, None]:
+    waiting: list[Future[T]] = []
     try:
-        for future in futures:
-            waiting.append(future)
-            if len(waiting) == ahead:
-                yield waiting[0].result()
-                waiting.popleft()
-        while waiting:
-            yield waiting[0].result()
-            waiting.popleft()
+        while True:
+            waiting.extend(islice(futures, ahead - len(waiting)))
+            if not waiting:
+                return
+            # In slices, since on Windows an interrupt does not end a wait.
+            for future in wait(waiting[:1] if ordered else waiting, _TICK, FIRST_COMPLETED).done:
+                yield future.result()
+                waiting.remove(future)
     finally:
         for future in waiting:
             future.cancel()
 
 
+@dataclass(slots=True)
+class _Outcome:
+    """What comes back from a worker."""
+
+    value: Any = None
+    failure: Exception | None = None
+    spent: tuple[Spent, Spent] | None = None  # by the budget's copy, before and after
+    runs: list[Result] = field(default_factory=list)  # for the caller's `on_result`
+
+
 def _on_workers(
-    function: Callable[[Job], T], jobs: Iterable[Job], executor: Executor, spends: bool
+    function: Callable[[Job], T], jobs: Iterable[Job], executor: Executor, spends: bool, ordered: bool
 ) -> Generator[T, None, None]:
     import cloudpickle
 
     current = settings.snapshot()
     budget = current.budget if spends else None
-    sent = replace(current, budget=budget, progress=False)
+    # `on_result` stays here: a copy of it would fill a copy of the user's list, or could not be sent at all.
+    sent = replace(current, budget=budget, progress=False, on_result=None)
 
     def submit(job: Job) -> "Future[bytes]":
         try:
-            payload = cloudpickle.dumps((function, job, sent))
+            payload = cloudpickle.dumps((function, job, sent, current.on_result is not None))
         except Exception as error:
             raise TypeError(
                 f"The work cannot be sent to another process ({describe(error)}). Open files, locks and "
@@ -84,17 +105,15 @@ def _on_workers(
         # Dask would take a call with the same arguments for one that it has made already.
         return executor.submit(_work, payload, secrets_in(payload), _process(), os.urandom(8))
 
-    outcomes = _in_order(map(submit, jobs), 1 if budget else _AHEAD)
-    try:
-        for outcome in outcomes:
-            value, failure, before, after = cloudpickle.loads(outcome)
-            if budget and after:
-                _charge(budget, before, after)
-            if failure is not None:
-                raise failure
-            yield value
-    finally:
-        outcomes.close()
+    with contextlib.closing(_results(map(submit, jobs), 1 if budget else _AHEAD, ordered)) as outcomes:
+        for outcome in map(cloudpickle.loads, outcomes):
+            if budget and outcome.spent:
+                _charge(budget, *outcome.spent)
+            for run in outcome.runs:
+                tell_observer(current, run)
+            if outcome.failure is not None:
+                raise outcome.failure
+            yield outcome.value
 
 
 def _process() -> tuple[bytes, int]:
@@ -110,22 +129,24 @@ def _charge(budget: Budget, before: Spent, after: Spent) -> None:
 def _work(payload: bytes, secrets: list[str], caller: tuple[bytes, int], nonce: bytes) -> bytes:
     import cloudpickle
 
-    function, job, sent = cloudpickle.loads(payload)
+    function, job, sent, observed = cloudpickle.loads(payload)
     if caller == _process():  # as in a Dask cluster of threads: the caller's own settings are in force
-        return bytes(cloudpickle.dumps((*_attempt(function, job), None, None)))
+        return bytes(cloudpickle.dumps(_attempt(function, job)))
     for secret in secrets:  # unpickling runs no __init__, which is where keys are learnt
         remember_secrets({"key": secret})
-    before = sent.budget and replace(sent.budget.spent)
-    with _one_job, settings.install(sent):
+    before, runs = sent.budget and replace(sent.budget.spent), list[Result]()
+    with _one_job, settings.install(replace(sent, on_result=runs.append if observed else None)):
         outcome = _attempt(function, job)
-    return bytes(cloudpickle.dumps((*outcome, before, sent.budget and sent.budget.spent)))
+    outcome.spent, outcome.runs = sent.budget and (before, sent.budget.spent), runs
+    return bytes(cloudpickle.dumps(outcome))
 
 
-def _attempt(function: Callable[[Any], Any], job: Any) -> tuple[Any, Exception | None]:
+def _attempt(function: Callable[[Any], Any], job: Any) -> _Outcome:
     try:
-        return function(job), None
+        return _Outcome(function(job))
     except Exception as error:
-        return None, error if travels(error) else AgentLabError(f"A worker failed: {describe(error)}")
+        sendable = error if travels(error) else AgentLabError(f"A worker failed: {describe(error)}")
+        return _Outcome(failure=sendable)
 
 
 def travels(value: Any) -> bool:

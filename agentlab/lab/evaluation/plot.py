@@ -1,6 +1,7 @@
 """Score against cost, a point for each pattern."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import pandas
@@ -15,9 +16,15 @@ _PRICES = {"cost": "dollars", "tokens": "tokens", "calls": "model calls", "secon
 _MARKERS = "osD^vPX*"
 
 
-def _per_row(summary: pandas.DataFrame, column: str) -> "pandas.Series[float]":
-    values = summary[column].astype(float)
-    return values if column == "seconds" else values / summary.rows
+def new_axes(ax: Axes | None, height: float = 4.0) -> Axes:
+    return pyplot.subplots(figsize=(7.5, height), layout="constrained")[1] if ax is None else ax
+
+
+def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], **place: Any) -> None:
+    drawn = ax.legend(handles, [""] * len(labels), frameon=False, **place)
+    for text, label in zip(drawn.get_texts(), labels, strict=True):
+        shown, font = literal(label)
+        text.set(text=shown, **font)  # set here, since a legend drops labels that start with "_"
 
 
 def _price(summary: pandas.DataFrame, against: str | None) -> tuple[str, str]:
@@ -34,14 +41,16 @@ def _price(summary: pandas.DataFrame, against: str | None) -> tuple[str, str]:
     return column, " (a price is unknown)" if summary.cost.isna().any() else " (all cost $0)"
 
 
-def plot_scores(summary: pandas.DataFrame, ax: Axes | None, against: str | None, *, scripted: bool) -> Axes:
+def plot_scores(
+    summary: pandas.DataFrame, answers: pandas.Series, ax: Axes | None, against: str | None, *, scripted: bool
+) -> Axes:
+    """`answers` counts each pattern's finished answers, over which its totals are spread."""
     summary = summary[summary.rows > 0]
     if summary.empty:
         raise ValueError("No row was finished, so there is nothing to draw.")
     column, reason = _price(summary, against)
-    prices = _per_row(summary, column)
-    if ax is None:
-        ax = pyplot.subplots(figsize=(7.5, 4), layout="constrained")[1]
+    prices = summary[column].astype(float) / (1 if column == "seconds" else answers[summary.index])
+    ax = new_axes(ax)
     widest = prices.max() or 1.0
     handles: list[Any] = []
     labels = []
@@ -61,8 +70,5 @@ def plot_scores(summary: pandas.DataFrame, ax: Axes | None, against: str | None,
     ax.set_ylabel("score, with its 95% interval")
     ax.set_title(f"Score against {column}" + (" (scripted replies)" if scripted else ""), loc="left")
     ax.spines[["top", "right"]].set_visible(False)
-    legend = ax.legend(handles, [""] * len(labels), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        shown, font = literal(label)
-        text.set(text=shown, **font)  # set here, since a legend drops labels that start with "_"
+    legend(ax, handles, labels, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax

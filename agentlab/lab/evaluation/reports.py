@@ -1,12 +1,16 @@
 """What the evaluation and the routing report share: being kept when stopped early, and being shown."""
 
 import html
+import math
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
+from agentlab.lab.evaluation.batches import run_in_batches
 from agentlab.lab.evaluation.runner import EvaluationRun
-from agentlab.views.words.wording import printable
+from agentlab.record.text import clip
+from agentlab.views.words.wording import count, printable
 
 if TYPE_CHECKING:
     import pandas
@@ -18,6 +22,8 @@ def last_evaluation() -> Any:
     """What this thread's latest `evaluate` or `evaluate_routing` gave, however it ended; None before any.
 
     After an interrupt or a `BudgetError` it holds the rows that were finished.
+
+    >>> last_evaluation().rows.query("status != 'unfinished'")
     """
     return getattr(_latest, "report", None)
 
@@ -29,7 +35,10 @@ class Report:
     def _fill(self, executor: Executor | None) -> None:
         _latest.report = self
         try:
-            self._runner.collect(executor)
+            if executor is None:
+                self._runner.run_table()
+            else:
+                run_in_batches(self._runner, executor)
         except BaseException as error:
             if self._runner.answers:
                 error.add_note("The finished rows are in agentlab.last_evaluation().")
@@ -53,3 +62,15 @@ class Report:
 def is_scripted(runner: EvaluationRun) -> bool:
     calls = (call for answer in runner.answers.values() for call in answer.result.record.walk())
     return any(call.marks.scripted for call in calls)
+
+
+def skipped_remarks(labels: Sequence[Any]) -> list[str]:
+    listed = clip(", ".join(map(repr, labels[:40])), 120)
+    return [f"Skipped for a missing cell: {count(len(labels), 'row')} ({listed})."] if labels else []
+
+
+def with_interval(estimate: Sequence[float], form: str) -> str:
+    value, low, high = estimate
+    if math.isnan(value):
+        return ""
+    return f"{value:{form}}" + ("" if math.isnan(low) else f" ({low:{form}} to {high:{form}})")

@@ -1,133 +1,98 @@
-"""Putting every case to every pattern, here or on workers, and keeping each answer as it comes."""
+"""Putting every case to every pattern, and keeping each answer as it comes."""
 
-import contextlib
-import functools
-import math
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from agentlab.core.errors import RunEndingError
+from agentlab.core.authoring import current_call, fan_out
+from agentlab.core.budget import Budget
 from agentlab.core.frame import current_frame
-from agentlab.core.member import run_members
 from agentlab.core.result import Result, derive
-from agentlab.core.settings import snapshot
 from agentlab.core.step import Step
 from agentlab.core.structure import Structure
 from agentlab.lab.cases import Case, own_copy
-from agentlab.lab.evaluation.scoring import Scorer
+from agentlab.lab.evaluation.scoring import Grade, Scorers, grade
 from agentlab.lab.faults.draws import RowDraws, fresh_seed
-from agentlab.lab.workers import run_jobs, travels
 from agentlab.record.calls import Items
-from agentlab.record.host import in_kernel, wants_progress
-from agentlab.record.text import describe, to_data
+from agentlab.record.text import to_data
+from agentlab.views.cell_output import make_way
 
 _WINDOW = 256  # answers under way at once, unless max_concurrency is higher
-_FEWEST_BATCHES, _LARGEST_BATCH = 8, 64
 
 
 @dataclass(slots=True)
 class Answer:
-    """One pattern's go at one case. `status` stays "unfinished" until it has its score."""
+    """One pattern's go at one case."""
 
     result: Result
     output: Any
-    status: str = "unfinished"
-    score: float = math.nan
-    error: str | None = None
+    grade: Grade = field(default_factory=Grade)
+
+    @property
+    def error(self) -> str | None:
+        return self.grade.error
 
 
 Answers = dict[tuple[int, str], Answer]  # by the case's position and the pattern's name
 
 
-class EvaluationRun(Step):
-    """One run for all patterns. It goes row by row, so that a stopped run leaves rows that can be compared."""
+class TableRun(Step):
+    """One run over a table. It goes row by row, so that a stopped run leaves rows that can be compared."""
 
     kind = "pattern"
 
-    def __init__(
-        self, name: str, patterns: Mapping[str, Step], cases: Sequence[Case], scorer: Scorer
-    ) -> None:
+    def __init__(self, name: str, cases: Sequence[Case], *, width: int) -> None:
+        """`width` is the number of answers that a row has under way at once."""
         super().__init__(name=name)
-        self.patterns, self.cases, self.scorer = patterns, cases, scorer
-        self.answers: Answers = {}
-        self.unseeded_salt = fresh_seed()
+        self.cases, self._width = cases, width
 
-    def structure(self) -> Structure:
-        return Structure.parallel(*self.patterns.values())
+    async def do_row(self, position: int, input: Any) -> Any:
+        raise NotImplementedError
 
     async def execute(self, input: Any) -> Any:
-        frame = current_frame()
-        frame.call.items = Items(to_data([case.label for case in self.cases]))
-        window = max(_WINDOW // len(self.patterns), frame.run.settings.max_concurrency)
+        current_call().record.items = Items(to_data([case.label for case in self.cases]))
         rows = ((_Row(self, position), case.input) for position, case in enumerate(self.cases))
-        await run_members(rows, window=window, items=range(len(self.cases)))
+        await fan_out(rows, window=max(_WINDOW // self._width, 1), items=range(len(self.cases)))
 
-    def collect(self, executor: Executor | None) -> None:
-        """Fill `answers`. Whatever ends it early, they hold the work that was finished."""
-        if executor is None:
-            self.run([case.input for case in self.cases])
-            return
-        size = min(math.ceil(len(self.cases) / _FEWEST_BATCHES), _LARGEST_BATCH)
-        starts = range(0, len(self.cases), size)
-        job = functools.partial(_run_batch, self.name, self.patterns, self.scorer, self.unseeded_salt)
-        batches = run_jobs(job, (self.cases[start : start + size] for start in starts), executor)
-        with contextlib.closing(batches), _counter(self.name, len(self.cases)) as count:
-            for start, (answers, ending) in zip(starts, batches, strict=True):
-                self.answers |= {(start + at, name): answer for (at, name), answer in answers.items()}
-                if ending:
-                    raise ending
-                count(start + size)
-
-
-def _run_batch(
-    name: str, patterns: Mapping[str, Step], scorer: Scorer, unseeded_salt: str, cases: Sequence[Case]
-) -> tuple[Answers, RunEndingError | None]:
-    runner, ending = EvaluationRun(name, patterns, cases, scorer), None
-    runner.unseeded_salt = unseeded_salt
-    try:
-        # In the background, or each thread of a pool would draw a live view of its own.
-        runner.start([case.input for case in cases]).result()
-    except RunEndingError as error:
-        ending = error
-    return {
-        key: answer if travels(answer.output) else replace(answer, output=answer.result.record.value)
-        for key, answer in runner.answers.items()
-    }, ending
-
-
-@contextlib.contextmanager
-def _counter(name: str, total: int) -> Iterator[Any]:
-    """A line of progress. The live view cannot see into other processes."""
-    stream, shown = sys.stdout if in_kernel() else sys.stderr, wants_progress(snapshot().progress)
-
-    def show(line: str) -> None:
-        if shown:
-            print(f"\r{line:<60}\r", end="", file=stream, flush=True)
-
-    def count(done: int) -> None:
-        show(f"{name}: {min(done, total)} of {total} rows")
-
-    count(0)
-    try:
-        yield count
-    finally:
-        show("")
+    def run_table(self, budget: Budget | None = None) -> None:
+        done = self.run([case.input for case in self.cases], budget=budget)
+        make_way(done.record)  # the run has no output of its own: the report takes the place of its card
 
 
 class _Row(Step):
     kind = "group"
     name = "row"
 
-    def __init__(self, runner: EvaluationRun, position: int) -> None:
-        self.runner, self.position = runner, position
+    def __init__(self, table: TableRun, position: int) -> None:
+        self.table, self.position = table, position
 
     async def execute(self, input: Any) -> Any:
-        names = list(self.runner.patterns)
-        results = await run_members((_Attempt(self.runner, self.position, name), input) for name in names)
-        return dict(zip(names, results, strict=True))
+        # Rows set out one at a time. All at once, the first would be timed while the others start up.
+        async with current_frame().run.shared.setdefault(_Row, asyncio.Lock()):
+            await asyncio.sleep(0)
+        return await self.table.do_row(self.position, input)
+
+
+class EvaluationRun(TableRun):
+    def __init__(
+        self, name: str, patterns: Mapping[str, Step], cases: Sequence[Case], scorers: Scorers
+    ) -> None:
+        super().__init__(name, cases, width=len(patterns))
+        self.patterns, self.scorers = patterns, scorers
+        self.answers: Answers = {}
+        self.unseeded_salt = fresh_seed()
+
+    @property
+    def repeats(self) -> int:
+        return self.cases[-1].repeat + 1
+
+    def structure(self) -> Structure:
+        return Structure.parallel(*self.patterns.values())
+
+    async def do_row(self, position: int, input: Any) -> Any:
+        results = await fan_out((_Attempt(self, position, name), input) for name in self.patterns)
+        return dict(zip(self.patterns, results, strict=True))
 
 
 class _Attempt(Step):
@@ -137,17 +102,9 @@ class _Attempt(Step):
         self.runner, self.position, self.name = runner, position, name
 
     async def execute(self, input: Any) -> Any:
-        runner = self.runner
-        RowDraws(runner.cases[self.position].position, runner.unseeded_salt).applies_to(current_frame())
+        runner, case = self.runner, self.runner.cases[self.position]
+        RowDraws(case.position, runner.unseeded_salt).applies_to(current_frame())
         result = await runner.patterns[self.name].arun(own_copy(input), raises=False)
         answer = runner.answers[self.position, self.name] = Answer(result, result.output)
-        if not result.ok:
-            answer.status, answer.score, answer.error = result.record.status, 0.0, result.record.error
-            return derive(None, result)
-        try:
-            answer.score, answer.status = await runner.scorer(runner.cases[self.position], result), "ok"
-        except (RunEndingError, MemoryError):
-            raise
-        except Exception as error:
-            answer.status, answer.score, answer.error = "unscored", 0.0, describe(error)
-        return result
+        answer.grade = await grade(runner.scorers, case, result)
+        return result if result.ok else derive(None, result)

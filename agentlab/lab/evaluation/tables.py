@@ -1,4 +1,4 @@
-"""An runner's answers as the tables of an evaluation."""
+"""A runner's answers as the tables of an evaluation."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from typing import Any
 import pandas
 
 from agentlab.lab.evaluation.runner import Answer, EvaluationRun
-from agentlab.lab.stats import mean_interval, paired_interval
+from agentlab.lab.evaluation.scoring import SCORE
+from agentlab.lab.stats import paired_interval, row_mean_interval
 from agentlab.record.calls import FAILURES, Call
 from agentlab.record.timing import unqueued_seconds
 from agentlab.views.tables import _table, recorded_cost
@@ -16,15 +17,27 @@ _ROWS = {
     "pattern": None, "row": object, "input": object, "expected": object, "output": object, "score": "float64",
     "status": None, "error": None, "seconds": "float64", "calls": "Int64", "tokens": "Int64", "cost": "float64",
 }  # fmt: skip
-_SUMMARY = {
-    "score": "float64", "low": "float64", "high": "float64", "difference": "float64",
-    "difference_low": "float64", "difference_high": "float64", "rows": "int64", "failures": "int64",
-    "unscored": "int64", "seconds": "float64", "seconds_p95": "float64", "calls": "int64", "tokens": "Int64",
-    "cost": "float64",
+_ESTIMATES = ("score", "low", "high", "difference", "difference_low", "difference_high")
+_TOTALS = {
+    "rows": "int64", "failures": "int64", "unscored": "int64", "seconds": "float64", "seconds_p95": "float64",
+    "calls": "int64", "tokens": "Int64", "cost": "float64", "skipped": "int64",
 }  # fmt: skip
 
 
-def _requests(root: Call) -> tuple[int, int | None]:
+def score_columns(name: str) -> list[str]:
+    """The columns of the summary that belong to one score."""
+    return list(_ESTIMATES) if name == SCORE else [name, *(f"{name}_{part}" for part in _ESTIMATES[1:])]
+
+
+def check_score_names(names: Sequence[str]) -> None:
+    taken = {*_ROWS, *_ESTIMATES, *_TOTALS, "repeat", "occurrence"}
+    for name in names[names[0] == SCORE :]:
+        if not taken.isdisjoint(score_columns(name)):
+            raise ValueError(f"A score cannot be named {name!r}, which is another column's name. Rename it.")
+        taken.update(score_columns(name))
+
+
+def requests_of(root: Call) -> tuple[int, int | None]:
     """The prompts that were sent or replayed, and their tokens if every reply came with a count."""
     calls = [call for call in root.walk() if call.exchanges]
     counts = [
@@ -36,40 +49,104 @@ def _requests(root: Call) -> tuple[int, int | None]:
     return sum(len(call.exchanges) for call in calls), tokens
 
 
-def _outcome(answer: Answer | None) -> tuple[Any, ...]:
+def _score(answer: Answer | None, name: str) -> float:
+    return answer.grade.scores.get(name, math.nan) if answer else math.nan
+
+
+def _outcome(answer: Answer | None, score: str) -> tuple[Any, ...]:
     if answer is None:
         return None, None, "unfinished", None, None, None, None, None
     call = answer.result.record
-    spent = unqueued_seconds(call), *_requests(call), recorded_cost(call)
-    return answer.output, answer.score, answer.status, answer.error, *spent
+    spent = unqueued_seconds(call), *requests_of(call), recorded_cost(call)
+    return answer.output, _score(answer, score), answer.grade.status, answer.error, *spent
 
 
 def rows(runner: EvaluationRun) -> pandas.DataFrame:
-    cells = (
-        (name, case.label, case.input, case.expected, *_outcome(runner.answers.get((position, name))))
+    first = next(iter(runner.scorers))
+    goes = [
+        (name, case, runner.answers.get((case.position, name)))
         for name in runner.patterns
-        for position, case in enumerate(runner.cases)
+        for case in runner.cases
+    ]
+    cells = (
+        (name, case.label, case.input, case.expected, *_outcome(answer, first)) for name, case, answer in goes
     )
     table = _table(cells, _ROWS)
-    return table.assign(row=table.row.infer_objects())
+    table["row"] = table.row.infer_objects()
+    for name in runner.scorers:
+        if name != SCORE:
+            table.insert(table.columns.get_loc("status"), name, [_score(answer, name) for *_, answer in goes])
+    for column in ("repeat", "occurrence"):
+        if any(numbers := [getattr(case, column) for _, case, _ in goes]):
+            table.insert(2, column, numbers)
+    return table
 
 
-def _summed(own: pandas.DataFrame, baseline: pandas.Series) -> tuple[Any, ...]:
+def of_pattern(rows: pandas.DataFrame, name: str) -> pandas.DataFrame:
+    """By position, since the data's index labels may repeat."""
+    return rows[rows.pattern == name].reset_index(drop=True)
+
+
+def _row_means(samples: pandas.Series, repeats: int) -> pandas.Series:
+    return samples.groupby(samples.index // repeats).mean().dropna()
+
+
+def estimate(samples: pandas.Series, repeats: int) -> tuple[float, float, float]:
+    """The mean of scores by position, with its interval. A row is the unit, however many samples it has."""
+    means = _row_means(samples, repeats)
+    return means.mean(), *row_mean_interval(means.tolist(), samples.dropna().tolist())
+
+
+def gain(samples: pandas.Series, baseline: pandas.Series, repeats: int) -> tuple[float, float, float]:
+    """The mean difference on the rows that both have, with its interval."""
+    own, base = _row_means(samples, repeats).align(_row_means(baseline, repeats), join="inner")
+    return (own - base).mean(), *paired_interval(own.tolist(), base.tolist())
+
+
+def _totals(own: pandas.DataFrame, repeats: int) -> tuple[Any, ...]:
     done = own[own.status != "unfinished"]
-    paired = done.score[baseline[done.index].notna()]
-    base = baseline[paired.index]
-    gain = paired_interval(paired.tolist(), base.tolist())
     return (
-        done.score.mean(), *mean_interval(done.score.tolist()), (paired - base).mean(), *gain,
-        len(done), done.status.isin(FAILURES).sum(), (done.status == "unscored").sum(),
+        (done.index // repeats).nunique(), done.status.isin(FAILURES).sum(), (done.status == "unscored").sum(),
         done.seconds.median(), done.seconds.quantile(0.95) if len(done) else math.nan,
         done.calls.sum(), done.tokens.sum(skipna=False), done.cost.sum(skipna=False),
     )  # fmt: skip
 
 
-def summary(rows: pandas.DataFrame, names: Sequence[str]) -> pandas.DataFrame:
-    # By position, since the data's index labels may repeat.
-    each = [rows[rows.pattern == name].reset_index(drop=True) for name in names]
-    table = _table((_summed(own, each[0].score) for own in each), _SUMMARY)
-    table.loc[0, ["difference_low", "difference_high"]] = table.difference[0]  # it cannot differ from itself
-    return table.set_axis(pandas.Index(names, name="pattern"))
+def _estimates(each: Sequence[pandas.DataFrame], name: str, repeats: int) -> pandas.DataFrame:
+    cells = [(*estimate(own[name], repeats), *gain(own[name], each[0][name], repeats)) for own in each]
+    table = pandas.DataFrame(cells, columns=score_columns(name), dtype="float64")
+    table.iloc[0, 4:] = table.iloc[0, 3]  # the first pattern cannot differ from itself
+    return table
+
+
+def summary(rows: pandas.DataFrame, runner: EvaluationRun, skipped: int) -> pandas.DataFrame:
+    each = [of_pattern(rows, name) for name in runner.patterns]
+    first, *named = (
+        _estimates(each, name, runner.repeats) for name in dict.fromkeys([SCORE, *runner.scorers])
+    )
+    totals = _table(((*_totals(own, runner.repeats), skipped) for own in each), _TOTALS)
+    table = pandas.concat([first, totals, *named], axis=1)
+    return table.set_axis(pandas.Index(list(runner.patterns), name="pattern"))
+
+
+def flips(rows: pandas.DataFrame, names: tuple[str, str], score: str, repeats: int) -> pandas.DataFrame:
+    # An answer without a score is not known to be wrong.
+    a, b = (
+        own[~own.status.isin(["unscored", "unfinished"])]
+        for own in (of_pattern(rows, name) for name in names)
+    )
+    mean_a, mean_b = _row_means(a[score], repeats).align(_row_means(b[score], repeats), join="inner")
+    differ = mean_a.index[(mean_a - mean_b).abs() > 1e-12]
+    a_leads = (mean_a > mean_b)[differ]
+
+    def shown(own: pandas.DataFrame, leads: pandas.Series) -> pandas.DataFrame:
+        """Of a row's samples, the best where the pattern leads and else the worst."""
+        by_row = own[score].groupby(own.index // repeats)
+        return own.loc[by_row.idxmax()[differ].where(leads, by_row.idxmin()[differ])].set_axis(differ)
+
+    a, b = shown(a, a_leads), shown(b, ~a_leads)
+    table = a.filter(["row", "occurrence", "input", "expected"]).assign(
+        better=a_leads.map({True: names[0], False: names[1]}),
+        output_a=a.output, output_b=b.output, score_a=mean_a[differ], score_b=mean_b[differ],
+    )  # fmt: skip
+    return table.set_index("row")

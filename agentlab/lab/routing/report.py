@@ -242,12 +242,12 @@ def evaluate_routing(
     cases = read_cases(data, input, expected, missing, may_expect_nothing=True)
     labels = [_label(case.expected, probe) for case in cases]
     outside = {position for position, label in enumerate(labels) if label is None}
-    cases = [
+    routed = [
         replace(case, expected=(probe.catch_all or probe.rest) if label is None else label)
         for case, label in zip(cases, labels, strict=True)
     ]
     runner = EvaluationRun(
-        "evaluate_routing", {probe.name: probe}, cases, as_scorer("exact", has_expected=True)
+        "evaluate_routing", {probe.name: probe}, routed, as_scorer("exact", has_expected=True)
     )
     report = RoutingReport(runner, probe, outside)
     if report._caveat:

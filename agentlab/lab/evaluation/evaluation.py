@@ -1,0 +1,184 @@
+"""What `evaluate` gives: its tables, its card, and the questions that can be put to it."""
+
+import functools
+import math
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from agentlab.core.result import Result
+from agentlab.lab.cases import Case
+from agentlab.lab.evaluation.judge import Share
+from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
+from agentlab.lab.evaluation.runner import EvaluationRun
+from agentlab.lab.evaluation.scoring import SCORE
+from agentlab.record.calls import FAILURES
+from agentlab.record.text import as_label, clip, to_data
+from agentlab.views.words.wording import clock, money
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
+
+
+class Evaluation(Report):
+    """What `evaluate` found: `.summary`, `.rows`, `.plot()`, and `.result(pattern, row)` for one run.
+
+    `.flips(a, b)` shows where two patterns differ, `.contributions(name)` who in a team helps, and
+    `.save(path)` keeps it all. `.skipped` lists the rows that `missing="skip"` left out.
+    """
+
+    def __init__(self, runner: EvaluationRun, skipped: Sequence[Any]) -> None:
+        super().__init__(runner)
+        self.skipped = list(skipped)
+
+    @functools.cached_property
+    def rows(self) -> "pandas.DataFrame":
+        """One row for each answer, with its pattern, row, output, score, status, time and cost.
+
+        `status` is "ok", "failed", "timeout", "unscored" (the scoring failed) or "unfinished". With
+        `repeats` there is a column `repeat`, and where index labels repeat, a column `occurrence`.
+        """
+        from agentlab.lab.evaluation.tables import rows
+
+        return rows(self._runner)
+
+    @functools.cached_property
+    def summary(self) -> "pandas.DataFrame":
+        """One row for each pattern, by name.
+
+        `score` is the mean, with its 95% interval from `low` to `high`. `difference` is the mean gain over
+        the first pattern on the same rows, also with its interval. `seconds` is the median row's latency.
+        `calls`, `tokens` and `cost` are totals as recorded, cached or not, and leave out the judge.
+        A score named "short" has the columns `short`, `short_low`, `short_difference` and so on.
+        """
+        from agentlab.lab.evaluation.tables import summary
+
+        return summary(self.rows, self._runner, len(self.skipped))
+
+    @functools.cached_property
+    def _cases_by_label(self) -> dict[Any, list[Case]]:
+        found: dict[Any, list[Case]] = {}
+        for case in self._runner.cases:
+            found.setdefault(_as_saved(case.label), []).append(case)
+        return found
+
+    def result(self, pattern: str, row: Any, *, occurrence: int | None = None, repeat: int = 0) -> Result:
+        """The run of one pattern on one row, with its transcript and plots.
+
+        pattern: the pattern's name.
+        row: the row's index label.
+        occurrence: which of several rows with that label, from 0, as in that column of `.rows`.
+        repeat: which of the row's `repeats`, from 0.
+
+        >>> evaluation.result("team", 15).transcript
+        """
+        cases = [case for case in self._cases_by_label.get(_as_saved(row), ()) if case.repeat == repeat]
+        if occurrence is None and len(cases) > 1:
+            raise ValueError(
+                f"{len(cases):,} rows have the index label {row!r}. Say which with occurrence=0 to "
+                f"{len(cases) - 1}, as in that column of .rows, or evaluate data.reset_index()."
+            )
+        for case in cases:
+            answer = self._runner.answers.get((case.position, str(pattern)))
+            if answer and occurrence in (None, case.occurrence):
+                return answer.result
+        raise KeyError(f"{pattern!r} has no finished row {row!r}. See the columns pattern and row of .rows.")
+
+    def flips(self, a: str, b: str, *, score: str | None = None) -> "pandas.DataFrame":
+        """The rows that one pattern got right and the other wrong, on the index of the data.
+
+        a, b: the patterns' names. `better` names the one that scored higher, beside `output_a` and `output_b`.
+        score: which of several scores to compare. By default the first.
+
+        Where scores are not just right or wrong, these are the rows on which they differ. With `repeats`,
+        a row's means are compared. An answer that could not be scored is left out.
+
+        >>> evaluation.flips("alone", "team").query("better == 'alone'")
+        """
+        from agentlab.lab.evaluation.tables import flips
+
+        names = self._pattern_name(a), self._pattern_name(b)
+        return flips(self.rows, names, self._score_name(score), self._runner.repeats)
+
+    def plot(self, ax: "Axes | None" = None, *, against: str | None = None) -> "Axes":
+        """Draw each pattern's score, with its interval, against what a row costs.
+
+        ax: the axes to draw on. By default a new figure's.
+        against: "cost", "tokens", "calls" or "seconds". By default the first of these that is known
+            for all patterns and is not zero throughout, so that free models can be compared too.
+
+        >>> evaluation.plot(against="seconds")
+        """
+        from agentlab.lab.evaluation.plot import plot_scores
+
+        answers = self.rows.pattern[self.rows.status != "unfinished"].value_counts()
+        return plot_scores(self.summary, answers, ax, against, scripted=is_scripted(self._runner))
+
+    def _pattern_name(self, name: object) -> str:
+        return _among("pattern", str(name), self._runner.patterns)
+
+    def _score_name(self, name: str | None) -> str:
+        names = self._runner.scorers
+        return next(iter(names)) if name in (None, SCORE) else _among("score", str(name), names)
+
+    def _shown(self) -> "tuple[pandas.DataFrame, list[str]]":
+        import pandas
+
+        from agentlab.lab.evaluation.tables import score_columns
+
+        summary, runner = self.summary, self._runner
+        table = pandas.DataFrame(index=list(summary.index))
+        for name in runner.scorers:
+            cells = summary[score_columns(name)].to_numpy()
+            table[f"{name} (95% interval)"] = [with_interval(each[:3], ".3f") for each in cells]
+            heading = "gain over the first" if len(runner.scorers) == 1 else f"{name}: gain over the first"
+            table[heading] = ["", *(with_interval(each[3:], "+.3f") for each in cells[1:])]
+        table["rows"], table["failures"] = summary.rows, summary.failures
+        table["time a row"] = ["" if math.isnan(each) else clock(each) for each in summary.seconds]
+        table["calls"] = summary.calls
+        table["tokens"] = ["unknown" if pandas.isna(each) else f"{each:,}" for each in summary.tokens]
+        table["cost"] = [money(None if math.isnan(each) else each) for each in summary.cost]
+        return table, self._remarks()
+
+    def _remarks(self) -> list[str]:
+        runner = self._runner
+        remarks = [*self._troubles("failed", FAILURES), *self._scoring_troubles()]
+        remarks += skipped_remarks(self.skipped)
+        if runner.repeats > 1:
+            remarks.append(f"Each row was answered {runner.repeats} times. The intervals count rows.")
+        if unfinished := int((self.rows.status == "unfinished").sum()):
+            remarks.append(f"It was stopped early: {unfinished} of {len(self.rows)} answers are not counted.")
+        return remarks + ["Replies are scripted."] * is_scripted(runner)
+
+    def _scoring_troubles(self) -> list[str]:
+        troubles = self._troubles("could not be scored", {"unscored"})
+        for name in self._runner.scorers:
+            marks = [answer.grade.scores.get(name, 0) for answer in self._runner.answers.values()]
+            if any(isinstance(mark, Share) for mark in marks) and max(marks) > 1:
+                troubles.append(
+                    f'The judge mixed scales: a mark such as "8/10" counts as 0.8, but it also gave a bare '
+                    f"{max(marks):g}, so the mean {name} says little. Tell it to always give the scale."
+                )
+        return troubles
+
+    def _troubles(self, what: str, statuses: Collection[str]) -> list[str]:
+        answers = self._runner.answers
+        found = sorted(key for key, answer in answers.items() if answer.grade.status in statuses)
+        if not found:
+            return []
+        position, name = found[0]
+        return [
+            f"{len(found)} of {len(answers)} answers {what}, which counts as 0. The first is {name}, "
+            f"row {self._runner.cases[position].label!r}: {clip(answers[found[0]].error or '', 300)}"
+        ]
+
+
+def _as_saved(label: Any) -> Any:
+    """The form in which a label, such as a date, is the same before and after saving."""
+    return as_label(to_data(label))
+
+
+def _among(what: str, name: str, names: Collection[str]) -> str:
+    if name not in names:
+        raise ValueError(f"This evaluation has no {what} {name!r}. It has: {clip(', '.join(names), 300)}.")
+    return name

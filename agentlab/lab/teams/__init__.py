@@ -1,0 +1,1 @@
+"""Finding the best team for the money."""

@@ -1,0 +1,68 @@
+"""Every team's score against its cost, with the frontier."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
+
+from agentlab.lab.evaluation.plot import legend, new_axes
+from agentlab.views.drawing.fonts import literal
+from agentlab.views.words.wording import line
+
+_KINDS = {
+    "vote": ("votes", {"marker": "s", "color": "#0072B2", "alpha": 0.45, "markersize": 5}),
+    "cascade": ("cascades", {"marker": "^", "color": "#009E73", "alpha": 0.45, "markersize": 5}),
+    "single": ("single agents", {"marker": "o", "color": "#333333", "markersize": 7}),
+}
+_FRONTIER = "#D55E00"
+
+
+def plot_frontier(
+    teams: pandas.DataFrame, price: str, interval: Sequence[float], ax: Axes | None, *, scripted: bool
+) -> Axes:
+    """`interval` belongs to the first of the teams, which is the picked one."""
+    ax = new_axes(ax, 5)
+    handles: list[Any] = []
+    labels = []
+    for kind, (label, style) in _KINDS.items():
+        own = teams[teams.kind == kind]
+        if len(own):
+            handles += ax.plot(own[price], own.held_out, linestyle="", markeredgewidth=0, **style)  # type: ignore[arg-type]
+            labels.append(label)
+    frontier, picked = teams[teams.frontier], teams.iloc[0]
+    handles += ax.plot(
+        frontier[price], frontier.held_out, color=_FRONTIER, marker="o", markerfacecolor="none", markersize=9
+    )
+    labels.append("frontier: best for its cost on the picking rows")
+    ax.vlines(picked[price], interval[0], interval[1], color=_FRONTIER)
+    handles += ax.plot(picked[price], picked.held_out, "*", color=_FRONTIER, markersize=16)
+    labels.append(f"picked, with its 95% interval: {line(picked.name, 70)}")
+    singles = teams[teams.kind == "single"]
+    ax.axhline(singles.held_out.max(), color="grey", linewidth=0.8, linestyle=":", zorder=0)
+    ax.set_xlim(0, teams[price].max() * 1.08)
+    _name_points(ax, singles[price], singles.held_out)
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.set_xlabel("dollars a row" if price == "cost" else "calls a row")
+    ax.set_ylabel("score on the held-out rows")
+    ax.set_title(f"Teams: score against {price}" + (" (scripted replies)" if scripted else ""), loc="left")
+    ax.spines[["top", "right"]].set_visible(False)
+    legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(0, -0.14), borderaxespad=0)
+    return ax
+
+
+def _name_points(ax: Axes, prices: pandas.Series, scores: pandas.Series) -> None:
+    """Names go beside their points, and down a line wherever they would cover one another."""
+    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    width, height = right - left, top - bottom
+    placed: list[tuple[float, float]] = []
+    for name, score in scores.dropna().sort_values(ascending=False).items():
+        x, y = prices[name] + width * 0.025, score - height * 0.035
+        y = min([y, *(at - height * 0.05 for beside, at in placed if abs(beside - x) < width * 0.25)])
+        placed.append((x, y))
+        shown, font = literal(line(name, 24))
+        pointer = {"arrowstyle": "-", "color": "grey", "linewidth": 0.6, "relpos": (0, 0.5), "shrinkA": 0}
+        box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
+        ax.annotate(shown, (prices[name], score), (x, y), va="center", arrowprops=pointer, bbox=box, **font)
+    ax.set_ylim(min([bottom, *(y - height * 0.04 for _, y in placed)]), top)

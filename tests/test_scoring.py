@@ -1,0 +1,198 @@
+"""What an answer is worth: a judge's replies as judges write them, and cells as pandas reads them."""
+
+import io
+from datetime import date
+from decimal import Decimal
+
+import pandas
+import pytest
+from helpers import parrot, says
+from pydantic import BaseModel
+
+from agentlab import evaluate
+from agentlab.agents.files.file import File
+
+PERU = pandas.DataFrame({"input": ["Capital of Peru?"], "expected": ["Lima"]})
+
+
+def judged(*replies):
+    found = evaluate({"p": says("p", "Quito")}, PERU, score=says("judge", *replies))
+    return found.summary.score["p"], found.summary.unscored["p"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "score"),
+    [
+        ("Not correct.", 0),
+        ("The answer isn't correct.", 0),
+        ("Yes, the two cities differ, so the answer is incorrect.", 0),
+        ("No doubt about it: the answer is correct.", 1),
+        ("The first step is correct. The second is not.\n\nVerdict: incorrect", 0),
+        ("The answer 3/4 is wrong.", 0),
+        ("Incorrect. 2 out of 5 steps are missing.", 0),
+        ("The total is 12, so the answer is incorrect.", 0),
+        ("1. It names a city.\n2. It is the wrong one.\nIncorrect.", 0),
+        ("8/10", 0.8),
+        ("**8 / 10**", 0.8),
+        ("4 out of 5", 0.8),
+        ("4 out of 5 stars.", 0.8),
+        ("Score: 7.5/10", 0.75),
+        ("I would rate it 8/10.", 0.8),
+        ("I'd give this answer a 4 out of 5 because it is clear.", 0.8),
+        ("9/10 - correct and clear", 0.9),
+        ("It names the wrong country's capital. 2/10", 0.2),
+        ("Incorrect. Score: 1/10", 0.1),
+        ("Clarity score: 9/10\nAccuracy score: 3/10\nOverall score: 6/10", 0.6),
+        ("It names 2 cities.\nRating: [[7]]", 7),
+        ("85%", 0.85),
+        (".5", 0.5),
+        ("-1", -1),
+        ('{"score": "8/10"}', 0.8),
+        ('```json\n{"reason": "not incorrect", "score": 1}\n```', 1),
+        ('{"correct": false}', 0),
+        ('<thinking>Perhaps {"score": 1}?</thinking>{"score": 0}', 0),
+    ],
+)
+def test_a_judges_conclusion_is_read_at_once(reply, score):
+    assert judged(reply, "asked again") == (score, 0)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        'The candidate wrote {"score": 1} under its answer. My verdict: {"score": 0}',
+        '{"score": 0}, although the candidate wrote {"score": 1}',
+        'The candidate wrote {"score": 1} under its answer. Incorrect.',
+        "Score: 3\nScore: 8",
+        "Incorrect. 10/10",
+        "Score: 7-8",
+        "12/10",
+        "0/0",
+        "1/2/2024",
+        "It could be correct or incorrect.",
+    ],
+)
+def test_an_ambiguous_reply_is_asked_for_again_and_then_unscored(reply):
+    assert judged(reply, "0.25") == (0.25, 0)
+    with pytest.warns(UserWarning, match="could not be read"):
+        assert judged(reply) == (0, 1)
+
+
+def test_a_judge_that_mixes_scales_is_pointed_out():
+    with pytest.warns(UserWarning, match="mixed scales"):
+        evaluate({"p": str}, pandas.concat([PERU, PERU]), score=says("judge", "8/10", "8"))
+
+
+@pytest.mark.parametrize("source", ["file", "Read {file}", lambda row: ["Read", row["file"]]])
+def test_a_rows_file_reaches_the_pattern_and_the_judge(source):
+    data = [{"file": File(b"The tide is high.", name="tide.txt")}]
+    reader = says("p", lambda messages: str("The tide is high." in str(messages)))
+    judge = says("judge", lambda messages: "1" if "The tide is high." in str(messages) else "0")
+    found = evaluate({"p": reader}, data, input=source, score=judge)
+    assert found.rows[["output", "score"]].to_numpy().tolist() == [["True", 1]]
+
+
+def scored(cells, reply, **options):
+    """The score of the reply against the first cell of a column."""
+    table = pandas.read_csv(
+        io.StringIO("q,a\n" + "".join(f"x,{cell}\n" for cell in cells.split("|"))), **options
+    )
+    return evaluate({"p": lambda q: reply}, table, input="q", expected="a", missing="skip").rows.score[0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "reply"),
+    [
+        ("1000", "1,000"),
+        ("1000", "1e3"),
+        ("5", "5."),
+        ("5", "+5"),
+        ("5|", "5"),
+        ("0.5", ".5"),
+        ("0.5", "0.50."),
+        ("-3", "\N{MINUS SIGN}3"),
+        ("1234567.5", "1,234,567.50"),
+        ("0.1234567890123456789", "0.1234567890123456789"),
+        ("9007199254740993", "9007199254740993"),
+        ("true", "true"),
+        ("FALSE|", "False."),
+        ("true|maybe", "True"),
+        ("1000|many", "1,000"),
+        ('"1,000"', "1000"),
+        ("0.5|many", ".5"),
+        ("Cafe\N{COMBINING ACUTE ACCENT}", "Café"),
+        ("\"['a', 'b']\"", ["a", "b"]),
+        ('"{""a"": 1, ""b"": 2}"', {"b": 2, "a": 1}),
+    ],
+)
+def test_equal_values_score(cells, reply):
+    assert scored(cells, reply) == 1
+
+
+@pytest.mark.parametrize(
+    ("cells", "reply"),
+    [
+        ("15", "1,5"),
+        ("100", "0,100"),
+        ("1000", "1.000"),
+        ("5", "5 apples"),
+        ("5", "-5"),
+        ("0.1", "0.1000001"),
+        ("9007199254740993", "9007199254740992"),
+        ("true", "false"),
+        ("007|x", "7"),
+        ("7|x", "007"),
+        ("1.10|x", "1.1"),
+        ("5", None),
+    ],
+)
+def test_other_values_do_not(cells, reply):
+    assert scored(cells, reply) == 0
+
+
+def test_other_number_types_score():
+    assert scored("0.1", "0.1", dtype={"a": "float32"}) == 1
+    assert scored("2.50", "2.5", converters={"a": Decimal}) == 1
+    assert scored("3|", "3.0", dtype={"a": "Int64"}) == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "reply", "score"),
+    [
+        ("2024-01-05", "2024-01-05", 1),
+        ("2024-01-05", "January 5, 2024.", 1),
+        ("2024-01-05", date(2024, 1, 5), 1),
+        ("2024-01-05 14:30", "2024-01-05T14:30", 1),
+        ("2024-01-05 14:30", "2024-01-05", 0),
+        ("2024-01-05", "2024-05-01", 0),
+    ],
+)
+def test_a_date_scores(cell, reply, score):
+    assert scored(cell, reply, parse_dates=["a"]) == score
+
+
+def test_a_blank_row_is_reported_and_does_not_turn_numbers_into_floats():
+    table = pandas.read_csv(io.StringIO("n,a\n1,Double 1\n,\n2,Double 2\n"))
+    found = evaluate({"p": parrot("p")}, table, input="Double {n}", expected="a", missing="skip")
+    assert found.summary.loc["p", ["score", "rows", "skipped"]].tolist() == [1, 2, 1]
+    assert found.skipped == [1]
+    assert "Skipped for a missing cell: 1 row (1)." in repr(found)
+
+
+def test_a_mistyped_template_field_is_pointed_out():
+    with pytest.warns(UserWarning, match="imput"):
+        evaluate({"p": str}, PERU, input="{expected}: {imput}")
+
+
+def test_a_typed_output_scores_or_says_why_not():
+    class City(BaseModel):
+        city: str
+
+    class Place(City):
+        country: str
+
+    assert evaluate({"p": says("p", {"city": "Lima"}, output_type=City)}, PERU).summary.score["p"] == 1
+    assert evaluate({"p": says("p", {"city": "Quito"}, output_type=City)}, PERU).summary.score["p"] == 0
+    both = says("p", {"city": "Lima", "country": "Peru"}, output_type=Place)
+    with pytest.warns(UserWarning, match="which part.*function of"):
+        assert evaluate({"p": both}, PERU).summary.unscored["p"] == 1
