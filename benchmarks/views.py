@@ -13,7 +13,7 @@ from typing import Any
 import matplotlib
 from matplotlib import pyplot
 
-from agentlab import Agent, Chain, MapReduce, MoA, Result, Router, Scripted, configure
+from agentlab import Agent, Chain, MapReduce, MoA, Result, Router, Scripted, Session, configure
 from agentlab.views.live.progress import Progress
 
 REPLY = "A **fair** review, with <tags> & a [link](https://example.com). " * 30
@@ -47,15 +47,15 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, made
 
 
-def drawn(result: Result) -> None:
-    result.plot().figure.savefig(io.BytesIO(), format="png")  # type: ignore[union-attr]
+def drawn(plot: Callable[[], Any]) -> None:
+    plot().figure.savefig(io.BytesIO(), format="png")
     pyplot.close("all")
 
 
 def measure(name: str, result: Result) -> None:
     card_seconds, card = timed(result._repr_html_)
     graph_seconds, _ = timed(lambda: result.graph)
-    plot_seconds, _ = timed(lambda: drawn(result))
+    plot_seconds, _ = timed(lambda: drawn(result.plot))
     progress = Progress(result.record)
     counting, _ = timed(progress.look)  # in a real run this is spread over all the paints
     painting, _ = timed(lambda: (progress.look(), progress.html(0.0)))
@@ -65,15 +65,39 @@ def measure(name: str, result: Result) -> None:
     )
 
 
+def measure_session(turns: int) -> None:
+    session = Session([agent(name) for name in "abc"], window=4)
+    for turn in range(turns):
+        session.broadcast(f"Question {turn}")
+    views = [
+        session._repr_html_,
+        lambda: session.transcript,
+        lambda: drawn(session.plot),
+        lambda: drawn(session.plot_timeline),
+        session.explore,
+    ]
+    print(f"{turns:>18,}" + "".join(f"{timed(view)[0]:>12.2f}" for view in views))
+
+
 def main() -> None:
     calls = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000
     matplotlib.use("Agg")
     configure(progress=False)
     warm = Chain([agent("a"), agent("b")]).run("Go")  # so that no row pays for the imports
-    _ = warm._repr_html_(), warm.graph, drawn(warm)
+    _ = (
+        warm._repr_html_(),
+        warm.graph,
+        warm.transcript,
+        warm.explore(),
+        drawn(warm.plot),
+        drawn(warm.plot_timeline),
+    )
     print(f"{'':18}   calls  card, s  card, kB  .graph, s  plot(), s  live count, ms  a paint, ms")
     for name, run in runs(calls).items():
         measure(name, run())
+    print("\nturns of 3 agents      card, s  transcript      plot()    timeline   explore()")
+    for turns in (calls // 50, calls // 5):
+        measure_session(turns)
 
 
 if __name__ == "__main__":

@@ -58,6 +58,17 @@ def main() -> None:
     save(result.plot_timeline(), "timeline.png")
     save(result.plot_quorum(), "quorum.png")
 
+    experts = [
+        agent("historian", 0.1, "It fell in November 1940, four months after it opened."),
+        agent("engineer", 0.1),
+        agent("critic", 0.1, ConnectionError("provider overloaded")),
+    ]
+    editor = agent("editor", 0.1, "Aeroelastic flutter, not resonance, brought it down in 1940.")
+    strict = MoA(proposers=experts, aggregator=editor, min_success=3, name="panel")
+    lost = strict.run(QUESTION, raises=False)
+    mended = strict.rerun(lost, outputs={"critic": "It was not resonance."})
+    save(agentlab.diff(lost, mended).plot(), "diff.png")
+
 
 if __name__ == "__main__":
     main()

@@ -1,4 +1,4 @@
-"""The views as a user meets them: in real JupyterLab, in Chromium. Opening a notebook is slow, so there are two."""
+"""The views as a user meets them: in real JupyterLab, in Chromium."""
 
 import pytest
 from helpers import boom, says
@@ -104,9 +104,89 @@ def test_hostile_text_themes_and_a_notebook_that_is_not_trusted(notebook):
     expect(untrusted.locator(".al-answer")).to_have_text("Saved answer")
     expect(untrusted.get_by_text("RuntimeError: boom", exact=True).first).to_be_visible()
     expect(untrusted.locator(".al-graph")).to_be_hidden()
+    expect(untrusted.get_by_text("once you trust this notebook")).to_be_visible()
+    expect(shown.get_by_text("once you trust this notebook").first).to_be_hidden()
 
     label = shown.locator(".al svg text").first
     expect(shown.locator(".al-answer")).to_have_css("color", "rgba(0, 0, 0, 0.87)")
     lab.command("apputils:change-theme", theme="JupyterLab Dark")
     expect(shown.locator(".al-answer")).to_have_css("color", "rgb(255, 255, 255)")
     expect(label).to_have_css("color", "rgb(255, 255, 255)")
+
+
+def test_the_chat_sends_all_that_was_typed_and_shows_turns_from_cells(notebook, tmp_path):
+    lab = notebook(
+        SETUP.format(folder=str(tmp_path)) + "session = Session([says('chef', 'Butter.')])\nsession.chat()",
+        "print('busy'); _ = Agent('waiter', model=Prompted('free')).run('x')",
+        "_ = session.broadcast('From a cell')",
+        "[text for speaker, text in session.history if speaker is None]",
+    )
+    chat = lab.run(0)
+    box = chat.get_by_role("textbox")
+    expect(box).to_be_visible()
+    expect(lab.start(1)).to_contain_text("busy")
+    box.press_sequentially("What goes with eggs?\n")
+    (tmp_path / "free").touch()
+    for number, message in enumerate(["And with ham?", "Why?"], 1):
+        expect(chat.get_by_text("Butter.")).to_have_count(number)
+        expect(chat.get_by_role("button", name="Send")).to_be_enabled()
+        expect(box).to_have_value("")
+        box.press_sequentially(message + "\n")
+    expect(chat.get_by_text("Butter.")).to_have_count(3)
+    lab.run(2)
+    expect(chat).to_contain_text("From a cell")
+    expect(lab.run(3)).to_contain_text("['What goes with eggs?', 'And with ham?', 'Why?', 'From a cell']")
+
+
+SMALLEST_TEXT = """area => Math.min(...[...area.querySelectorAll(".al *")]
+    .filter(tag => tag.checkVisibility() && [...tag.childNodes].some(node => node.data?.trim()))
+    .map(tag => parseFloat(getComputedStyle(tag).fontSize) * (tag.getScreenCTM?.().a ?? 1)))"""
+
+
+def test_text_is_legible_and_the_live_view_shows_who_waits(notebook, tmp_path):
+    lab = notebook(
+        SETUP.format(folder=str(tmp_path))
+        + "chain = Chain([says(f'proofreader {n}', 'ok') for n in range(8)])\n"
+        "for step in (chain, Router({'a': chain}, classifier=lambda _: 'a')):\n"
+        "    display(step.run('x'), step.run('x').explore())",
+        "Debate([says('pro', 'Yes.'), teller], Human('judge'), rounds=1).run('Tea?').output",
+    )
+    shown = lab.run(0)
+    expect(shown.locator(".al svg")).to_have_count(4)
+    assert shown.evaluate(SMALLEST_TEXT) >= 9.9
+    for graph in shown.locator(".al-graph").all()[:2]:  # the chain wraps, and only the router's scrolls
+        assert graph.evaluate("graph => graph.scrollWidth <= graph.clientWidth")
+    expect(shown.locator(".al pre").first).to_have_css("word-break", "normal")
+
+    live = lab.start(1)
+    expect(live).to_contain_text("running")
+    for word in ("alpha", "beta", "gamma"):
+        (tmp_path / word).touch()
+    expect(live.locator("tr", has_text="judge")).to_contain_text("waiting for your answer")
+    expect(live.locator("tr", has_text="teller")).to_contain_text("✓")
+    live.locator(".jp-Stdin-input").fill("Tea it is.")
+    live.locator(".jp-Stdin-input").press("Enter")
+    expect(lab.wait(1)).to_contain_text("'Tea it is.'")
+
+
+def test_an_edit_in_the_explorer_mends_a_lost_quorum(notebook, tmp_path):
+    lab = notebook(
+        SETUP.format(folder=str(tmp_path))
+        + "members = [says('historian', 'In 1940.'), says('critic', ConnectionError('overloaded'))]\n"
+        "editor = says('editor', lambda messages: messages[-1]['content'])\n"
+        "panel = MoA(proposers=members, aggregator=editor, min_success=2)\n"
+        "explorer = panel.run('Why did it fall?', raises=False).explore(panel)\nexplorer",
+        "explorer.result.ok, 'Flutter, not resonance.' in explorer.result.output",
+    )
+    explorer = lab.run(0)
+    expect(explorer.locator("svg")).to_contain_text("1 of 2, needed 2")
+    explorer.get_by_role("button", name="Next failure").click()
+    expect(explorer.get_by_placeholder("What if critic")).to_be_visible()
+    explorer.locator("textarea").press_sequentially("Flutter, not resonance.")
+    explorer.get_by_role("button", name="Use this output").click()
+    diff = explorer.locator(".al").last
+    expect(diff).to_contain_text("quorum lost → quorum held")
+    expect(diff.locator("svg")).to_contain_text("2 of 2, needed 2")
+    expect(diff.locator(".al-box", has_text="critic").first).to_contain_text("edited")
+    expect(diff.locator("ins").first).to_have_text("Flutter, not resonance.")
+    expect(lab.run(1)).to_contain_text("(True, True)")

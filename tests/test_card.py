@@ -1,16 +1,21 @@
 """The card in HTML and plain text, the exported page, and the widgets without a browser."""
 
+import base64
+import io
+import random
 import re
 import sys
 import threading
 from types import ModuleType
 
 import ipywidgets
+import pandas
 import picture_runs
 import pytest
 from bs4 import BeautifulSoup
 from helpers import after, boom, hang, says, until
 from loopback import KEY, Answer
+from PIL import Image
 
 import agentlab
 from agentlab import (
@@ -29,6 +34,7 @@ from agentlab import (
 )
 from agentlab.core.frame import current_frame
 from agentlab.views import handle_widget, text_card
+from agentlab.views.cards.html_files import thumbnail
 from agentlab.views.live.progress import Progress
 from agentlab.views.words.wording import CLOCK
 
@@ -159,6 +165,32 @@ def test_a_failure_is_not_lost_among_many_members_or_items():
     assert any("item 777" in summary.text for summary in soup(result)("summary"))
 
 
+def test_functions_are_not_counted_as_calls():
+    assert "ok · 1 call · 2 functions · " in plain(Chain([str, says("a"), str.upper]).run("x"))
+
+
+def test_skipped_rows_are_named():
+    reviews = pandas.Series(["good", None, "bad"], index=["ann", "bob", "cy"])
+    result = MapReduce(str.upper, missing="skip").run(reviews)
+    for shown in (at_a_glance(result), plain(result)):
+        assert "2 of 3 ok, 1 skipped" in shown
+        assert "skipped for a missing cell: item bob" in shown
+
+
+def test_noted_facts_are_columns_of_items_and_displace_no_other():
+    def rate(row):
+        if row["text"] == "long":
+            agentlab.note(words=4, text="noted", stars="noted")
+        return {"stars": 5}
+
+    table = pandas.DataFrame({"text": ["long", "x"]})
+    joined = table.join(MapReduce(rate).run(table).items)
+    assert joined.loc[0, ["words", "text", "stars", "fact_text", "fact_stars"]].tolist() == [
+        4, "long", 5, "noted", "noted",
+    ]  # fmt: skip
+    assert pandas.isna(joined.loc[1, "words"])
+
+
 def test_scripted_and_injected_are_said_to_be_so():
     result = at_least(1, says("ada"), faulty(says("bo"), error_rate=1)).run("x")
     for shown in (at_a_glance(result), plain(result)):
@@ -223,6 +255,44 @@ def test_each_prompt_of_a_tool_loop_shows_only_its_new_messages():
     shown = words(says("a", ToolCall("add", {"a": 20, "b": 22}), "Done.", tools=[add]).run("x"))
     assert shown.count("You are a.") == 1
     assert "tool 42 reply Done." in shown
+
+
+def test_a_refused_tool_call_says_who_refused():
+    def delete(path: str) -> str:
+        return "gone"
+
+    def cautious(name, arguments):
+        return False
+
+    replies = [ToolCall("delete", {"path": "a"}), "I may not."] * 2
+    agent = says("a", *replies, tools=[agentlab.Tool(delete, approve=cautious)])
+    for shown in (agent.run("x"), Session([agent]).broadcast("x")):
+        assert "cautious refused this call" in at_a_glance(shown)
+        assert "cautious refused this call" in plain(shown)
+
+
+def test_files_show_as_a_thumbnail_or_a_name_and_never_as_their_bytes(tmp_path):
+    photo = Image.frombytes("RGB", (800, 400), random.Random(0).randbytes(960_000))
+    result = says("a").run(["Compare:", photo, agentlab.File(b"Sales rose.", name="<b>notes.txt")])
+    result.to_html(tmp_path / "run.html")
+    for html in (result._repr_html_(), html_of(result.explore()), (tmp_path / "run.html").read_text("utf-8")):
+        source = base64.b64decode(soup(html).img["src"].partition(",")[2])
+        assert Image.open(io.BytesIO(source)).size == (160, 80)
+        assert [tag.text for tag in soup(html).select(".al-file")][:2] == ["image.png", "<b>notes.txt"]
+        assert "Sales rose." in words(html)
+        assert "base64" not in words(html) + plain(result)
+        assert len(html) < 60_000
+
+
+def test_a_damaged_or_remote_image_has_no_preview():
+    for url in ("data:image/png;base64,AAAA", "data:image/png;base64,é", "https://example.invalid/a.png"):
+        assert "no preview" in thumbnail(url)
+
+
+def test_a_lambda_is_told_apart_by_its_code():
+    chain = Chain([lambda text: text.upper(), lambda text: text[:3]])
+    for shown in (chain, chain.run("x")):
+        assert {"text.upper()", "text[:3]"} <= {tag.text for tag in soup(shown)("text")}
 
 
 def test_a_session_reads_as_a_conversation():
@@ -315,6 +385,22 @@ def test_the_chat_goes_on_after_a_failed_turn(front_end):
         until(lambda: not button(chat, "Send").disabled)
         assert expected in words(html_of(chat))
     assert session.history == [(None, "two"), ("ada", "Hello.")]
+    for shown in (words(html_of(chat)), plain(session)):
+        assert shown.count("failed, and left out of the history") == 1
+
+
+def test_a_human_answers_in_the_chat_and_under_start(front_end):
+    session = Session([agentlab.Human("me")])
+    chat = session.chat()
+    send(chat, "Tea?")
+    handle = agentlab.Human("me").start("Tea?")
+    until(lambda: handle.questions)
+    for widget in (chat, handle_widget(handle)):
+        until(lambda widget=widget: "A question for" in html_of(widget))
+        parts(widget, ipywidgets.Text)[0].value = "Gladly."
+        button(widget, "Answer").click()
+    until(lambda: not button(chat, "Send").disabled)
+    assert session.history[-1] == ("me", handle.result().output) == ("me", "Gladly.")
 
 
 def test_the_chat_takes_one_message_at_a_time_and_can_be_stopped():

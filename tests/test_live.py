@@ -146,6 +146,17 @@ def test_an_interrupt_leaves_the_finished_work(cell, kernel):
     (card,) = ran.cards
     assert "cancelled" in card
     assert "kept" in card
+    assert "agentlab.last_result()" in card
+
+
+def test_the_routing_report_has_no_card_above_it(cell):
+    ran = cell("""
+        desk = Router({"saw x": str}, classifier=watched)
+        evaluate_routing(desk, [{"input": "x", "expected": "saw x"}])
+    """)
+    assert "running" in ran.painted[0]
+    (report,) = ran.cards
+    assert "routed as expected" in report
 
 
 def test_a_lost_quorum_shows_one_board_and_only_the_users_frames(cell):

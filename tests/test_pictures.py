@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import threading
-from itertools import combinations
+from itertools import combinations, pairwise
 from xml.etree import ElementTree
 
 import numpy
@@ -20,9 +20,10 @@ import agentlab
 from agentlab import Agent, Chain, Debate, MapReduce, MoA, Router, Scripted, at_least, faulty, loop, parallel
 from agentlab.core.step import plan
 from agentlab.record.timing import Schedule
+from agentlab.views.drawing.scene import PAGE
 from agentlab.views.graph.diagram import diagram_of
-from agentlab.views.graph.scene import graph_scene
-from agentlab.views.graph.svg import graph_svg
+from agentlab.views.graph.scene import diagram_scene, graph_scene
+from agentlab.views.graph.svg import graph_svg, scene_svg
 from agentlab.views.words.status_style import STYLES
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a missing glyph is one
@@ -178,9 +179,7 @@ def test_an_agent_in_several_layers_still_reads_left_to_right():
     assert [columns[x] for x in sorted(columns)] == expected
 
 
-@pytest.mark.parametrize(
-    "name", ["chain", "router", "supervisor", "handoffs", "moa", "own", "loop"]
-)
+@pytest.mark.parametrize("name", ["chain", "router", "supervisor", "handoffs", "moa", "own", "loop"])
 def test_the_picture_has_the_edges_of_the_graph(name):
     pictured = {}
     for (source, target), link in links(run(name)).items():
@@ -189,6 +188,44 @@ def test_the_picture_has_the_edges_of_the_graph(name):
             if link.both_ways:
                 pictured[target, source] = link.taken
     assert pictured == {(a, b): taken for a, b, taken in run(name).graph.edges(data="taken")}
+
+
+@pytest.mark.parametrize(("rounds", "note"), [(1, "those before it"), (2, "all the others")])
+@pytest.mark.parametrize("size", [3, 5])
+def test_debaters_stand_in_a_frame_that_says_who_hears_whom(size, rounds, note):
+    names = list("abcde"[:size])
+    debate = Debate(agents(*names), agent("judge"), rounds=rounds)
+    for root in (debate.run("Why?").record, plan(debate)):
+        diagram = diagram_of(root)
+        (frame,) = (box for box in diagram.top.children if box.children)
+        assert ([box.name for box in frame.children], frame.notes) == (names, [(f"each hears {note}", None)])
+        pairs = {(link.source.name, link.target.name) for link in diagram.links}
+        assert pairs == {("Input", "a"), *((name, "judge") for name in names), ("judge", "Output")}
+
+
+def test_a_long_chain_wraps_and_its_wires_still_join_its_links():
+    names = [f"proofreader {n}" for n in range(8)]
+    root = Chain(agents(*names)).run("Why?").record
+    check_layout(root)
+    scene = graph_scene(root)
+    assert scene.width <= PAGE
+    places = [(text.y, text.x) for name in names for text in scene.texts if text.text == name]
+    assert places == sorted(places)
+    assert len({y for y, _ in places}) > 1
+    nodes = [outline(shape).get_extents().padded(6) for shape in scene.shapes if shape.role == "node"]
+    wires = [shape.path for shape in scene.shapes if shape.role == "link"]
+    for wire, (source, target) in zip(wires, pairwise(nodes), strict=True):
+        assert source.contains(*wire[0][0])
+        assert target.contains(*wire[-1][-1])
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("name", ["long", "debate", "twelve", "lost", "names"])
+def test_a_plot_is_legible_in_a_notebook_900_pixels_wide(name, view):
+    ax = getattr(run(name), view)()
+    ax.figure.draw_without_rendering()
+    pixels_a_point = min(100, 900 / ax.figure.get_figwidth()) / 72
+    assert min(each.get_fontsize() for each in (texts(ax) if ax.axison else ax.texts)) * pixels_a_point >= 10
 
 
 def test_routes_and_loops_carry_their_counts():
@@ -348,7 +385,7 @@ def test_the_svg_is_the_same_however_the_timing_fell():
 
 def test_active_calls_light_up_and_the_rest_dim():
     root = run("chain").record
-    svg = ElementTree.fromstring(graph_svg(root, active=[root.children[0]]))
+    svg = ElementTree.fromstring(scene_svg(diagram_scene(diagram_of(root), root.children[:1]), ""))
     opacity = {each.text: float(each.get("opacity", 1)) for each in svg.iter(SVG + "text")}
     assert opacity["outline"] == 1
     assert opacity["writer"] < 0.5

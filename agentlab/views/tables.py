@@ -17,7 +17,6 @@ _TRANSCRIPT = {
     "call": None, "parent": None, "path": None, "item": object, "agent": None, "kind": None, "status": None,
     "input": None, "output": None, "error": None, "model": None, "start": "float64", "seconds": "float64",
     "attempts": "int64", "tokens_in": "Int64", "tokens_out": "Int64", "cost": "float64", "cached": "bool",
-    "reused": "bool", "edited": "bool",
 }  # fmt: skip
 _QUORUMS = {
     "path": None, "layer": "Int64", "item": object, "needed": "int64", "achieved": "int64",
@@ -51,17 +50,22 @@ def _row_cost(call: Call) -> float | None:
 
 
 def transcript(root: Call) -> pandas.DataFrame:
+    placed = [each for each in placed_calls(root) if each.call.has_row and each.call.status != "planned"]
     rows = (
         (
             call.id, each.parent.id if each.parent else None, each.path, each.item, each.name, call.kind,
             call.status, call.input, shown_output(call), call.error, shown_model(call), call.start, call.seconds,
             len(call.attempts), call.tokens_in, call.tokens_out, _row_cost(call), call.cached,
-            call.marks.reused, call.marks.edited,
         )
-        for each in placed_calls(root)
-        if (call := each.call).has_row and call.status != "planned"
+        for each in placed
+        for call in [each.call]
     )  # fmt: skip
-    return _table(rows, _TRANSCRIPT)
+    table = _table(rows, _TRANSCRIPT)
+    # Only a rerun has these columns, so that any other run's table keeps its shape.
+    origins = {
+        name: [getattr(each.call.marks, name) for each in placed] for name in ("reused", "edited", "live")
+    }
+    return table.assign(**origins) if any(map(any, origins.values())) else table
 
 
 def quorums(root: Call) -> pandas.DataFrame:

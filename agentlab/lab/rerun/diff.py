@@ -8,6 +8,7 @@ from agentlab.record.comparison import Comparison, compare
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.axes import Axes
 
 _COLUMNS = ["call", "agent", "change", "output_a", "output_b", "status_a", "status_b", "error_a", "error_b"]
 
@@ -38,6 +39,27 @@ class Diff:
         """The id of the first call that differs, or None. It is a pattern's if no call inside it differs."""
         differing = [pair.call for pair in self._comparison.pairs if pair.change != "same"]
         return next((call.id for call in differing if call.has_row), differing[-1].id if differing else None)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the second run's graph with its changes marked, above the texts that changed.
+
+        ax: the matplotlib axes to draw in; by default a new figure's.
+
+        >>> agentlab.diff(result, mended).plot()
+        """
+        from agentlab.views.diff.plot import plot_diff
+
+        return plot_diff(self._comparison, ax)
+
+    def _repr_html_(self) -> str:
+        from agentlab.views.diff.card import diff_card
+
+        return diff_card(self._comparison)
+
+    def __repr__(self) -> str:
+        from agentlab.views.diff.card import diff_text
+
+        return diff_text(self._comparison)
 
 
 def diff(a: Recorded, b: Recorded) -> Diff:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlab.record.calls import UNFINISHED, Call, Exchange
-from agentlab.record.failures import failed_itself
 from agentlab.record.places import Placed
 from agentlab.record.routes import ranked_scores
 from agentlab.record.text import to_text
 from agentlab.record.usage import price_unknown
-from agentlab.views.cards.html_files import thumbnail
+from agentlab.views.cards.html_files import file_list, thumbnail
 from agentlab.views.cards.markup import brief, chips, dim, div, esc, fitting, fold, mark, pre, table
+from agentlab.views.failures import failed_itself
+from agentlab.views.words.decision_reason import reason
 from agentlab.views.words.wording import clock, count, decider, money, shown_model, tags
 
 _LISTED, _IMAGES = 20, 4
@@ -68,18 +69,26 @@ def _text(label: str, text: str | None, length: int) -> str:
 def _parts(call: Call, length: int) -> Iterator[str]:
     scores = ranked_scores(call)[:_LISTED]
     # An embedder's request and reply are no conversation; the scores say it better.
-    exchanges = () if scores else call.exchanges
+    exchanges = (call.exchanges[1:] if call.marks.handed_over else ()) if scores else call.exchanges
+    yield _text("code", call.marks.code, length)
+    yield file_list(call.files)
     if not exchanges:
         yield _text("input", call.input, length)
     earlier: list[dict[str, Any]] = []
     for number, exchange in enumerate(exchanges, 1):
-        repeated = len(earlier) if exchange.messages[: len(earlier)] == earlier else 0
+        messages = list(exchange.messages)
+        repeated = len(earlier) if messages[: len(earlier)] == earlier else 0
         if len(exchanges) > 1:
             yield div(f"<b>Prompt {number}</b>", dim("the messages above, and then" if repeated else ""))
-        yield from _exchange(exchange, repeated, length)
-        earlier = exchange.messages
+        yield from _exchange(exchange, messages[repeated:], {file.content for file in call.files}, length)
+        earlier = messages
     if scores:
         yield table(([brief(label), f"{score:.2f}"] for label, score in scores), "tn", ["option", "score"])
+    yield div(esc(reason(call) or ""))
+    nearest = (
+        [brief(text, 120), brief(label), f"{score:.2f}"] for text, label, score in call.marks.nearest or ()
+    )
+    yield table(nearest, "wtn", ["nearest example", "route", "similarity"])
     if call.kind == "decision" and call.output is not None:
         yield _text("chose", call.output or "nobody", length)
     elif not exchanges or exchanges[-1].reply != call.output:
@@ -93,14 +102,18 @@ def _parts(call: Call, length: int) -> Iterator[str]:
         yield table(requests, "nnnw", ["request", "HTTP", "time", "outcome"])
 
 
-def _exchange(exchange: Exchange, skip: int, length: int) -> Iterator[str]:
-    for message in exchange.messages[skip:]:
+def _exchange(
+    exchange: Exchange, messages: list[dict[str, Any]], listed: set[str], length: int
+) -> Iterator[str]:
+    """`listed` has the images whose thumbnails are shown already."""
+    for message in messages:
         content = message.get("content")
         parts = content if isinstance(content, list) else [content]
         calls = [to_text(each.get("function", each)) for each in message.get("tool_calls") or ()]
         text = "\n".join(filter(None, ["\n\n".join(map(_part_text, parts)), *calls]))
         yield _text(brief(message.get("role")), text, length)
-        yield div(*map(thumbnail, list(filter(None, map(_image_url, parts)))[:_IMAGES]))
+        urls = [url for url in map(_image_url, parts) if url and url not in listed]
+        yield div(*map(thumbnail, urls[:_IMAGES]))
     if exchange.thinking:
         yield fold(dim("thinking"), pre(exchange.thinking, length))
     yield _text("reply" + ", cut at the token limit" * exchange.truncated, exchange.reply, length)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentlab.record.calls import FAILURES, Call
+from agentlab.record.files import files_of
 from agentlab.record.places import item_label
 from agentlab.record.routes import ranked_scores
 from agentlab.record.text import to_text
 from agentlab.views import cell_output
 from agentlab.views.cards.html_call import call_fold
+from agentlab.views.cards.html_files import file_list
 from agentlab.views.cards.html_turn import conversation
 from agentlab.views.cards.markup import (
     badge,
@@ -31,6 +33,7 @@ from agentlab.views.cards.markup import (
 from agentlab.views.cards.prose import markdown
 from agentlab.views.cards.summary import Board, Summary, all_tags, error_text, is_turn, quorum_title, rule
 from agentlab.views.graph.svg import graph_svg
+from agentlab.views.words.decision_reason import reason
 from agentlab.views.words.wording import clock, decider, money, shorten, shown_output, status_word
 
 
@@ -92,6 +95,7 @@ def _render(root: Call, limits: _Limits, *, answer: bool, hint: str = "") -> str
                 root.input and f"<b>Input:</b> <bdi>{brief(root.input, 100 if root.items else 240)}</bdi>",
                 kind="user",
             ),
+            file_list(files_of(*(file for each in summary.calls for file in each.call.files))),
             _answer(root, limits) if answer else "",
             _facts(summary),
             *(_board(board, summary) for board in boards),
@@ -157,13 +161,13 @@ def _more(number: int, where: str) -> str:
 
 def _facts(summary: Summary) -> str:
     facts = [f"{dim(esc(name) + ':')} <b>{esc(value)}</b>" for name, value in summary.facts()]
-    decisions = [row for row in summary.rows if row.call.kind == "decision" and row.call.status == "ok"]
-    if len(decisions) == 1:  # several are easier to follow in the graph and the list of calls
-        call = decisions[0].call
+    why = None
+    if decision := summary.decision():
+        call, why = decision.call, reason(decision.call)
         scores = ranked_scores(call)[:6]
-        by = f"{brief(decisions[0].name)} decided by {brief(by)}" if (by := decider(call)) else ""
+        by = f"{brief(decision.name)} decided by {brief(by)}" if (by := decider(call)) else ""
         facts.append(dim(by, ", ".join(f"{brief(label, 30)} {score:.2f}" for label, score in scores)))
-    return div(*(f'<span class="al-fact">{fact}</span>' for fact in facts))
+    return div(*(f'<span class="al-fact">{fact}</span>' for fact in facts)) + div(dim(esc(why or "")))
 
 
 def _board(board: Board, summary: Summary) -> str:

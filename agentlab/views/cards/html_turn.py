@@ -2,15 +2,23 @@
 
 from agentlab.record.calls import FAILURES, Call
 from agentlab.record.secrets import redact
+from agentlab.views.cards.html_files import file_list
 from agentlab.views.cards.markup import box, brief, chips, dim, div, esc, fitting, mark
 from agentlab.views.cards.prose import markdown
-from agentlab.views.cards.summary import all_tags, error_text, speakers, turn_ending
+from agentlab.views.cards.summary import all_tags, error_text, handled_failures, speakers, turn_ending
 from agentlab.views.words.wording import clock, count, decider, shorten, shown_output
 
 
-def conversation(turns: list[Call], length: int, room: int) -> str:
-    """The latest turns that fit into `room` bytes."""
-    shown = fitting((turn_html(turn, length, room // 2) for turn in reversed(turns)), room)[::-1]
+def conversation(turns: list[Call], length: int, room: int, ended: dict[Call, str] | None = None) -> str:
+    """The latest turns that fit into `room` bytes. `ended` keeps their HTML from one time to the next."""
+    kept = {} if ended is None else ended
+
+    def html(turn: Call) -> str:
+        running = turn.status == "running"  # read first, as the turn may end meanwhile
+        made = kept.get(turn) or _turn(turn, length, room // 2)
+        return made if running else kept.setdefault(turn, made)
+
+    shown = fitting(map(html, reversed(turns)), room)[::-1]
     if len(shown) < len(turns):
         shown.insert(
             0, div(dim(f"… {count(len(turns) - len(shown), 'earlier turn')}, in <code>.transcript</code>"))
@@ -18,7 +26,7 @@ def conversation(turns: list[Call], length: int, room: int) -> str:
     return "\n".join(shown)
 
 
-def turn_html(turn: Call, length: int, room: int) -> str:
+def _turn(turn: Call, length: int, room: int) -> str:
     members = speakers(turn)
     heard = [call for call in members if call.status != "ignored"]
     said = fitting((_said(call, length) for call in heard), room)
@@ -42,6 +50,7 @@ def turn_html(turn: Call, length: int, room: int) -> str:
             f'<span dir="auto" class="al-error">{esc(shorten(turn.input, length // 4))}</span>',
             kind="user",
         ),
+        file_list(turn.files),
         *said,
         box("failed", div(esc(shorten(error_text(turn), 1000)), kind="error")) if unexplained else "",
         div(dim(*notes)),
@@ -66,5 +75,9 @@ def _said(call: Call, length: int) -> str:
     return box(
         call.status,
         div(mark(call.status), f"<b>{brief(call.name)}</b>", figures, chips(all_tags(call))),
+        *(
+            div(mark(each.status), dim(brief(each.name), brief(each.error, 200)))
+            for each in handled_failures(call)
+        ),
         body,
     )

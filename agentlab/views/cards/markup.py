@@ -38,7 +38,8 @@ max-width:none;overflow-wrap:break-word}
 border:1px solid var(--al-line);background:var(--al-wash)}
 .al .al-answer{max-height:32em;overflow:auto}
 .al .al-box{border-left:3px solid var(--al-line);padding:.1em 0 .1em .8em}
-.al .al-error{white-space:pre-wrap}
+.al .al-words{max-height:16em;overflow:auto}
+.al .al-error,.al .al-words{white-space:pre-wrap}
 .al .al-user{background:var(--al-wash);border-radius:6px;padding:.3em .8em}
 .al .al-turn>*+*{margin-top:.45em}
 .al .al-graph:has(svg){display:block!important;overflow:auto;max-height:48em}

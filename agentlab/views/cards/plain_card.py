@@ -4,7 +4,16 @@ import textwrap
 
 from agentlab.record.calls import Call
 from agentlab.record.places import Placed
-from agentlab.views.cards.summary import Summary, all_tags, error_text, is_turn, speakers, turn_ending
+from agentlab.views.cards.summary import (
+    Summary,
+    all_tags,
+    error_text,
+    handled_failures,
+    is_turn,
+    speakers,
+    turn_ending,
+)
+from agentlab.views.words.decision_reason import reason
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import (
     clock,
@@ -26,6 +35,8 @@ def text_card(root: Call) -> str:
     summary = Summary(root)
     head = " · ".join([f"{line(root.name)}: {status_word(root.status)}", *summary.figures(), *summary.tags()])
     facts = [f"{name}: {value}" for name, value in summary.facts()]
+    if (decision := summary.decision()) and (why := reason(decision.call)):
+        facts.append(why)
     if root.status == "planned":
         parts = [[head], _members(summary)]
     elif root.marks.session or is_turn(root):
@@ -89,6 +100,7 @@ def _turn(turn: Call) -> list[str]:
         name = line(call.name) + (f" ({', '.join(notes)})" if notes else "")
         said = shorten(call.error or (call.output if call.status == "ok" else "") or "", _REPLY)
         lines.append(textwrap.indent(f"{name}: {said}" if said else name, "  "))
+        lines += [f"    {line(each.name)}: {line(each.error, 160)}" for each in handled_failures(call)]
     lines = _capped(lines)
     if not any(call.status in ("ok", "running") for call in speakers(turn)):
         lines.append(f"  {shorten(error_text(turn), _REPLY) or 'Nobody answered.'}")

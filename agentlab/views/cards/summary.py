@@ -7,12 +7,21 @@ from typing import Any
 
 from agentlab.record.calls import FAILURES, Call, Tally
 from agentlab.record.facts import fact
-from agentlab.record.failures import failed_itself, is_listed
 from agentlab.record.places import Placed, item_label, placed_calls
 from agentlab.record.tags import reply_tags
 from agentlab.record.text import to_text
 from agentlab.record.usage import price_unknown, usage_of
-from agentlab.views.words.wording import calls_by_kind, clock, count, counted_tags, line, money, tags
+from agentlab.views.failures import failed_itself, is_listed
+from agentlab.views.words.wording import (
+    calls_by_kind,
+    clock,
+    count,
+    counted_tags,
+    line,
+    money,
+    quorum_outcome,
+    tags,
+)
 
 _BOARDS, _MEMBERS, _FACTS, _LABELS = 4, 16, 12, 10
 
@@ -155,6 +164,11 @@ class Summary:
                 shown.insert(1, ("skipped for a missing cell", _item_labels(labels)))
         return shown
 
+    def decision(self) -> Placed | None:
+        """The run's one decision. Several are easier to follow in the graph and the list of calls."""
+        decisions = [row for row in self.rows if row.call.kind == "decision" and row.call.status == "ok"]
+        return decisions[0] if len(decisions) == 1 else None
+
     def boards(self) -> list[Board]:
         """Lost quorums first. Those of MapReduce items are left to `troubles`, which adds them up."""
         found = [
@@ -214,8 +228,7 @@ def quorum_title(call: Call) -> str:
 def _board(call: Call, tally: Tally) -> Board:
     members = call.ordered_children()
     kept = set(sorted(members, key=lambda each: each.status not in FAILURES)[:_MEMBERS])
-    outcome = {True: "quorum held", False: "quorum lost", None: "quorum undecided"}[tally.held]
-    verdict = f"{outcome}: {tally.achieved} of {len(members)} succeeded, {tally.needed} needed"
+    verdict = f"{quorum_outcome(tally)}: {tally.achieved} of {len(members)} succeeded, {tally.needed} needed"
     shown = [each for each in members if each in kept]
     return Board(call, quorum_title(call), verdict, tally.held, shown, len(members) - len(shown))
 
@@ -236,6 +249,11 @@ def error_text(root: Call) -> str:
 def is_turn(call: Call) -> bool:
     """Whether this is one turn of a session, shown by itself."""
     return bool(call.marks.present)
+
+
+def handled_failures(speaker: Call) -> list[Call]:
+    """The first few failures inside a call that went on without them, such as a tool call that was refused."""
+    return [call for call in speaker.walk() if failed_itself(call)][:3] if speaker.status == "ok" else []
 
 
 def turn_ending(turn: Call) -> str:

@@ -20,6 +20,7 @@ class Box:
     stacked: bool = False  # it stands for several calls or steps
     calls: list[Call] = field(default_factory=list)  # for a frame, only the pattern's own
     children: "list[Box]" = field(default_factory=list)
+    flag: str = ""  # in a diff, how it changed
 
     @property
     def is_step(self) -> bool:

@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from agentlab.record.calls import FAILURES, SUCCESSES, Call
-from agentlab.record.failures import is_listed
 from agentlab.record.routes import route_label, routes_not_taken
 from agentlab.record.text import clip
+from agentlab.views.failures import is_listed
 from agentlab.views.graph.boxes import Box, Diagram, Link, Note
 from agentlab.views.graph.flow import NOT_TAKEN, returns
 from agentlab.views.graph.slots import Slot, foldings, slots_of
@@ -66,7 +66,8 @@ def _node(slot: Slot) -> Box:
         notes += [(f"{count:,} {STYLES[status].label} inside", status) for status, count in inner.items()]
     tags = provenance(contents)
     faults = [tags.pop()] if tags and tags[-1].startswith("injected") else []
-    lines = [" · ".join([*words, *tags]), *faults]
+    code = "" if slot.crowd else slot.first.marks.code or ""
+    lines = [code, " · ".join([*words, *tags]), *faults]
     notes = [*((line, None) for line in lines if line), *notes]
     stacked = repeats > 1 or bool(slot.hidden)
     return Box(slot.name, kind, slot.status, notes, cause(slot.calls), stacked, contents)

@@ -30,12 +30,13 @@ _MARK = 16.0
 _POINT = 9.0  # of a decision's hexagon
 
 _DIM = 0.25
+_FLAG = "#0072B2"
 
 Line = tuple[str, float, bool, str | None]  # text, size, bold, status mark
 
 
-def graph_scene(root: Call, active: Collection[Call] | None = None, room: float = PAGE) -> Scene:
-    return diagram_scene(diagram_of(root), active, room)
+def graph_scene(root: Call) -> Scene:
+    return diagram_scene(diagram_of(root))
 
 
 def diagram_scene(diagram: Diagram, active: Collection[Call] | None = None, room: float = PAGE) -> Scene:
@@ -76,6 +77,9 @@ def diagram_scene(diagram: Diagram, active: Collection[Call] | None = None, room
                 text.opacity *= opacity
             scene.shapes += part.shapes
             scene.texts += part.texts
+    for box, block in blocks.items():
+        if box.flag:
+            _draw_flag(scene, box, block)
     scene.add_legend(statuses_in(diagram))
     return scene
 
@@ -99,6 +103,7 @@ def _leading(line: Line) -> float:
 def _block(box: Box, lines: list[Line]) -> Block:
     wide = max(width(text, size, bold) + (_MARK if status else 0) for text, size, bold, status in lines)
     high = sum(map(_leading, lines))
+    wide = max(wide, _flag_width(box) - (0 if box.children else _INDENT))
     if box.kind == "junction":
         return Block(width=6, height=6)
     if box.kind == "end":
@@ -162,6 +167,17 @@ def _draw_node(scene: Scene, box: Box, block: Block, lines: list[Line], lit: boo
     x += 5 if box.kind == "decision" else 0
     scene.badge(x + 14, y + high / 2, box.status)
     _write(scene, x + _INDENT, y + (high - sum(map(_leading, lines))) / 2, lines)
+
+
+def _flag_width(box: Box) -> float:
+    return width(box.flag, SMALL, bold=True) + 8 if box.flag else 0.0
+
+
+def _draw_flag(scene: Scene, box: Box, block: Block) -> None:
+    wide = _flag_width(box)
+    x, y = block.x + block.width - wide - 5, block.y - 1.5
+    scene.shapes.append(Shape(rounded(x, y - 6, wide, 12, 6), "flag", fill=_FLAG))
+    scene.texts.append(Text(x + wide / 2, y, box.flag, bold=True, centred=True, colour="#FFFFFF"))
 
 
 def _draw_link(scene: Scene, link: Link, wire: Wire, opacity: float) -> None:

@@ -1,6 +1,5 @@
 """The routing graph as inline SVG, for cards and widgets. It takes its text colour from the page."""
 
-from collections.abc import Collection
 from html import escape
 
 from agentlab.record.calls import Call
@@ -8,12 +7,14 @@ from agentlab.views.drawing.lettering import printable
 from agentlab.views.drawing.scene import INK, MARGIN, Scene, Shape, Text
 from agentlab.views.graph.scene import graph_scene
 
-_PIXELS = 1.25  # to a point
+
+def pixels(points: float) -> float:
+    return 1.25 * points
 
 
-def graph_svg(root: Call, *, active: Collection[Call] | None = None) -> str:
-    """The same run always gives the same text. With `active`, those calls light up and the rest dim."""
-    return scene_svg(graph_scene(root, active), f"Routing graph of {printable(root.name)}")
+def graph_svg(root: Call) -> str:
+    """The same run always gives the same text."""
+    return scene_svg(graph_scene(root), f"Routing graph of {root.name}")
 
 
 def scene_svg(scene: Scene, label: str) -> str:
@@ -21,9 +22,9 @@ def scene_svg(scene: Scene, label: str) -> str:
     width, height = scene.width + 2 * MARGIN, scene.height - scene.top + 2 * MARGIN
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" '
-        f'aria-label="{escape(label)}" '
+        f'aria-label="{escape(printable(label))}" '
         f'viewBox="{-MARGIN:g} {scene.top - MARGIN:g} {width:.0f} {height:.0f}" '
-        f'width="{width * _PIXELS:.0f}" height="{height * _PIXELS:.0f}" '
+        f'width="{pixels(width):.0f}" height="{pixels(height):.0f}" '
         f'style="max-width:none" font-family="system-ui,sans-serif">'
         f'<g fill="none" stroke-linejoin="round">{"".join(dict.fromkeys(map(_shape, scene.shapes)))}</g>'
         f'<g fill="currentColor">{"".join(map(_text, scene.texts))}</g></svg>'

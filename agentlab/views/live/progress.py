@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from agentlab.record.calls import UNFINISHED, Call
-from agentlab.record.failures import is_listed
 from agentlab.record.secrets import redact
 from agentlab.record.usage import price_unknown
 from agentlab.views.cards.markup import badge, brief, chips, dim, div, esc, mark, panel, table
+from agentlab.views.failures import is_listed
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import clock, count, line, money, tags
 

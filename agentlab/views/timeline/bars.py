@@ -13,10 +13,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from agentlab.record.calls import FAILURES, Call
-from agentlab.record.failures import failed_itself
 from agentlab.record.tags import reply_tags
 from agentlab.record.timing import Schedule
 from agentlab.views.drawing.scene import GREY, Point
+from agentlab.views.failures import failed_itself
 from agentlab.views.timeline.rows import BAR, Row
 from agentlab.views.words.status_style import STYLES
 

@@ -7,35 +7,21 @@ import ipywidgets
 from agentlab.record.recording import BackgroundRun
 from agentlab.views.cards.html_card import card_html
 from agentlab.views.live.progress import Progress
-from agentlab.views.widgets.parts import Panel, button, follow_in_background, set_visible, threads_can_paint
+from agentlab.views.widgets.parts import Panel
+from agentlab.views.widgets.run_controls import RunControls
 
 
 def handle_widget(handle: BackgroundRun) -> Any:
-    root, view = handle.record, ipywidgets.HTML()
-    progress = Progress(root)
+    view, progress = ipywidgets.HTML(), Progress(handle.record)
 
-    def paint() -> None:
+    def paint(run: BackgroundRun) -> None:
         progress.look()
-        view.value = progress.html(handle.elapsed())
+        view.value = progress.html(run.elapsed())
 
-    def finish() -> None:
-        view.value = card_html(root)
-        set_visible(controls, False)
+    def finish(run: BackgroundRun) -> None:
+        view.value = card_html(run.record)
 
-    def refresh() -> None:
-        (finish if handle.done() else paint)()
-
-    def stop() -> None:
-        handle.cancel()
-        if not threads_can_paint():
-            handle.wait(5)
-            finish()
-
-    # Above the view, so that the button stays under the pointer while rows come and go.
-    controls = ipywidgets.HBox([button("Stop", stop, icon="stop")])
-    refresh()
-    if not threads_can_paint():
-        controls.children += (button("Refresh", refresh, icon="refresh"),)
-    elif controls.layout.display is None:
-        follow_in_background(handle, paint, finish)
-    return Panel(f"<Handle {root.name}>", controls, view)
+    controls = RunControls(paint, finish, waits=False)
+    controls.follow(handle)
+    # Above the view, so that they stay under the pointer while rows come and go.
+    return Panel(f"<Handle {handle.record.name}>", controls.buttons, controls.questions.widget, view)

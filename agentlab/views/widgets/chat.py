@@ -1,77 +1,79 @@
 """A widget for talking to a session, which shows who answered each message and who ignored it."""
 
-from typing import Any
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import ipywidgets
 
-from agentlab.record.recording import BackgroundRun
-from agentlab.views.cards.html_turn import conversation, turn_html
+from agentlab.record.calls import Call
+from agentlab.record.recording import BackgroundRun, Recording
+from agentlab.views.cards.html_turn import conversation
 from agentlab.views.cards.markup import brief, dim, div, panel
-from agentlab.views.widgets.parts import (
-    Panel,
-    button,
-    follow,
-    follow_in_background,
-    set_visible,
-    threads_can_paint,
-)
+from agentlab.views.widgets.parts import Panel, after_typing, button, on_enter
+from agentlab.views.widgets.run_controls import RunControls
 
 _REPLY, _ROOM = 10_000, 200_000  # characters, bytes
 
 
+class Conversation(Protocol):
+    """What the chat needs of a session."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def agents(self) -> Mapping[str, Any]: ...
+
+    @property
+    def turns(self) -> Sequence[Recording]: ...
+
+    def start(self, text: str, /) -> BackgroundRun: ...
+
+    def on_turn(self, listener: Callable[[Any], None], /) -> object: ...
+
+
 class _Chat:
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: Conversation) -> None:
         self.session = session
-        self.handle: BackgroundRun | None = None
+        self.painting = threading.Lock()  # or an older picture could overwrite a newer one
+        self.ended: dict[Call, str] = {}
         # A reversed column stays scrolled to its end without JavaScript.
         self.log = ipywidgets.HTML(layout={"flex": "none"})
         window = ipywidgets.Box(
             [self.log], layout={"flex_flow": "column-reverse", "max_height": "36em", "overflow": "auto"}
         )
         self.text = ipywidgets.Text(placeholder="Type a message and press Enter", layout={"flex": "1 1 auto"})
-        # Observing the value instead would also send a half-typed message when the box loses focus.
-        self.text.on_msg(lambda _, content, __: self.send() if content.get("event") == "submit" else None)
-        self.send_button = button("Send", self.send, button_style="primary")
-        self.stop_button = button("Stop", self.stop, icon="stop")
-        entry = ipywidgets.HBox([self.text, self.send_button, self.stop_button])
-        self.widget = Panel(f"<Chat with {', '.join(session.agents)}>", window, entry)
+        submit = after_typing(self.send)
+        on_enter(self.text, submit)
+        self.send_button = button("Send", submit, button_style="primary")
+        self.controls = RunControls(self.paint, self.rest, waits=True)
+        entry = ipywidgets.HBox([self.text, self.send_button, self.controls.buttons])
+        label = f"<Chat with {', '.join(session.agents)}>"
+        self.widget = Panel(label, window, self.controls.questions.widget, entry)
         self.widget.layout.max_width = "64em"
-        self.rest()
+        self.paint()
+        session.on_turn(self.paint)
 
-    def history(self) -> list[str]:
+    def paint(self, _: object = None) -> None:
         name, agents = brief(self.session.name), brief(", ".join(self.session.agents), 300)
-        turns = [turn.record for turn in self.session._turns]
-        return [
-            div(f'<b class="al-name">{name}</b>', "&ensp;", dim(agents)),
-            conversation(turns, _REPLY, _ROOM),
-        ]
+        with self.painting:
+            self.log.value = panel(
+                div(f'<b class="al-name">{name}</b>', "&ensp;", dim(agents)),
+                conversation([turn.record for turn in self.session.turns], _REPLY, _ROOM, self.ended),
+            )
 
     def send(self) -> None:
         message = self.text.value.strip()
-        if not message or self.handle is not None:
-            return
-        earlier = self.history()
-        self.handle = handle = self.session._start_broadcast(message)
-        self.text.value = ""
-        self.send_button.disabled = True
-        set_visible(self.stop_button, threads_can_paint())
+        if message and not self.send_button.disabled:
+            run = self.session.start(message)
+            self.text.value, self.send_button.disabled = "", True
+            self.controls.follow(run)
 
-        def paint() -> None:
-            self.log.value = panel(*earlier, turn_html(handle.record, _REPLY, _ROOM))
-
-        (follow_in_background if threads_can_paint() else follow)(handle, paint, self.rest)
-
-    def stop(self) -> None:
-        if handle := self.handle:
-            handle.cancel()
-
-    def rest(self) -> None:
-        shown = panel(*self.history())
-        self.handle = None
-        self.log.value = shown
-        set_visible(self.stop_button, False)
+    def rest(self, _: BackgroundRun) -> None:
+        self.paint()
         self.send_button.disabled = False
 
 
-def chat(session: Any) -> Any:
+def chat(session: Conversation) -> Any:
     return _Chat(session).widget

@@ -8,34 +8,53 @@ from agentlab.record.calls import FAILURES, Call
 from agentlab.record.places import placed_calls
 from agentlab.views.cards.html_call import call_detail, call_title
 from agentlab.views.cards.markup import dim, div, panel, picture
-from agentlab.views.graph.svg import graph_svg
+from agentlab.views.cards.summary import listed_calls
+from agentlab.views.graph.diagram import diagram_of
+from agentlab.views.graph.scene import diagram_scene
+from agentlab.views.graph.svg import pixels, scene_svg
+from agentlab.views.widgets.editor import Editor, StartRerun
 from agentlab.views.widgets.parts import Panel, button
 from agentlab.views.words.wording import count
 
 _MESSAGE = 100_000  # characters
 _SMOOTH = 500  # calls up to which the view follows the slider while it is dragged
+_ROOM = 440.0  # points of width for the graph, which leave room for the messages beside it
 
 
-def explore(root: Call) -> Any:
-    rows = [row for row in placed_calls(root) if row.call.has_row and row.call.status != "planned"]
+class Explorer(Panel):
+    """`.result` is the latest run that an edit made, or None."""
+
+    editor: Editor | None = None
+
+    @property
+    def result(self) -> Any:
+        return self.editor.result if self.editor else None
+
+
+def explore(root: Call, rerun: StartRerun | None = None) -> Explorer:
+    rows = [row for row in listed_calls(placed_calls(root)) if row.call.status != "planned"]
     label = f"<Inspector of {root.name}: {count(len(rows), 'call')}>"
     if not rows:
-        return Panel(
-            label, ipywidgets.HTML(panel(div(dim("No calls have been made, so there is nothing to see."))))
-        )
+        nothing = div(dim("No calls have been made, so there is nothing to see."))
+        return Explorer(label, ipywidgets.HTML(panel(nothing)))
     failures = [number for number, row in enumerate(rows, 1) if row.call.status in FAILURES]
     slider = ipywidgets.IntSlider(
         value=1, min=1, max=len(rows), continuous_update=len(rows) <= _SMOOTH, layout={"flex": "1 1 auto"}
     )
-    graph = ipywidgets.HTML(layout={"flex": "5 1 26em", "min_width": "0"})
-    detail = ipywidgets.HTML(
-        layout={"flex": "4 1 21em", "min_width": "0", "max_height": "40em", "overflow": "auto"}
-    )
+    diagram = diagram_of(root)
+    graph = ipywidgets.HTML(layout={"min_width": "0"})
+    detail = ipywidgets.HTML(layout={"max_height": "40em", "overflow": "auto"})
+    editor = Editor(root, rerun) if rerun else None
 
     def show(_: Any = None) -> None:
         row = rows[slider.value - 1]
+        scene = diagram_scene(diagram, [row.call], _ROOM)
         detail.value = panel(div(call_title(row)), div(call_detail(row, _MESSAGE)))
-        graph.value = panel(picture(graph_svg(root, active=[row.call])))
+        graph.value = panel(picture(scene_svg(scene, f"Routing graph of {root.name}")))
+        # A wide graph takes a line of its own, where it need not scroll.
+        graph.layout.flex = f"0 1 {pixels(scene.width) + 60:.0f}px"
+        if editor:
+            editor.select(row)
 
     def go_to(number: int) -> None:
         slider.value = number  # which keeps it within bounds
@@ -52,6 +71,10 @@ def explore(root: Call) -> Any:
     ]
     slider.observe(show, "value")
     show()
-    return Panel(
-        label, ipywidgets.HBox(controls), ipywidgets.Box([graph, detail], layout={"flex_flow": "row wrap"})
+    side = ipywidgets.VBox(
+        [detail, editor.form] if editor else [detail], layout={"flex": "1 1 21em", "min_width": "0"}
     )
+    both = ipywidgets.Box([graph, side], layout={"flex_flow": "row wrap"})
+    explorer = Explorer(label, ipywidgets.HBox(controls), both, *([editor.outcome] if editor else []))
+    explorer.editor = editor
+    return explorer

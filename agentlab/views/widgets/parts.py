@@ -11,7 +11,7 @@ import ipywidgets
 from agentlab.record.recording import BackgroundRun
 from agentlab.views.words.wording import printable
 
-_PAUSE = 0.2
+PAUSE = 0.2  # seconds between two paints
 
 
 class Panel(ipywidgets.VBox):  # type: ignore[misc]
@@ -65,18 +65,18 @@ def threads_can_paint() -> bool:
     return "google.colab" not in sys.modules
 
 
-def follow(handle: BackgroundRun, paint: Callable[[], None], finish: Callable[[], None]) -> None:
-    """Call `paint` until the run has ended, and then `finish`."""
-    try:
-        while not handle.done():
-            began = time.thread_time()
-            paint()
-            handle.wait(max(_PAUSE, 20 * (time.thread_time() - began)))
-    finally:
-        finish()
-
-
 def follow_in_background(
     handle: BackgroundRun, paint: Callable[[], None], finish: Callable[[], None]
 ) -> None:
-    threading.Thread(target=follow, args=(handle, paint, finish), name="agentlab-view", daemon=True).start()
+    """Call `paint` from a thread until the run has ended, and then `finish`."""
+
+    def follow() -> None:
+        try:
+            while not handle.done():
+                began = time.thread_time()
+                paint()
+                handle.wait(max(PAUSE, 20 * (time.thread_time() - began)))
+        finally:
+            finish()
+
+    threading.Thread(target=follow, name="agentlab-view", daemon=True).start()

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from agentlab.record.calls import Call
+from agentlab.record.calls import Call, Tally
 from agentlab.record.routes import ranked_scores
 from agentlab.record.tags import tags_of
 from agentlab.record.text import clip
@@ -56,6 +56,10 @@ def _noun(call: Call) -> str:
     if call.kind == "agent" or call.exchanges or call.attempts:
         return "call"
     return {"tool": "tool use", "human": "question"}.get(call.kind, call.kind)
+
+
+def quorum_outcome(tally: Tally) -> str:
+    return {True: "quorum held", False: "quorum lost", None: "quorum undecided"}[tally.held]
 
 
 def money(dollars: float | None) -> str:

@@ -1,0 +1,1 @@
+"""Two runs side by side: the graph with its changes marked, and the changed words."""

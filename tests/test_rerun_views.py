@@ -1,0 +1,148 @@
+"""What the views say of a rerun, the diff's card, and editing in the explorer."""
+
+import random
+import re
+
+import ipywidgets
+import pytest
+from helpers import hang, says, until
+from test_card import HOSTILE, assert_inert, at_a_glance, button, html_of, parts, plain, soup, words
+from test_pictures import label_boxes
+from test_pictures import words as plotted
+
+import agentlab
+from agentlab import Agent, Chain, MapReduce, MoA, diff
+from agentlab.views.diff.words import changed_words
+
+
+def lost_quorum(*critics_replies):
+    members = [says("historian"), says("critic", ConnectionError("overloaded"), *critics_replies)]
+    panel = MoA(proposers=members, aggregator=says("editor"), min_success=2)
+    return panel, panel.run("Why?", raises=False)
+
+
+def test_every_view_tells_reused_edited_and_live_apart(tmp_path):
+    panel, lost = lost_quorum()
+    panel.rerun(lost, outputs={"critic": "Flutter."}).save(tmp_path / "run.json")
+    mended = agentlab.load(tmp_path / "run.json")
+    mended.to_html(tmp_path / "run.html")
+    origins = {"historian": "reused", "critic": "edited", "editor": "live"}
+    table = mended.transcript.set_index("agent")
+    assert table[["reused", "edited", "live"]].idxmax(axis=1).to_dict() == origins
+    assert list(table.columns[:-3]) == list(lost.transcript.set_index("agent").columns)
+    explorer = mended.explore()
+    for name, origin in origins.items():
+        detail = words(parts(explorer, ipywidgets.HTML)[1].value)
+        button(explorer, "Next").click()
+        views = [words(mended), plain(mended), words((tmp_path / "run.html").read_text("utf-8")), detail]
+        views += [plotted(mended.plot()), mended.to_mermaid()]
+        views += [plotted(mended.plot_quorum())] * (name != "editor")
+        for shown in views:
+            assert re.search(rf"{name}\b.{{0,30}}{origin}", shown)
+    notes = [text.get_text() for text in mended.plot_timeline().texts if " ms" in text.get_text()]
+    assert [note.split()[-1] for note in notes[-3:]] == list(origins.values())
+
+
+def test_an_edit_is_never_put_down_to_a_model(server):
+    chain = Chain([str, Agent("writer", **server.model())])
+    result = chain.run("x")
+    edited = chain.rerun(result, outputs={"writer": "Mine."})
+    assert "test-model" in words(result)
+    assert "test-model" not in words(edited) + plain(edited) + str(edited.transcript.model.tolist())
+    assert "an edit, not a model's reply" in at_a_glance(edited)
+    assert "output, as edited Mine." in words(edited)
+
+
+def test_the_diff_marks_the_graph_and_the_words():
+    a, b = (
+        Chain([says("same"), says("writer", text), *more]).run("x")
+        for text, more in (
+            ("The deck was too light.", [says("old")]),
+            ("The deck was too thin.", [says("new")]),
+        )
+    )
+    changes = diff(a, b)
+    card = soup(changes)
+    assert [tag.text for tag in card("del")] == ["light", "old says"]
+    assert [tag.text for tag in card("ins")] == ["thin", "new says"]
+    assert [tag.text for tag in card("text") if tag.text in ("changed", "added")] == ["changed", "added"]
+    assert "The deck was too [-light-]{+thin+}." in repr(changes)
+    assert "1 changed · 1 added · 1 removed · 1 same" in repr(changes)
+    shown = [text for text, _ in label_boxes(changes.plot())]
+    assert {"The deck was too light.", "The deck was too thin."} <= set(shown)
+    assert "no call differs" in words(diff(a, a))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_pieces_add_up_to_both_texts(seed):
+    rng = random.Random(seed)
+    old, new = ("".join(rng.choices(["a ", "bb ", "橋", "\n", "c,", "é"], k=rng.randrange(40))) for _ in "ab")
+    pieces = changed_words(old, new, 1000)
+    assert "".join(text for kind, text in pieces if kind != "added") == old
+    assert "".join(text for kind, text in pieces if kind != "removed") == new
+
+
+def test_one_changed_word_is_found_in_a_long_text():
+    pieces = changed_words(
+        "word " * 50_000 + "old" + " more" * 9, "word " * 50_000 + "new" + " more" * 9, 1000
+    )
+    assert [piece for piece in pieces if piece[0] != "same"] == [("removed", "old"), ("added", "new")]
+
+
+@pytest.mark.parametrize("text", HOSTILE)
+def test_hostile_text_stays_text_in_a_diff(text):
+    changes = diff(*(Chain([says(text, reply)], name=text).run("x") for reply in ("", text)))
+    assert_inert(changes._repr_html_())
+    assert soup(changes).ins.text == text
+
+
+def test_a_large_diff_is_bounded_and_says_so():
+    changes = diff(*(MapReduce(lambda n, word=word: word * 3000).run(range(200)) for word in ("<", "& ")))
+    assert len(changes._repr_html_().encode()) < 300_000
+    assert "200 changed" in soup(changes).svg.text
+    assert "more in .rows" in words(changes)
+
+
+def press(explorer, label):
+    button(explorer, label).click()
+    until(lambda: not button(explorer, label).disabled)
+    return words(html_of(explorer))
+
+
+def test_changes_in_the_explorer_add_up_and_can_be_undone():
+    panel, lost = lost_quorum("Second try.")
+    explorer = lost.explore(panel)
+    assert explorer.result is None
+    button(explorer, "Next failure").click()
+    assert "quorum lost → quorum held" in press(explorer, "Draw anew")
+    assert explorer.result.call("critic").output == "Second try."
+    parts(explorer, ipywidgets.Textarea)[0].value = "Flutter."
+    press(explorer, "Use this output")
+    button(explorer, "Previous").click()
+    assert "ok → failed" in press(explorer, "Fail it")
+    assert explorer.result.call("critic").output == "Flutter."
+    assert not explorer.result.ok
+    button(explorer, "Undo changes").click()
+    assert explorer.result is None
+    assert "→" not in words(html_of(explorer))
+
+
+def test_json_is_edited_as_json_and_a_slip_is_explained():
+    chain = Chain([len, lambda number: number * 2])
+    explorer = chain.run("abc").explore(chain)
+    (box,) = parts(explorer, ipywidgets.Textarea)
+    box.value = "twenty-one"
+    assert "This is not JSON" in press(explorer, "Use this output")
+    box.value = "21"
+    press(explorer, "Use this output")
+    assert explorer.result.output == 42
+
+
+def test_a_rerun_in_the_explorer_can_be_stopped():
+    result = Chain([says("ada")]).run("x")
+    explorer = result.explore(Chain([says("ada"), hang]))
+    button(explorer, "Fail it").click()
+    until(lambda: explorer.result is not None)
+    button(explorer, "Use this output").click()
+    button(explorer, "Stop").click()
+    until(lambda: isinstance(explorer.result.error, agentlab.RunCancelledError))
