@@ -40,6 +40,11 @@ class Cases(list[Case]):
     def __init__(self, cases: Iterable[Case] = (), skipped: Iterable[Any] = ()) -> None:
         super().__init__(cases)
         self.skipped = list(skipped)
+        self._seen = Counter(case.label for case in self)
+
+    def add(self, label: Any, input: Any, expected: Any) -> None:
+        self.append(Case(label, input, expected, len(self), self._seen[label]))
+        self._seen[label] += 1
 
     def repeated(self, repeats: int) -> "Cases":
         samples = (
@@ -136,11 +141,10 @@ def read_cases(
                 return None
             raise
 
-    cases, seen = Cases(), Counter[Any]()
+    cases = Cases()
     for label, row in zip(table.index.tolist(), records(table), strict=True):
         try:
-            cases.append(Case(label, given(label, row), expectation(label, row), len(cases), seen[label]))
-            seen[label] += 1
+            cases.add(label, given(label, row), expectation(label, row))
         except _GapError as gap:
             if missing != "skip":
                 raise missing_cell(label, gap.args[0]) from None

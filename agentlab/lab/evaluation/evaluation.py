@@ -5,19 +5,26 @@ import math
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
+from agentlab.core.budget import Budget
 from agentlab.core.result import Result
+from agentlab.core.step import StepLike, as_step
 from agentlab.lab.cases import Case
+from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.judge import Share
 from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
+from agentlab.lab.evaluation.reruns import LeaveOneOut
 from agentlab.lab.evaluation.runner import EvaluationRun
-from agentlab.lab.evaluation.scoring import SCORE
+from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer
 from agentlab.record.calls import FAILURES
-from agentlab.record.text import as_label, clip, to_data
+from agentlab.record.storage import PathLike
+from agentlab.record.text import clip
 from agentlab.views.words.wording import clock, money
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
+
+    from agentlab.lab.evaluation.contributions import Contributions
 
 
 class Evaluation(Report):
@@ -59,7 +66,7 @@ class Evaluation(Report):
     def _cases_by_label(self) -> dict[Any, list[Case]]:
         found: dict[Any, list[Case]] = {}
         for case in self._runner.cases:
-            found.setdefault(_as_saved(case.label), []).append(case)
+            found.setdefault(case.label, []).append(case)
         return found
 
     def result(self, pattern: str, row: Any, *, occurrence: int | None = None, repeat: int = 0) -> Result:
@@ -72,7 +79,7 @@ class Evaluation(Report):
 
         >>> evaluation.result("team", 15).transcript
         """
-        cases = [case for case in self._cases_by_label.get(_as_saved(row), ()) if case.repeat == repeat]
+        cases = [case for case in self._cases_by_label.get(row, ()) if case.repeat == repeat]
         if occurrence is None and len(cases) > 1:
             raise ValueError(
                 f"{len(cases):,} rows have the index label {row!r}. Say which with occurrence=0 to "
@@ -100,6 +107,41 @@ class Evaluation(Report):
         names = self._pattern_name(a), self._pattern_name(b)
         return flips(self.rows, names, self._score_name(score), self._runner.repeats)
 
+    def contributions(
+        self, name: str, budget: Budget | None = None, *, score: Any = None, pattern: "StepLike | None" = None
+    ) -> "Contributions":
+        """Who earns their place? A DataFrame with one row for each member of the pattern's quorums.
+
+        Each row of the data is rerun without each member. The others' replies are reused, so only what
+        comes after the quorum, such as an aggregator or a judge, is paid for again.
+
+        name: the pattern's name.
+        budget: a `Budget` for those calls.
+        score: the name of one of several scores; by default the first. Or a scorer as in `evaluate`,
+            which a loaded evaluation needs, unless its score is "exact".
+        pattern: the pattern itself, which a loaded evaluation needs.
+
+        `alone` is the score of the member's own `answers`, `without` the team's score when it is left
+        out, and `gain` what it adds, from `gain_low` to `gain_high`. `calls` and `cost` are its totals.
+        `.attrs["score"]` is the team's score, and `.attrs["oracle"]` the score of the best member's
+        answer on every row. `.plot()` draws it.
+
+        >>> evaluation.contributions("team").plot()
+        """
+        from agentlab.lab.evaluation.contributions import contributions
+
+        runner, name = self._runner, self._pattern_name(name)
+        step = runner.patterns[name] if pattern is None else as_step(pattern)
+        scorer: Scorer
+        if score is None or (isinstance(score, str) and (score != "exact" or score in runner.scorers)):
+            known = self._score_name(score)
+            scorer = runner.scorers[known]
+        else:
+            known, (scorer, *_) = None, as_scorer(score, has_expected=True).values()
+        storage.check_not_lost(step, scorer)
+        reruns = LeaveOneOut(runner, name, step, scorer, known)
+        return contributions(reruns, name, runner.repeats, budget, scripted=is_scripted(runner))
+
     def plot(self, ax: "Axes | None" = None, *, against: str | None = None) -> "Axes":
         """Draw each pattern's score, with its interval, against what a row costs.
 
@@ -113,6 +155,15 @@ class Evaluation(Report):
 
         answers = self.rows.pattern[self.rows.status != "unfinished"].value_counts()
         return plot_scores(self.summary, answers, ax, against, scripted=is_scripted(self._runner))
+
+    def save(self, path: PathLike) -> None:
+        """Write the scores and every run as JSON, which `agentlab.load` opens.
+
+        path: the file. Patterns and scorers are code, and are not in it.
+
+        >>> evaluation.save("evaluation.json")
+        """
+        storage.save(self._runner, self.skipped, path)
 
     def _pattern_name(self, name: object) -> str:
         return _among("pattern", str(name), self._runner.patterns)
@@ -171,11 +222,6 @@ class Evaluation(Report):
             f"{len(found)} of {len(answers)} answers {what}, which counts as 0. The first is {name}, "
             f"row {self._runner.cases[position].label!r}: {clip(answers[found[0]].error or '', 300)}"
         ]
-
-
-def _as_saved(label: Any) -> Any:
-    """The form in which a label, such as a date, is the same before and after saving."""
-    return as_label(to_data(label))
 
 
 def _among(what: str, name: str, names: Collection[str]) -> str:

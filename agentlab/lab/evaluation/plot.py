@@ -1,4 +1,4 @@
-"""Score against cost, a point for each pattern."""
+"""An evaluation's pictures: score against cost, and what each member adds."""
 
 import math
 from collections.abc import Sequence
@@ -71,4 +71,31 @@ def plot_scores(
     ax.set_title(f"Score against {column}" + (" (scripted replies)" if scripted else ""), loc="left")
     ax.spines[["top", "right"]].set_visible(False)
     legend(ax, handles, labels, loc="center left", bbox_to_anchor=(1, 0.5))
+    return ax
+
+
+def plot_contributions(table: pandas.DataFrame, ax: Axes | None) -> Axes:
+    ax = new_axes(ax, 1.7 + 0.5 * len(table))
+    for place, each in enumerate(table.itertuples()):
+        colour = "#009E73" if each.gain_low > 0 else "#D55E00" if each.gain_high < 0 else "grey"
+        ax.hlines(place, each.gain_low, each.gain_high, color=colour)
+        ax.plot(each.gain, place, "o", color=colour, markersize=8)
+        alone = "never answered" if math.isnan(each.alone) else f"alone {each.alone:.3f}"
+        figures = f"gain {each.gain:+.3f}\n{alone}, team without it {each.without:.3f}"
+        ax.text(1.02, place, figures, transform=ax.get_yaxis_transform(), va="center", fontsize=9)
+    ax.set_yticks(range(len(table)), [""] * len(table))
+    names = [literal(line(name, 28)) for name in table.index]
+    for label, (_, font) in zip(ax.set_yticklabels([shown for shown, _ in names]), names, strict=True):
+        label.set(**font)
+    ax.set_ylim(len(table) - 0.5, -0.5)
+    ax.axvline(0, color="grey", linewidth=0.8, linestyle=":", zorder=0)
+    ax.locator_params(axis="x", nbins=6)
+    ax.set_xlabel("gain in the team's score, with its 95% interval")
+    about = table.attrs
+    title, font = literal(
+        f"Who helps {line(about['pattern'], 32)}" + " (scripted replies)" * about["scripted"]
+    )
+    totals = f"Team {about['score']:.3f}; {about['oracle']:.3f} if the best answer were always picked"
+    ax.set_title(f"{title}\n{totals}", loc="left", fontsize=10.5, **font)
+    ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -8,7 +8,7 @@ from typing import Any
 from agentlab.core.authoring import current_call, fan_out
 from agentlab.core.budget import Budget
 from agentlab.core.frame import current_frame
-from agentlab.core.result import Result, derive
+from agentlab.core.result import Result, checked, derive
 from agentlab.core.step import Step
 from agentlab.core.structure import Structure
 from agentlab.lab.cases import Case, own_copy
@@ -53,7 +53,8 @@ class TableRun(Step):
     async def execute(self, input: Any) -> Any:
         current_call().record.items = Items(to_data([case.label for case in self.cases]))
         rows = ((_Row(self, position), case.input) for position, case in enumerate(self.cases))
-        await fan_out(rows, window=max(_WINDOW // self._width, 1), items=range(len(self.cases)))
+        for row in await fan_out(rows, window=max(_WINDOW // self._width, 1), items=range(len(self.cases))):
+            checked(row)  # a pattern's failure is an answer, so this is one that must not go unseen
 
     def run_table(self, budget: Budget | None = None) -> None:
         done = self.run([case.input for case in self.cases], budget=budget)

@@ -1,0 +1,105 @@
+"""Rerunning a pattern's rows without each member of its quorums, and scoring what comes out."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentlab.core.result import Result
+from agentlab.core.step import Step, rerun_inside
+from agentlab.lab.cases import Case, own_copy
+from agentlab.lab.evaluation.runner import Answer, EvaluationRun, TableRun
+from agentlab.lab.evaluation.scoring import SCORE, Grade, Scorer, grade
+from agentlab.record.calls import FAILURES, SUCCESSES, Call
+
+
+def seat_name(call: Call) -> str:
+    """A member's name. Of namesakes in one quorum, the later is `name#2`."""
+    siblings = call.parent.children if call.parent else []
+    earlier = sum(each.name == call.name for each in siblings[: siblings.index(call)])
+    return f"{call.name}#{earlier + 1}" if earlier else call.name
+
+
+def seats(root: Call) -> dict[str, list[Call]]:
+    """The calls of each member of a run's quorums, in the order of the structure."""
+    found: dict[str, list[Call]] = {}
+    for call in root.walk():
+        if call is not root and call.parent and call.parent.tally and not _in_tool(call):
+            found.setdefault(seat_name(call), []).append(call)
+    return found
+
+
+def _in_tool(call: Call) -> bool:
+    """A rerun takes a tool's recorded outcome whole, so nothing inside it can be left out."""
+    return call.parent is not None and (call.parent.kind == "tool" or _in_tool(call.parent))
+
+
+@dataclass(slots=True)
+class RowGrades:
+    team: Grade
+    alone: dict[str, Grade] = field(default_factory=dict)  # of the members whose answer is known
+    without: dict[str, Grade] = field(default_factory=dict)  # of those that the row reached
+
+
+class LeaveOneOut(TableRun):
+    def __init__(
+        self, runner: EvaluationRun, name: str, pattern: Step, scorer: Scorer, score: str | None
+    ) -> None:
+        """`score` names the scorer among the evaluation's own, whose grades then hold."""
+        self.answers = {
+            position: answer
+            for (position, of), answer in sorted(runner.answers.items())
+            if of == name and answer.grade.status != "unfinished"
+        }
+        super().__init__("contributions", [runner.cases[position] for position in self.answers], width=4)
+        self.pattern, self.scorer, self.score = pattern, scorer, score
+        self.grades: dict[int, RowGrades] = {}
+
+    async def do_row(self, position: int, input: Any) -> None:
+        case = self.cases[position]
+        answer, members = self.answers[case.position], list[Result]()
+        grader = _Grader(self.scorer, case)
+
+        def keep(member: Result) -> bool:
+            members.append(member)
+            return False
+
+        # The record has the members' outputs as JSON. A scorer needs them as they were, and gets them so.
+        again = await rerun_inside(self.pattern, answer.result, own_copy(input), keep)
+        if self.score is not None:
+            grader.adopt(answer, self.score)
+        grades = RowGrades(await grader(again))
+        live = {member.record: member for member in members}
+        for name, (first, *_) in seats(again.record).items():
+            # Its first answer, since a later layer has heard the others. One that was cancelled is unknown.
+            if first.status in SUCCESSES | FAILURES:
+                grades.alone[name] = await grader(live[first])
+            grades.without[name] = await grader(await self._without(name, again, input))
+        self.grades[case.position] = grades
+
+    async def _without(self, name: str, result: Result, input: Any) -> Result:
+        return await rerun_inside(
+            self.pattern, result, own_copy(input), lambda member: seat_name(member.record) == name
+        )
+
+
+class _Grader:
+    """Grades an answer to one row only once, so that a judge's whims cannot pass for a member's effect."""
+
+    def __init__(self, scorer: Scorer, case: Case) -> None:
+        self._scorer, self._case = scorer, case
+        self._known: dict[object, Grade] = {}
+
+    def adopt(self, answer: Answer, score: str) -> None:
+        own = Grade(answer.grade.status, {SCORE: answer.grade.scores[score]}, answer.grade.error)
+        self._known[_sameness(answer.result)] = own
+
+    async def __call__(self, result: Result) -> Grade:
+        key = _sameness(result)
+        if key not in self._known:
+            self._known[key] = await grade({SCORE: self._scorer}, self._case, result)
+        return self._known[key]
+
+
+def _sameness(result: Result) -> object:
+    """Equal for equal answers. The text of an object that has no JSON may not tell it from another."""
+    call = result.record
+    return (call.output, call.data) if result.ok and (call.data or isinstance(result.output, str)) else result
