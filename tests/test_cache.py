@@ -193,7 +193,7 @@ def test_a_file_as_it_really_gets_saved(server, cache, agent, resave):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda text: text.replace('"version": 2', '"version": 2'), "newer agentlab"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer agentlab"),
         (lambda text: text.replace('"sample"', '"sam'), "line 2"),
         (lambda text: text + "<<<<<<< HEAD\n", "merge conflict"),
         (lambda text: "my notes", "no agentlab-cache file"),

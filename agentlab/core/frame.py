@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -87,6 +88,7 @@ class Run:
         self.in_flight = 0
         self.reporting: set[Call] = set()  # functions that have reported usage, and so are paid work too
         self._patience: asyncio.TimerHandle | None = None
+        self.had_quorum = False
         self.watched = False  # by a live view, which wants replies streamed
         self.ask_caller: Callable[[Callable[[], None]], None] | None = None
         self.questions: list[Question] = []  # to a person, oldest first
@@ -140,7 +142,7 @@ class Frame:
 
     __slots__ = (
         "budgets", "call", "chosen", "clock", "count", "depth", "earlier", "forks", "fresh", "listeners",
-        "member", "opened_at", "place", "prefix", "rerun", "result", "run", "streamed", "task",
+        "member", "opened_at", "place", "prefix", "rerun", "result", "run", "streamed", "task", "task_clock",
     )  # fmt: skip
 
     call: Call
@@ -161,6 +163,7 @@ class Frame:
         self.listeners: tuple[Callable[[Event], None], ...] = outer.listeners if outer else ()
         self.rerun: Rerunner | None = outer.rerun if outer else None
         self.clock: SkippingClock | None = outer.clock if outer else None  # inside a rerun's race or timeout
+        self.task_clock: SkippingClock | None = None  # the one for the tasks that its own code starts
         self.opened_at: float = outer.opened_at if outer else 0.0  # on that clock
         self.earlier: Call | None = outer.earlier if outer else None  # this call in the run that is run again
         self.fresh: bool = outer.fresh if outer else False  # nothing recorded may answer for it
@@ -176,6 +179,8 @@ class Frame:
         branch.call, branch.result, branch.chosen = self.call, self.result, self.chosen
         branch.prefix = f"{self.prefix}{self.count}."
         branch.place = self.next_place()
+        if self.rerun and not self.clock:
+            branch.clock = self.task_clock = self.task_clock or self.new_clock()
         return branch
 
     @contextlib.contextmanager
@@ -186,6 +191,10 @@ class Frame:
             yield
         finally:
             self.rerun = own
+
+    def new_clock(self) -> SkippingClock:
+        later = self.earlier.children[len(self.call.children) :] if self.earlier else []
+        return SkippingClock(self.run.loop, self.call, later[0].start if later else math.inf)
 
     def next_place(self) -> tuple[int, ...]:
         self.forks += 1

@@ -53,6 +53,10 @@ class StepInterface:
         """
         return output
 
+    def _planned(self) -> Call:
+        """Its record before any run."""
+        raise NotImplementedError
+
     def describe_plan(self, call: Call) -> None:
         """Add to the picture before a run, as an agent adds its model.
 

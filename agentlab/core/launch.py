@@ -18,6 +18,7 @@ from agentlab.core.frame import Event, Frame, Rerunner, Run, Trial, refuse_if_ov
 from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME, background_loop, in_thread
 from agentlab.core.member import Member
+from agentlab.core.planning import note_planned_quorums
 from agentlab.core.result import Result, checked
 from agentlab.core.seam import views
 from agentlab.core.settings import Settings, check_budget, snapshot
@@ -127,6 +128,8 @@ class Launch:
         if isinstance(result.error, AgentLabError):
             result.error.result = result
         if self._outer is None:
+            if self.run.had_quorum or not result.ok:
+                note_planned_quorums(member.step, result.record)
             self._winding_up = asyncio.Task(self._wind_up(result), loop=self.run.loop)
         else:
             self._post(_DONE)

@@ -1,7 +1,6 @@
 """A call in a task of its own, which can be timed out or cut off without waiting for it."""
 
 import asyncio
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context, copy_context
 from typing import Any
@@ -10,7 +9,7 @@ from agentlab.core.errors import RunCancelledError
 from agentlab.core.frame import Frame, current_frame, refuse_if_over
 from agentlab.core.interface import StepInterface
 from agentlab.core.result import Result
-from agentlab.core.skipping_clock import SkippingClock, Timer
+from agentlab.core.skipping_clock import Timer
 
 
 class Member:
@@ -204,12 +203,6 @@ class TimedGroup:
         self.members = []
 
 
-def _earlier_start(frame: Frame) -> float:
-    """When the frame's next call began in the run that is run again."""
-    later = frame.earlier.children[len(frame.call.children) :] if frame.earlier else []
-    return later[0].start if later else math.inf
-
-
 async def run_members(
     jobs: "Iterable[tuple[StepInterface, Any]]",
     *,
@@ -230,7 +223,7 @@ async def run_members(
         await frame.rerun.before_calls(frame)
     clock, outer_clock = frame.clock, frame.clock
     if frame.rerun and group and not clock:
-        clock = SkippingClock(frame.run.loop, frame.call, _earlier_start(frame))
+        clock = frame.new_clock()
     pending, positions = iter(jobs), iter(items)
     context = copy_context()  # later jobs start from an earlier one's task, and must not inherit from it
     results: list[Result] = []

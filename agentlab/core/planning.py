@@ -1,5 +1,6 @@
 """The record of a step that has not run, from which views draw its picture."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from agentlab.core.frame import actor_of, kind_of
 from agentlab.core.interface import StepInterface
 from agentlab.core.structure import Structure
 from agentlab.record.calls import MAX_DEPTH, Call
+from agentlab.record.places import inner_path, placed_calls
 from agentlab.record.secrets import redact
 
 Ends = tuple[list[Call], list[Call]]  # the rows that take a part's input, and those that give its output
@@ -72,3 +74,13 @@ def plan_with(
     for inlet in inlets:
         inlet.marks.inlet = True
     return call
+
+
+def note_planned_quorums(step: StepInterface, root: Call) -> None:
+    """So that `what_if` also knows of the quorums that the run never came to."""
+    with contextlib.suppress(Exception):  # a user's broken `structure` must not fail a finished run
+        root.marks.quorums = [
+            [inner_path(placed), rule.layer, rule.needed, rule.timeout, rule.wait]
+            for placed in placed_calls(step._planned())
+            if (rule := placed.call.tally)
+        ] or None

@@ -11,6 +11,7 @@ from agentlab.core.frame import current_frame
 from agentlab.core.generics import Out, Subscriptable
 from agentlab.core.member import TimedGroup, run_members
 from agentlab.core.result import Result, derive
+from agentlab.core.settings import snapshot
 from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
 from agentlab.record.calls import FAILURES, Call, Tally
@@ -128,7 +129,7 @@ class Quorum(Step):
         return self._tally(current_frame().run.settings.timeout)
 
     def describe_plan(self, call: Call) -> None:
-        call.tally = self._tally(self.timeout)
+        call.tally = self._tally(snapshot().timeout)
 
     def structure(self) -> Structure:
         return Structure.parallel(*self.members)
@@ -137,6 +138,7 @@ class Quorum(Step):
         """Every member's result, or a QuorumError."""
         frame = current_frame()
         tally = frame.call.tally = self.rule()
+        frame.run.had_quorum = True
         possible = len(self.members)
 
         def enough(result: Result) -> bool:

@@ -21,6 +21,7 @@ from agentlab.record.text import describe
 from agentlab.record.timing import was_cut_off
 
 _ABSENT: Any = object()
+_MOST_RIVALS = 100  # among more, a near tie may fall the other way; watching them all would be quadratic
 
 
 class _Selection:
@@ -131,9 +132,9 @@ class Rerun:
         except (RunEndingError, MemoryError):
             raise
         except Exception:
-            await self._end_in_order(frame)
+            await self._end_in_order(frame, ok=False)
             raise
-        await self._end_in_order(frame)
+        await self._end_in_order(frame, ok=type(output) is not Result or output.ok)
         return output
 
     def _edit(self, frame: Frame, step: StepInterface) -> Any:
@@ -168,7 +169,7 @@ class Rerun:
         call.marks.live = True
         return await step.execute(value)
 
-    async def _end_in_order(self, frame: Frame) -> None:
+    async def _end_in_order(self, frame: Frame, *, ok: bool) -> None:
         call, earlier = frame.call, frame.earlier
         if earlier is None or frame.over or call.marks.live:
             return
@@ -176,8 +177,8 @@ class Rerun:
             # A function that ends at about the time when it was cut would win or lose by chance.
             if self.was_cut(frame) and elapsed(frame) > earlier.seconds - NOISE:
                 await wait_to_be_cut(frame, paid=False)
-        elif frame.clock and (cut := self._pairing.cancelled_by(earlier)):
-            await let_others_catch_up(frame, lambda: not all(map(self._pairing.has_caught_up, cut)))
+        elif rest := _cancelled_with(frame, earlier, ok=ok):
+            await let_others_catch_up(frame, lambda: not all(map(self._pairing.has_caught_up, rest)))
 
     def earlier_exchange(self, frame: Frame, exchange: Exchange) -> tuple[Call, Exchange] | None:
         """The recording of a model request that the frame's call is about to make. It may have been cut off."""
@@ -204,6 +205,36 @@ class Rerun:
                     self._used.add(id(found))
                     return other, found
         return None
+
+
+def _cancelled_with(frame: Frame, earlier: Call, *, ok: bool) -> list[Call]:
+    """The earlier calls whose successors would be cancelled if this call ended now."""
+    parent = earlier.parent
+    if parent is None or len(parent.children) > _MOST_RIVALS:
+        return []
+    others = [each for each in parent.children if each is not earlier]
+    if earlier.marks.batch is not None:
+        decides = _would_cancel_the_rest(frame, parent, ok=ok)
+        return [each for each in others if each.marks.batch == earlier.marks.batch] if decides else []
+    # A task of the user's own, as under `gather`. What their code does next shows only in the record.
+    task = earlier.id.rpartition(".")[0]
+    tasks = [each for each in others if each.id.rpartition(".")[0] not in (task, parent.id)]
+    decided = any(each.status == "cancelled" for each in tasks) if ok else parent.error == earlier.error
+    return tasks if decided and task != parent.id else []
+
+
+def _would_cancel_the_rest(frame: Frame, earlier_parent: Call, *, ok: bool) -> bool:
+    """Whether this member's end decides a race, or fails a `parallel`, under the same rule as before."""
+    member, parent = frame.member, frame.call.parent
+    if not (member and member.group and member.frame is frame and parent):
+        return False
+    rule, earlier_rule = parent.tally, earlier_parent.tally
+    if rule is None or earlier_rule is None:
+        return not ok and rule is earlier_rule and len(member.group.members) > 1
+    if (rule.needed, rule.wait, earlier_rule.wait) != (earlier_rule.needed, "quorum", "quorum"):
+        return False
+    others = sum(not each.ended for each in member.group.members) - 1
+    return rule.achieved + 1 >= rule.needed if ok else rule.achieved + others < rule.needed
 
 
 def _with_ancestors(calls: Iterable[Call | None]) -> set[Call]:

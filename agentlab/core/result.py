@@ -1,6 +1,7 @@
 """What a run gives back."""
 
 import copy
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     import networkx
     import pandas
     from matplotlib.axes import Axes
+
+    from agentlab.core.step import Step
 
 
 class Recorded:
@@ -86,16 +89,33 @@ class Recorded:
         """Draw each quorum's members with their status, time and cause of failure."""
         return views.plot_quorum(self.record, ax)
 
-    def explore(self) -> "ipywidgets.Widget":
+    def explore(self, pattern: "Step | None" = None) -> "ipywidgets.Widget":
         """A widget for stepping through the calls, with the exact messages beside the graph.
 
-        >>> result.explore()
+        pattern: the step that ran. With it you can edit a call's output, fail it or draw it anew, and see
+            what that changes. The widget's `.result` is then the rerun.
+
+        >>> result.explore(panel)
         """
-        return views.explore(self.record)
+        if pattern is None:
+            return views.explore(self.record)
+        if not (hasattr(pattern, "_start_rerun") and isinstance(self, Result)):
+            raise TypeError("To edit a run, call explore(pattern) on its Result, with the step that ran.")
+        return views.explore(self.record, functools.partial(pattern._start_rerun, self))
 
     def to_mermaid(self) -> str:
         """The routing graph as Mermaid text."""
         return views.mermaid(self.record)
+
+    def to_otel(self, tracer_provider: Any = None, content: bool = False) -> None:
+        """Emit the record as OpenTelemetry spans, with the recorded times. Needs the `otel` extra.
+
+        tracer_provider: where the spans go. By default the global provider.
+        content: whether prompts, replies, tool arguments and error messages go out too.
+
+        >>> result.to_otel(provider)
+        """
+        views.to_otel(self.record, self.began, tracer_provider, content)
 
     def to_html(self, path: PathLike) -> None:
         """Write one self-contained page that shows the run."""

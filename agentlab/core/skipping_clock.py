@@ -41,13 +41,16 @@ class SkippingClock:
 
     def time(self) -> float:
         since = self._running_since
-        return self._now if since is None else self._now + self._loop.time() - since
+        if since is None:
+            return self._now
+        # Never past a timer, or a busy machine would make all that follows it late.
+        return min(self._now + self._loop.time() - since, self._timers[0][0] if self._timers else math.inf)
 
     def call_at(self, when: float, callback: Callable[[], None]) -> Timer:
+        self._changed()
         timer = Timer(callback)
         if when < math.inf:
             heapq.heappush(self._timers, (when, next(self._order), timer))
-        self._changed()
         return timer
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> Timer:

@@ -59,6 +59,9 @@ class Step(StepInterface, Subscriptable[In, Out]):
                 f"{cls.__name__}.execute must be `async def`. For sync code, use a plain function."
             )
 
+    def _planned(self) -> Call:
+        return plan(self)
+
     def tool_form(self) -> "Step":
         """The step that is called in its place when it stands in an agent's `tools`.
 

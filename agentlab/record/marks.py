@@ -38,6 +38,7 @@ class Marks:
     layers: list[list[Any]] | None = None  # a MoA's [needed, timeout, wait], for layers never reached too
 
     # A whole run
+    quorums: list[list[Any]] | None = None  # [path, layer, needed, timeout, wait] of all that it might reach
     from_version_1: bool = False  # so it holds no options of requests, and no draws
 
     # A call in a simulation

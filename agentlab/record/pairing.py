@@ -50,15 +50,6 @@ class Pairing:
             self._borrowed.add(found)
         return found
 
-    def cancelled_by(self, earlier: Call) -> list[Call]:
-        """The siblings that were cancelled when this earlier call ended."""
-        if earlier.marks.batch is None or earlier.item is not None or earlier.parent is None:
-            return []
-        together = [each for each in earlier.parent.children if each.marks.batch == earlier.marks.batch]
-        cut = [each for each in together if each.status == "cancelled" and not each.marks.left_out]
-        running = (self.later[each] for each in together if each not in cut and each in self.later)
-        return cut if cut and sum(each.frame is not None for each in running) == 1 else []
-
     def has_caught_up(self, earlier: Call) -> bool:
         """Whether all below it has begun in the later run, and has ended if it ended by itself."""
         for each in earlier.walk():

@@ -74,7 +74,7 @@ class Schedule:
     def _lay_out(self, parent: Call, start: float) -> tuple[float, float]:
         """Gives the end of its children, and the part of its own seconds that it waited for them."""
         waited = 0.0
-        for lanes in _stages(parent, self.children[parent]):
+        for lanes in stages(parent, self.children[parent]):
             ends = []
             for lane in lanes:
                 end = start
@@ -92,19 +92,19 @@ def _measured(call: Call) -> float:
     return seconds
 
 
-def _stages(parent: Call, children: list[Call]) -> list[list[list[Call]]]:
+def stages(parent: Call, children: list[Call]) -> list[list[list[Call]]]:
     """Stages that follow each other, each of lanes that ran side by side."""
-    stages: list[defaultdict[str, list[Call]]] = []
+    found: list[defaultdict[str, list[Call]]] = []
     previous = None
     for child in children:
         # The id of a call in a task of the user's own, as under `gather`, has a part for that task.
         lane, *in_task = child.id[len(parent.id) + 1 :].split(".")
         batch = "tasks" if in_task else child.marks.batch
         if batch is None or batch != previous:
-            stages.append(defaultdict(list))
-        stages[-1][child.id if child.marks.batch else lane].append(child)
+            found.append(defaultdict(list))
+        found[-1][child.id if child.marks.batch else lane].append(child)
         previous = batch
-    return [list(stage.values()) for stage in stages]
+    return [list(stage.values()) for stage in found]
 
 
 def unqueued_seconds(call: Call) -> float:

@@ -45,16 +45,19 @@ class RandomSource:
 
     def __init__(self, seed: str | None) -> None:
         self._seeded, self._seed = seed is not None, seed or fresh_seed()
-        self._rng = random.Random(self._seed)
+        self._rngs: dict[str, random.Random] = {}
 
     def rng(self, frame: Frame) -> random.Random:
         if frame.run.trial:
             return frame.run.trial.rng
-        if (row := _row_of(frame)) is None:
-            return self._rng
-        if self not in row.drawn:
-            row.drawn[self] = random.Random(
-                f"{self._seed}/{row.position}/{self._seeded or row.unseeded_salt}"
-            )
-        own: random.Random = row.drawn[self]
+        drawn = drawn_so_far(frame)
+        if self not in drawn:
+            # Namesakes with one seed would draw alike, so each after the first in a run gets a sequence of its own.
+            rank = drawn[self._seed] = drawn.get(self._seed, 0) + 1
+            seed = self._seed if rank == 1 else f"{self._seed}#{rank}"
+            if row := _row_of(frame):
+                drawn[self] = random.Random(f"{seed}/{row.position}/{self._seeded or row.unseeded_salt}")
+            else:
+                drawn[self] = self._rngs.get(seed) or self._rngs.setdefault(seed, random.Random(seed))
+        own: random.Random = drawn[self]
         return own

@@ -59,8 +59,11 @@ def _is_seconds(value: Any) -> bool:
 class Outage:
     """A failure that several steps share, as proposers on one provider do.
 
-    `down = Outage(0.1)`, then `faulty(agent, outage=down)` for each. In a share `rate` of the runs,
-    every call of these steps fails at once. Without a `seed` it follows the seeds of those steps.
+    rate: the share of the runs in which every call of these steps fails at once.
+    seed: makes the sequence of outages repeat. Without one it follows the seeds of those steps.
+
+    >>> down = Outage(0.1)
+    >>> proposers = [faulty(agent, outage=down) for agent in agents]
     """
 
     def __init__(self, rate: float, seed: int | None = None) -> None:

@@ -13,12 +13,12 @@ _INK = "currentColor"
 _MOST_TICKS = 12
 
 
-def _chances(rates: Sequence[float]) -> list[float]:
+def _chances(rates: Sequence[tuple[float, float]]) -> list[float]:
     """The chance of each number of successes if members fail independently. For equal rates it is binomial."""
     chances = [1.0]
-    for rate in rates:
+    for succeeds, fails in rates:
         chances = [
-            same * (1 - rate) + fewer * rate for same, fewer in zip([*chances, 0], [0, *chances], strict=True)
+            same * fails + fewer * succeeds for same, fewer in zip([*chances, 0], [0, *chances], strict=True)
         ]
     return chances
 
@@ -66,8 +66,11 @@ class _Chart:
         self._key_at += 31 + width(label, SMALL)
 
 
-def success_curve(successes: Sequence[int], rates: Sequence[float], needed: int) -> Scene:
-    """`successes` has the number of members that succeeded in each trial, and `rates` each member's share."""
+def success_curve(successes: Sequence[int], rates: Sequence[tuple[float, float]], needed: int) -> Scene:
+    """`successes` has the number of members that succeeded in each trial.
+
+    `rates` has each member's share of successes and of failures. In the rest it holds up the quorum for ever.
+    """
     members, chances = len(rates), _chances(rates)
     chart, green = _Chart("How often the quorum holds", "quorum"), STYLES["ok"].colour
     trials, half = len(successes), 0.32 / members
@@ -81,7 +84,9 @@ def success_curve(successes: Sequence[int], rates: Sequence[float], needed: int)
         if quorum == needed or members <= _MOST_TICKS or quorum in (1, members):
             chart.tick(x, str(quorum), bold=quorum == needed)
     formula = [(x, sum(chances[quorum:])) for quorum, x in places.items()]
-    chart.line(formula if members > 1 else [(0.1, rates[0]), (0.9, rates[0])], _INK, weight=1.2, dashed=True)
+    chart.line(
+        formula if members > 1 else [(0.1, rates[0][0]), (0.9, rates[0][0])], _INK, weight=1.2, dashed=True
+    )
     chart.key("simulated", green, 6)
     chart.key("if failures were independent", _INK, 1.2, dashed=True)
     return chart.scene

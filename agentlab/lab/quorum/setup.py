@@ -30,6 +30,7 @@ class Setup:
     latency: float = 3.0
     timeout: float | None = 10.0
     wait: str = "all"
+    wrong_rate: float = 0.0
 
 
 class _Member(Step):
@@ -70,7 +71,7 @@ def _like_quorums(result: Any, layer: int | None) -> list[Call]:
     return [first, *(each for each in quorums if each is not first and cast(each) == cast(first))]
 
 
-class Panel:
+class QuorumModel:
     def __init__(self, result: Any, layer: int | None, trials: int, seed: int) -> None:
         self.trials, self.seed = trials, seed
         self.name, self.start = "panel", Setup()
@@ -115,6 +116,7 @@ class Panel:
                 setup.hang_rate,
                 lambda rng: setup.latency * rng.lognormvariate(0, SPREAD),
                 outage,
+                wrong_rate=setup.wrong_rate,
             )
             for member in self._members(setup.proposers)
         ]

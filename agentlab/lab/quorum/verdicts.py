@@ -1,6 +1,7 @@
 """Judging what a quorum's members did by another rule."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ class MemberEnd:
     name: str
     ok: bool | None
     seconds: float
+    wrong: bool = False  # it answered, but `faulty` made that a wrong answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,8 @@ class Verdict:
     achieved: int  # for certain
     seconds: float  # NaN where the record cannot tell
     unknown: list[MemberEnd]
+    at_least: float = 0.0  # `seconds`, or a lower bound of it
+    right: bool = False  # whether a vote among the answers that it waited for is right
 
 
 def member_ends(quorum: Call) -> list[MemberEnd]:
@@ -37,7 +41,14 @@ def member_ends(quorum: Call) -> list[MemberEnd]:
         if timeout is not None:  # a busy loop can let it end a moment late, and still in time
             seconds = min(seconds, math.nextafter(timeout, 0))
         ended = member.status in (*SUCCESSES, *FAILURES)
-        found.append(MemberEnd(member.name, member.status in SUCCESSES if ended else None, seconds))
+        found.append(
+            MemberEnd(
+                member.name,
+                member.status in SUCCESSES if ended else None,
+                seconds,
+                member.marks.injected == "wrong",
+            )
+        )
     # One that was cancelled outlasted those that ended, though replayed times may not show it.
     last = max((ending.seconds for ending in found if ending.ok is not None), default=0.0)
     return [
@@ -65,4 +76,11 @@ def judge(members: Sequence[MemberEnd], needed: int, timeout: float | None, wait
             unknown = [each for each in unknown if each.seconds < seconds]
             break
     held = achieved >= needed if decided or spare < 0 else None
-    return Verdict(held, achieved, math.nan if unknown else seconds, unknown)
+    bounds = [seconds, *(each.seconds for each in unknown)]
+    at_least = max(bounds)
+    if wait == "quorum" and unknown:  # any of them might decide it
+        at_least = min(bounds if decided else bounds[1:])
+    # The wrong answers agree, and a tie goes to the earliest member, as in Consensus.
+    votes = Counter(each.wrong for each in members if each.ok and each.seconds <= seconds)
+    right = bool(held) and not votes.most_common(1)[0][0]
+    return Verdict(held, achieved, math.nan if unknown else seconds, unknown, at_least, right)

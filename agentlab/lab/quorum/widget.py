@@ -1,6 +1,7 @@
 """QuorumLab: a quorum under sliders."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -8,8 +9,8 @@ from agentlab.core.checks import check_count
 from agentlab.core.result import Result
 from agentlab.core.step import Step
 from agentlab.lab.faults.injection import check_seed
-from agentlab.lab.quorum.setup import Panel, Setup
-from agentlab.lab.quorum.verdicts import Verdict, judge
+from agentlab.lab.quorum.setup import QuorumModel, Setup
+from agentlab.lab.quorum.verdicts import MemberEnd, Verdict, judge
 from agentlab.lab.stats import percentile, wilson
 
 _MOST_PROPOSERS = 9
@@ -18,16 +19,20 @@ _MOST_PROPOSERS = 9
 class QuorumLab:
     """Sliders for a quorum's size, faults and rule, over a sample run and the curves of many trials.
 
-    `QuorumLab()` has made-up proposers. `QuorumLab(result)`, with one result or a list, starts from real
-    runs: each member draws from its own recorded calls, and the sliders add faults to those. It takes
-    the first quorum that was lost, else the first, or `layer`. No model is called.
+    No model is called. `lab.controls` has the widgets by name, `lab.success_rate` and `lab.accuracy` the
+    figures shown, `lab.sample` the run on the board, and `lab.pattern` the quorum as it is set, for `simulate`.
 
-    `lab.controls` has the widgets by name, `lab.success_rate` the figure shown, `lab.sample` the run on
-    the board, and `lab.pattern` the quorum as it is set, for `simulate`.
+    result: one result or a list. Each member then draws from its own recorded calls, and the sliders add
+        faults to those. Without it the proposers are made up.
+    layer: the layer of a `MoA` to take; by default the first quorum that was lost, else the first.
+    trials, seed: of the simulation behind the curves.
+
+    >>> QuorumLab(result)
     """
 
     sample: Result
     success_rate: float
+    accuracy: float
 
     def __init__(
         self, result: Any = None, *, layer: int | None = None, trials: int = 400, seed: int = 0
@@ -38,7 +43,7 @@ class QuorumLab:
 
         check_count("trials", trials)
         check_seed(seed)
-        self._panel = Panel(result, layer, trials, seed or 0)
+        self._panel = QuorumModel(result, layer, trials, seed or 0)
         self._number, self._adjusting = 0, False
         self._verdicts: list[Verdict] = []
         self.controls = _controls(self._panel)
@@ -48,7 +53,7 @@ class QuorumLab:
         columns = {"grid_template_columns": "repeat(auto-fit, minmax(26em, 1fr))", "grid_gap": "0 1em"}
         *sliders, no_timeout, wait = self.controls.values()
         switches = ipywidgets.HBox([no_timeout, ipywidgets.Label("wait for"), wait])
-        grid = ipywidgets.GridBox([*sliders, switches], layout=columns)
+        grid = ipywidgets.GridBox([*map(_in_percent, sliders), switches], layout=columns)
         self.widget = widget_parts.Panel(repr(self), grid, self.curves, buttons, self.board)
         self.widget.layout.max_width = "66em"
         for control in self.controls.values():
@@ -75,11 +80,11 @@ class QuorumLab:
             controls = self.controls
             controls["min_success"].max = controls["proposers"].value
             controls["timeout"].disabled = controls["no_timeout"].value
-            # A call either fails or hangs, so the rate that was not moved gives way.
-            moved, other = controls["error_rate"], controls["hang_rate"]
-            if change and change.owner is other:
-                moved, other = other, moved
-            other.value = min(other.value, round(1 - moved.value, 9))
+            # A call fails, hangs or errs, so the rates that were not moved give way.
+            rates, left = [controls[name] for name in ("error_rate", "hang_rate", "wrong_rate")], 1.0
+            for rate in sorted(rates, key=lambda rate: not (change and change.owner is rate)):
+                rate.value = min(rate.value, round(left, 9))
+                left -= rate.value
         finally:
             self._adjusting = False
         self._draw_curves()
@@ -102,10 +107,11 @@ class QuorumLab:
             each.achieved if setup.wait == "quorum" or each.seconds < math.inf else 0
             for each in verdicts["all"]
         ]
-        rates = [sum(bool(ending.ok) for ending in own) / trials for own in zip(*outcomes, strict=True)]
+        rates = [_rates(own, setup.wait) for own in zip(*outcomes, strict=True)]
         self._verdicts = verdicts[setup.wait]
         held = sum(map(_held, self._verdicts))
         self.success_rate, (low, high) = held / trials, wilson(held, trials)
+        self.accuracy = sum(each.right and _held(each) for each in self._verdicts) / trials
         self._lost.disabled = held == trials
         times = [(percent, percentile(seconds[setup.wait], percent)) for percent in (50, 95)]
         pictures = (
@@ -123,6 +129,8 @@ class QuorumLab:
                 ),
                 chips(["simulated"]),
             ),
+            *[div(f"A vote among the answers is right in <b>{self.accuracy:.1%}</b> of the trials.")]
+            * (setup.wrong_rate > 0),
             div(*pictures),
             dim(self._caveat()),
         )
@@ -167,12 +175,35 @@ def _held(verdict: Verdict) -> bool:
     return bool(verdict.held) and verdict.seconds < math.inf
 
 
-def _controls(panel: Panel) -> dict[str, Any]:
+def _rates(ends: Sequence[MemberEnd], wait: str) -> tuple[float, float]:
+    """How often a member succeeds, and how often it fails without keeping the quorum waiting for ever."""
+    failed = sum(not end.ok and (wait == "quorum" or end.seconds < math.inf) for end in ends)
+    return sum(bool(end.ok) for end in ends) / len(ends), failed / len(ends)
+
+
+def _in_percent(control: Any) -> Any:
+    """A share's slider as it is shown. One from 0 to 1 would read a typed "30%" as 30, and so as 100%."""
+    import ipywidgets
+    import traitlets
+
+    if control.readout_format != ".0%":
+        return control
+    shown = ipywidgets.IntSlider(description=f"{control.description}, %", continuous_update=False)
+    shown.style.description_width, shown.layout = control.style.description_width, control.layout
+    traitlets.link(
+        (control, "value"),
+        (shown, "value"),
+        (lambda share: round(100 * share), lambda percent: percent / 100),
+    )
+    return shown
+
+
+def _controls(panel: QuorumModel) -> dict[str, Any]:
     import ipywidgets
 
     start, scale = panel.start, panel.scale
     digits = max(1 - math.floor(math.log10(scale / 3)), 0)
-    look = {"style": {"description_width": "10em"}, "layout": {"width": "auto"}}
+    look = {"style": {"description_width": "12.5em"}, "layout": {"width": "auto"}}
 
     def slider(label: str, value: float, low: float, high: float, step: float, shown: str) -> Any:
         kind = ipywidgets.IntSlider if shown == "d" else ipywidgets.FloatSlider
@@ -192,6 +223,7 @@ def _controls(panel: Panel) -> dict[str, Any]:
         "min_success": slider("quorum", start.min_success, 1, start.proposers, 1, "d"),
         "error_rate": slider(f"{added}error rate", start.error_rate, 0, 1, 0.01, ".0%"),
         "hang_rate": slider(f"{added}hang rate", start.hang_rate, 0, 1, 0.01, ".0%"),
+        "wrong_rate": slider(f"{added}wrong answers", start.wrong_rate, 0, 1, 0.01, ".0%"),
         "outage": slider("shared outage", start.outage, 0, 1, 0.01, ".0%"),
         "latency": seconds(f"{added or 'median '}latency, s", start.latency, 0, 2 * scale),
         "timeout": seconds("timeout, s", start.timeout or 2 * scale, 1, 4 * scale),

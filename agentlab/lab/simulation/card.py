@@ -19,6 +19,7 @@ def card(simulation: "Simulation") -> str:
     return panel(
         div(f'<b class="al-name">{brief(simulation.name)}</b>', chips(["simulated"])),
         div(esc(simulation._headline())),
+        *[div(esc(simulation._accuracy_line()))] * (simulation.accuracy is not None),
         div(f"Latency: {esc(simulation._latency_line())}"),
         table(rows[:_LISTED], "wtnn", ["at fault", "cause", "failed trials", "share of them"]),
         *(box("timeout", brief(note, 600)) for note in simulation.notes),

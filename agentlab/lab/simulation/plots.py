@@ -15,7 +15,7 @@ from agentlab.views.drawing.fonts import literal
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import line
 
-_SHARES = ("success_rate", "low", "high", "cut_off")
+_SHARES = ("accuracy", "success_rate", "low", "high", "cut_off")
 _MOST_LABELLED_CELLS = 200
 
 
@@ -87,8 +87,8 @@ def plot_grid(
     if ax is None:
         size = min(3.2 + 0.85 * len(column_labels), 14), min(1.5 + 0.5 * len(row_labels), 14)
         ax = pyplot.subplots(figsize=(max(size[0], 6), size[1]), layout="constrained")[1]
-    share = name in _SHARES
-    colours = pyplot.get_cmap("viridis" if name in _SHARES[:3] else "viridis_r").with_extremes(
+    share = name in _SHARES and all(0 <= value <= 1 for value in values)
+    colours = pyplot.get_cmap("viridis" if name in _SHARES[:4] else "viridis_r").with_extremes(
         bad="lightgrey"
     )
     top = 1.0 if share else max((value for value in values if math.isfinite(value)), default=0.0) or 1.0

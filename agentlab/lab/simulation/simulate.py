@@ -5,17 +5,20 @@ import operator
 import random
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentlab.core.checks import check_count
+from agentlab.core.planning import note_planned_quorums
 from agentlab.core.result import Result
 from agentlab.core.settings import snapshot
-from agentlab.core.step import StepLike, as_step
+from agentlab.core.step import Step, StepLike, as_step
+from agentlab.lab.cases import Case
+from agentlab.lab.evaluation.scoring import as_scorer
 from agentlab.lab.faults.injection import check_seed
 from agentlab.lab.simulation.stand_ins import Recordings
 from agentlab.lab.simulation.trials import Experiment, seconds_of
-from agentlab.lab.stats import percentile, wilson
+from agentlab.lab.stats import mean_interval, percentile, wilson
 from agentlab.record.calls import FAILURES, ROW_KINDS, SUCCESSES, Call
 from agentlab.record.places import placed_calls
 from agentlab.record.secrets import remember_environment
@@ -36,6 +39,7 @@ class Row(NamedTuple):
     culprits: tuple[tuple[str, str], ...]  # (agent, cause)
     cut_off: tuple[str, ...]
     assumed: tuple[str, ...]
+    score: float = math.nan
 
 
 def _cause(call: Call) -> str:
@@ -106,6 +110,11 @@ class Simulation:
         return wilson(sum(row.ok for row in self._rows), len(self._rows))
 
     @property
+    def accuracy(self) -> float | None:
+        """The mean score of all trials, a failed one counting as 0. None without `expected=` or `score=`."""
+        return sum(row.score for row in self._rows) / len(self._rows) if self._experiment.scorer else None
+
+    @property
     def latency(self) -> dict[str, float]:
         """Percentiles of the seconds until a trial ended, well or badly: p50, p90, p95 and p99."""
         ordered = sorted(row.seconds for row in self._rows)
@@ -117,6 +126,7 @@ class Simulation:
             "success_rate": self.success_rate,
             "low": low,
             "high": high,
+            **({} if self.accuracy is None else {"accuracy": self.accuracy}),
             **self.latency,
             "calls": sum(row.calls for row in rows) / len(rows),
             "cost": sum(row.cost for row in rows) / len(rows),
@@ -132,7 +142,7 @@ class Simulation:
 
     @property
     def trials(self) -> "pandas.DataFrame":
-        """One row for each trial: `ok, seconds, calls, cost, error, caused_by, cut_off`.
+        """One row for each trial: `ok, seconds, calls, cost, error, caused_by, cut_off`, and its `score` if scored.
 
         `seconds` is infinite where a trial would never end. `cut_off` says that it drew a call of `like=`
         which had been cut off, and waited for it at least as long as the recording did.
@@ -147,6 +157,8 @@ class Simulation:
             "caused_by": pandas.Series(blamed, dtype=text),
             "cut_off": [bool(row.cut_off) for row in rows],
         }
+        if self._experiment.scorer:
+            columns["score"] = [row.score for row in rows]
         return pandas.DataFrame(columns).rename_axis("trial")
 
     def _causes(self) -> list[tuple[str, str, int, float]]:
@@ -188,11 +200,17 @@ class Simulation:
         return notes
 
     def trial(self, number: int) -> Result:
-        """One trial as an ordinary `Result`, run again from its seed. `simulation[n]` does the same."""
+        """One trial as an ordinary `Result`, run again from its seed. `simulation[n]` does the same.
+
+        number: its row in `.trials`.
+
+        >>> simulation.trial(3).plot_quorum()
+        """
         count = len(self._rows)
         if not -count <= operator.index(number) < count:
             raise IndexError(f"There is no trial {number}. They are numbered from 0 to {count - 1}.")
         (result,), _ = self._experiment.run([int(number) % count], lambda result: result)
+        note_planned_quorums(self._experiment.step, result.record)
         if repr(read_trial(result)[:4]) != repr(self._rows[number][:4]):
             warnings.warn(
                 f"Trial {number} went differently this time: a step has changed, keeps state or draws its own "
@@ -204,7 +222,12 @@ class Simulation:
     __getitem__ = trial
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the share of the trials that had succeeded, and that had failed, by each moment."""
+        """Draw the share of the trials that had succeeded, and that had failed, by each moment.
+
+        ax: the matplotlib axes to draw on; by default new ones.
+
+        >>> simulation.plot()
+        """
         from agentlab.lab.simulation.plots import plot_outcomes
 
         return plot_outcomes([(row.ok, row.seconds) for row in self._rows], self.name, ax)
@@ -214,6 +237,15 @@ class Simulation:
         return (
             f"{self.success_rate:.1%} of {len(self._rows):,} simulated trials succeeded "
             f"(95% interval {low:.1%} to {high:.1%})"
+        )
+
+    def _accuracy_line(self) -> str:
+        if self.accuracy is None:
+            return ""
+        scores = [row.score for row in self._rows]
+        shown = "{:.1%}" if set(scores) <= {0, 1} else "{:.3g}"
+        return f"Accuracy {shown} (95% interval {shown} to {shown})".format(
+            self.accuracy, *mean_interval(scores)
         )
 
     def _latency_line(self) -> str:
@@ -228,31 +260,84 @@ class Simulation:
         return card(self)
 
     def __repr__(self) -> str:
-        return "\n".join([f"{self.name}: {self._headline()}", self._latency_line(), *self.notes])
+        return "\n".join(
+            filter(
+                None,
+                [
+                    f"{self.name}: {self._headline()}",
+                    self._accuracy_line(),
+                    self._latency_line(),
+                    *self.notes,
+                ],
+            )
+        )
 
 
-def prepare(pattern: StepLike, input: Any, seed: int | None, recordings: Recordings | None) -> Experiment:
+def prepare(
+    pattern: StepLike,
+    input: Any,
+    seed: int | None,
+    recordings: Recordings | None,
+    expected: Any = None,
+    score: Any = None,
+) -> Experiment:
     check_seed(seed)
     remember_environment()
     if isinstance(input, Iterator):  # the first trial would use it up
         input = list(input)
     seed = random.SystemRandom().getrandbits(64) if seed is None else seed
-    return Experiment(as_step(pattern), input, snapshot(), seed, recordings)
+    scorer = None if expected is None and score is None else _Scoring(input, expected, score)
+    return Experiment(as_step(pattern), input, snapshot(), seed, recordings, scorer)
+
+
+class _Scoring(Step):
+    """Scores a trial's result as `evaluate` would."""
+
+    kind = "pattern"
+
+    def __init__(self, input: Any, expected: Any, score: Any) -> None:
+        self._case = Case(0, input, expected, 0)
+        self._scorer = as_scorer(score, has_expected=expected is not None)
+
+    async def execute(self, input: Callable[[], Result]) -> float:
+        return await self._scorer(self._case, input())
+
+
+def run_trials(experiment: Experiment, trials: int) -> Simulation:
+    def read(result: Result) -> Row:
+        row = read_trial(result)
+        return row._replace(score=experiment.score(result)) if experiment.scorer else row
+
+    return Simulation(experiment, *experiment.run(range(trials), read))
 
 
 def simulate(
-    pattern: StepLike, input: Any, trials: int = 1000, seed: int | None = 0, like: Any = None
+    pattern: StepLike,
+    input: Any,
+    trials: int = 1000,
+    seed: int | None = 0,
+    like: Any = None,
+    *,
+    expected: Any = None,
+    score: Any = None,
 ) -> Simulation:
-    """Run a pattern many times on a virtual clock, to see how often it fails and how slow its tail is.
+    """Run a pattern many times on a virtual clock, to see how often it fails or errs and how slow its tail is.
 
-    The real pattern code runs, but waiting costs nothing. Each trial has fresh scripts and its own
-    draws for `faulty`, and the same `seed` gives the same table. No real model is ever called: use
-    `Scripted`, or give `like=`, one or more results from whose calls each agent's replies, times and
-    failures are drawn.
+    The real pattern code runs, but waiting costs nothing, and no real model is ever called. Each trial has
+    fresh scripts and its own draws for `faulty`.
 
-    The outcome has `.success_rate`, `.interval`, `.latency`, `.causes`, `.trials` (a DataFrame),
+    pattern, input: what each trial runs. Its agents need `Scripted` models, or `like`.
+    trials: how many times to run it.
+    seed: the same seed gives the same table; None draws one.
+    like: one or more results, from whose calls each agent's replies, times and failures are drawn.
+    expected: the right output. With it, `.accuracy` says how often the output is right.
+    score: how to score an output, as in `evaluate`: "exact" or a function of (output, expected).
+
+    The outcome has `.success_rate`, `.interval`, `.accuracy`, `.latency`, `.causes`, `.trials` (a DataFrame),
     `.plot()`, and `.trial(n)`, which opens one trial as a `Result`.
+
+    >>> simulate(panel, "What is 6 times 7?", expected="42").accuracy
     """
     check_count("trials", trials)
-    experiment = prepare(pattern, input, seed, None if like is None else Recordings(like))
-    return Simulation(experiment, *experiment.run(range(trials), read_trial))
+    recordings = None if like is None else Recordings(like)
+    return run_trials(prepare(pattern, input, seed, recordings, expected, score), trials)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from agentlab.core.checks import check_count
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.lab.faults.injection import check_seed
-from agentlab.lab.simulation.simulate import Simulation, prepare, read_trial
+from agentlab.lab.simulation.simulate import prepare, run_trials
 from agentlab.lab.simulation.stand_ins import Recordings
 from agentlab.lab.workers import run_jobs
 
@@ -47,10 +47,9 @@ def _built(build: Callable[..., StepLike], settings: dict[str, Any]) -> Step:
         raise
 
 
-def _simulate(job: tuple[Step, Any, int, int, Recordings | None]) -> tuple[dict[str, float], list[str]]:
-    step, input, trials, seed, recordings = job
-    experiment = prepare(step, input, seed, recordings)
-    simulation = Simulation(experiment, *experiment.run(range(trials), read_trial))
+def _simulate(job: tuple[Any, ...]) -> tuple[dict[str, float], list[str]]:
+    trials, *experiment = job
+    simulation = run_trials(prepare(*experiment), trials)
     return simulation._figures(), simulation.notes
 
 
@@ -66,11 +65,16 @@ def sweep(
 ) -> "Sweep":
     """`simulate` for each combination of settings, with `build(**settings)` making the pattern.
 
-    `sweep(build, "question", min_success=[1, 2, 3], error_rate=[0.1, 0.3])` gives a DataFrame with a row
-    for each combination: the settings, then the figures of a simulation's `.summary`. Its `.plot()` is a
-    heat map of the success rate, and `.heatmap("p95")` one of another column.
+    It gives a DataFrame with a row for each combination: the settings, then the figures of a simulation's
+    `.summary`. Its `.plot()` is a heat map of the success rate, and `.heatmap("accuracy")` one of another column.
 
-    All combinations take the same `trials`, `seed` and `like`. An `executor` spreads them over workers.
+    build: a function from the settings to a pattern.
+    input, trials, seed, like: as in `simulate`; all combinations share them.
+    executor: a `concurrent.futures` executor that spreads the combinations over workers.
+    grid: each setting with the list of its values. `expected=` and `score=` are those of `simulate`,
+        unless `build` has a parameter of that name.
+
+    >>> sweep(build, "question", min_success=[1, 2, 3], error_rate=[0.1, 0.3]).plot()
     """
     from agentlab.lab.simulation.sweep_table import as_table
 
@@ -81,10 +85,16 @@ def sweep(
         )
     check_count("trials", trials)
     check_seed(seed)
+    own = inspect.signature(build).parameters if grid.keys() & {"expected", "score"} else {}
+    expected, score = (None if name in own else grid.pop(name, None) for name in ("expected", "score"))
     combinations = _combinations(grid)
+    if "accuracy" in grid and (expected is not None or score is not None):
+        raise ValueError("The table has its own column 'accuracy' here. Give the setting another name.")
     # All are built first, so that a bad combination shows before the long part.
     steps = [_built(build, settings) for settings in combinations]
-    shared = prepare(steps[0], input, seed, None if like is None else Recordings(like))
-    jobs: list[Any] = [(step, shared.input, trials, shared.seed, shared.recordings) for step in steps]
+    shared = prepare(steps[0], input, seed, None if like is None else Recordings(like), expected, score)
+    jobs: list[Any] = [
+        (trials, step, shared.input, shared.seed, shared.recordings, expected, score) for step in steps
+    ]
     figures, notes = zip(*run_jobs(_simulate, jobs, executor, spends=False), strict=True)
     return as_table(combinations, figures, notes, trials)

@@ -1,5 +1,6 @@
 """Running trials: the real pattern code on the virtual clock, in a thread that the caller can leave."""
 
+import asyncio
 import math
 import random
 import threading
@@ -7,8 +8,8 @@ import time
 import warnings
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 from agentlab.core.errors import AgentLabError, RunEndingError
 from agentlab.core.frame import Frame, Trial
@@ -19,6 +20,7 @@ from agentlab.core.step import Step
 from agentlab.lab.cases import own_copy
 from agentlab.lab.simulation.clock import VirtualLoop
 from agentlab.lab.simulation.stand_ins import Recordings
+from agentlab.record.text import clip
 
 T = TypeVar("T")
 
@@ -36,6 +38,8 @@ class Experiment:
     settings: Settings
     seed: int | str
     recordings: Recordings | None = None
+    scorer: Step | None = None  # takes a function that gives a trial's result
+    _scores: dict[tuple[str | None, str | None], float] = field(default_factory=dict, init=False)
 
     def run(self, numbers: Iterable[int], read: Callable[[Result], T]) -> tuple[list[T], list[str]]:
         """`read(result)` for each of these trials, and warnings about time that the clock did not see."""
@@ -68,6 +72,19 @@ class Experiment:
         finally:
             loop.interrupted = True
         return outcome.result(), notes
+
+    def score(self, result: Result) -> float:
+        """From inside `run`'s `read`. Each distinct output is scored once."""
+        assert self.scorer is not None
+        key = result.record.output, result.record.data
+        if result.ok and key not in self._scores:
+            loop = cast(VirtualLoop, asyncio.get_running_loop())
+            scored = Experiment(self.scorer, lambda: result, self.settings, self.seed)._trial(loop, 0)
+            if scored.error:
+                scored.error.add_note(f"While simulate() scored the output {clip(str(result), 200)!r}.")
+                raise scored.error
+            self._scores[key] = scored.output
+        return self._scores[key] if result.ok else 0.0
 
     def _trial(self, loop: VirtualLoop, number: int) -> Result:
         def stand_in(step: Step, frame: Frame, input: Any) -> Awaitable[Any] | None:
