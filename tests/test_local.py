@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Literal
 
 import helpers
+import psutil
 import pydantic
 import pytest
+from PIL import Image, ImageDraw, ImageFont
 
 import agentlab
 from agentlab import (
@@ -31,8 +33,8 @@ from agentlab import (
 )
 from agentlab.agents import topics
 from agentlab.models import hub
-from agentlab.models.local import DEFAULT, Local, loading, prompt
-from agentlab.models.local.engine import Engine, Job
+from agentlab.models.local import DEFAULT, Local, llama_cpp, loading, prompt
+from agentlab.models.local.engine import Engine, Job, threads
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("xllamacpp") is None, reason="the local extra has no engine on this platform"
@@ -166,6 +168,86 @@ def test_memory_does_not_grow_with_each_request():
 
     sizes = [megabytes_after(number) for number in range(8)]
     assert sizes[-1] - sizes[0] < 40
+
+
+@pytest.fixture
+def chunks(monkeypatch):
+    """What llama.cpp reports while it works."""
+    seen, take = [], llama_cpp._Stream.take
+    monkeypatch.setattr(
+        llama_cpp._Stream, "take", lambda stream, chunk: seen.append(chunk) or take(stream, chunk)
+    )
+    return seen
+
+
+def test_each_agent_of_a_session_reads_only_what_is_new(chunks):
+    session = Session([tiny(name, f"You are {name}.", max_tokens=2) for name in ("Ann", "Bo", "Cy")])
+    session.broadcast("Remember this: " + "red green blue " * 30)
+    chunks.clear()
+    session.broadcast("Go on.")
+    kept = [chunk["timings"]["cache_n"] for chunk in chunks if "usage" in chunk]
+    assert [tokens > 90 for tokens in kept] == [True] * 3
+
+
+def test_a_cancelled_request_stops_within_its_prompt(chunks):
+    stop = threading.Event()
+    job = Job([{"role": "user", "content": "so long " * 900}], {"temperature": 0, "max_tokens": 1})
+    reading = threading.Thread(target=loading.load(TINY).generate, args=(job, print, stop))
+    reading.start()
+    helpers.until(lambda: chunks)
+    stop.set()
+    reading.join()
+    assert chunks[-1]["prompt_progress"]["processed"] < 1800
+
+
+def test_the_window_grows_with_the_prompt(monkeypatch):
+    monkeypatch.setattr(llama_cpp, "_FIRST_WINDOW", 256)
+    monkeypatch.setattr(loading, "_engines", {})
+    assert tiny("a", **{**NEVER_ENDS, "max_tokens": 40}).run("so long " * 110).usage.tokens_out == 40
+    assert tiny("a", max_tokens=1).run("so long " * 260, raises=False).usage.tokens_in > 520
+
+
+@pytest.mark.skipif(os.name != "posix", reason="there it is a port behind a secret key")
+def test_the_engine_listens_nowhere_that_can_be_reached():
+    def listening():
+        return {each.laddr for each in psutil.Process().net_connections("tcp") if each.status == "LISTEN"}
+
+    before = listening()
+    engine = llama_cpp.LlamaCpp(TINY, loading.load(TINY)._model, None)
+    assert listening() == before
+    scheme, path = engine._server.listening_address.split("://")
+    assert (scheme, Path(path).parent.exists()) == ("unix", False)
+
+
+def test_a_schema_that_the_engine_cannot_enforce_is_an_error():
+    request = agentlab.models.base.Request([{"role": "user", "content": "Hi"}], schema={"$ref": "#/nowhere"})
+    with pytest.raises(ModelError, match="cannot follow this schema"):
+        asyncio.run(Local(TINY).complete(request, None))
+
+
+def test_threads_follow_the_variable_and_a_container_s_quota(monkeypatch, tmp_path):
+    monkeypatch.setattr("agentlab.models.local.engine._CPU_QUOTA", quota := tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
+    monkeypatch.delenv("CANDLE_NUM_THREADS", raising=False)
+    monkeypatch.setenv("AGENTLAB_THREADS", "")
+    for content, expected in {"max 100000": 6, "150000 100000": 2}.items():
+        quota.write_text(content)
+        assert threads() == expected
+    monkeypatch.setenv("AGENTLAB_THREADS", "5")
+    assert threads() == 5
+    monkeypatch.setenv("AGENTLAB_THREADS", "many")
+    with pytest.raises(ModelError, match="AGENTLAB_THREADS"):
+        threads()
+
+
+def test_a_vision_model_reads_an_image_and_any_other_refuses_it():
+    sign = Image.new("RGB", (400, 100), "white")
+    ImageDraw.Draw(sign).text((60, 15), "LEMON", fill="black", font=ImageFont.load_default(64))
+    asked = ["Which word is written here?", sign]
+    seeing = Agent("a", model="local/HuggingFaceTB/SmolVLM-256M-Instruct", temperature=0, max_tokens=12)
+    assert "lemon" in seeing.run(asked).output.lower()
+    with pytest.raises(ModelError, match=r"cannot see images.*SmolVLM"):
+        tiny("a").run(asked)
 
 
 def test_a_tool_is_called_and_its_result_used():

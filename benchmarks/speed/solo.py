@@ -1,11 +1,14 @@
 """The measures that have no peer, each in a fresh process: `solo.py MEASURE ARGUMENT`. It prints JSON."""
 
+import contextlib
 import json
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
+from collections.abc import Callable, Iterator
 
 from agentlab import Agent, Endpoint, MapReduce, MoA, configure
 
@@ -21,6 +24,23 @@ def megabytes_after(runs):
         panel.run(f"question {{number}}")
     gc.collect()
     return psutil.Process().memory_info().rss / 2**20
+"""
+
+_LOCAL_SETUP = """
+import os, resource, sys
+os.environ["HF_ASSETS_CACHE"] = {empty!r}  # so that the model is converted, as on first use
+from agentlab import Agent, MoA, Router
+def peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+def lesson():
+    roles, editor = ("historian", "engineer", "critic"), Agent("editor", "Merge the answers into one.")
+    panel = MoA([Agent(role, f"Answer as a {{role}}.") for role in roles], aggregator=editor)
+    result = Router({{"bridges": panel, "cooking": str}}).run("Why did the Tacoma Narrows bridge fail?")
+    result.transcript, result.plot().figure.canvas.draw()
+    return peak()
+def whole_window():
+    Agent("wordy", max_tokens=8000, stop=" ").run("Name a bridge.", raises=False)
+    return peak()
 """
 
 
@@ -60,25 +80,46 @@ def map_megabytes(items: str) -> list[float]:
     return [tracemalloc.get_traced_memory()[1] / 2**20]
 
 
-def kernel(url: str) -> list[float]:
-    """A real kernel's memory once it has settled, and after many further runs."""
+@contextlib.contextmanager
+def _new_kernel(setup: str) -> Iterator[Callable[[str], float]]:
+    """A real kernel, as a function that gives the value of an expression."""
     from jupyter_client.manager import start_new_kernel
+
+    def value_of(expression: str) -> float:
+        reply = client.execute_interactive(
+            "", user_expressions={"it": expression}, timeout=600, output_hook=id
+        )
+        found = reply["content"]["user_expressions"]["it"]
+        if found["status"] != "ok":
+            sys.exit(f"{expression} failed in the kernel: {found['ename']}: {found['evalue']}")
+        return float(found["data"]["text/plain"])
 
     manager, client = start_new_kernel(stderr=subprocess.DEVNULL)
     try:
-        client.execute_interactive(_KERNEL_SETUP.format(url=url), timeout=120)
-        sizes = []
-        for runs in (SETTLING_RUNS, RUNS):
-            asked = {"size": f"megabytes_after({runs})"}
-            reply = client.execute_interactive("", user_expressions=asked, timeout=600, output_hook=id)
-            sizes.append(float(reply["content"]["user_expressions"]["size"]["data"]["text/plain"]))
-        return sizes
+        client.execute_interactive(setup, timeout=120)
+        yield value_of
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
 
 
+def kernel(url: str) -> list[float]:
+    """A kernel's memory once it has settled, and after many further runs."""
+    with _new_kernel(_KERNEL_SETUP.format(url=url)) as value_of:
+        return [value_of(f"megabytes_after({runs})") for runs in (SETTLING_RUNS, RUNS)]
+
+
+def local_kernel(model: str) -> list[float]:
+    """A kernel's peak memory after a routed panel, and after a request that takes the whole context window."""
+    with tempfile.TemporaryDirectory() as empty:
+        setup = f"{_LOCAL_SETUP.format(empty=empty)}os.environ['AGENTLAB_MODEL'] = {model!r}"
+        with _new_kernel(setup) as value_of:
+            return [value_of("lesson()"), value_of("whole_window()")]
+
+
 if __name__ == "__main__":
     configure(progress=False)
-    measure = {each.__name__: each for each in (quorum, map_seconds, map_megabytes, kernel)}[sys.argv[1]]
+    measure = {each.__name__: each for each in (quorum, map_seconds, map_megabytes, kernel, local_kernel)}[
+        sys.argv[1]
+    ]
     print(json.dumps(measure(sys.argv[2])))

@@ -31,7 +31,7 @@ _SAMPLING = {
 
 def library() -> Any:
     # By default a waiting thread spins for milliseconds, which on a busy machine starves the one it waits for.
-    with environment(GOMP_SPINCOUNT="3000"):
+    with environment(GOMP_SPINCOUNT="1000"):
         import xllamacpp
     return xllamacpp
 
