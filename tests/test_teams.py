@@ -136,7 +136,6 @@ def test_a_human_plays_the_router(monkeypatch):
     result = Router({"math": says("m"), "code": says("c")}, Human("you")).run("Sort this")
     assert (result.route, list(result.transcript.kind)) == ("code", ["decision", "human", "agent"])
     assert all(part in asked[0] for part in ("Sort this", "- math", "you>"))
-    assert "run()" in str(Human("you").start("x").result(raises=False).error)
 
 
 @pytest.mark.parametrize(

@@ -184,8 +184,6 @@ class Session(Recorded):
         """
         return _Play(self, self._broadcast).start(text, budget=budget)
 
-    _start_broadcast = start
-
     def ask(self, name: Any, text: Any, *, raises: bool = True, budget: Budget | None = None) -> Result:
         """Address one agent, whatever the policy. The others hear it.
 

@@ -1,0 +1,47 @@
+"""Cascade, Refine and a resumed session on a real model, in the process and on Ollama."""
+
+import importlib.util
+import shutil
+
+import pytest
+from test_ollama import NAME, base_url  # noqa: F401
+
+import agentlab
+from agentlab import Agent, Cascade, Refine, Session
+
+
+@pytest.fixture(params=["local", "ollama"])
+def agent(request):
+    if request.param == "local":
+        if importlib.util.find_spec("xllamacpp") is None:
+            pytest.skip("the local extra has no engine on this platform")
+        model = {"model": "local/HuggingFaceTB/SmolLM2-135M-Instruct"}
+    else:
+        if shutil.which("ollama") is None:
+            pytest.skip("there is no `ollama` program on PATH")
+        model = {"model": f"ollama/{NAME}", "api_base": request.getfixturevalue("base_url")}
+    return lambda name, max_tokens=16: Agent(name, "Be brief.", max_tokens=max_tokens, temperature=0, **model)
+
+
+def test_a_cascade_goes_on_only_from_a_poor_answer(agent):
+    tiers = [agent("hasty", max_tokens=1), agent("patient"), agent("spare")]
+    result = Cascade(tiers, lambda answer: "Paris" in answer).run(
+        "Name a city in France, in a whole sentence."
+    )
+    assert (result.responder, result.facts["passed_over"]) == ("patient", "hasty (refused)")
+    assert result.usage.calls == 2
+
+
+def test_refine_revises_with_the_critique_in_view(agent):
+    result = Refine(agent("writer"), agent("critic"), lambda _: False, 2).run("Write a slogan for a bakery.")
+    first, critique, last, _ = result.transcript.query("kind == 'agent'").itertuples()
+    assert all(part in last.input for part in ("bakery", first.output, critique.output))
+    assert (result.output, result.stop_reason) == (last.output, "max_iterations")
+
+
+def test_a_resumed_session_remembers(agent, tmp_path):
+    session = Session([agent("bot")])
+    session.broadcast("My cat is called Pickles.")
+    session.save(tmp_path / "talk.json")
+    resumed = Session([agent("bot")], history=agentlab.load(tmp_path / "talk.json"))
+    assert "Pickles" in resumed.broadcast("What is my cat called?").output
