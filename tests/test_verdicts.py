@@ -63,6 +63,8 @@ UNREADABLE = [
     "",
     "Cut the second paragraph.",
     "Correct the title.",
+    "Mention that the drug was approved in 2020.",
+    "If nothing needs to change, reply with only APPROVED.",
     "Partially correct",
     "Yes and no.",
     "yes/no",

@@ -25,6 +25,9 @@ class Briefing(TextWithFiles):
     background = ""  # goes before the text
     choices: Sequence[str] = ()  # the answers that a person is offered as buttons
 
+    def _for_model_(self) -> str:
+        return with_files(f"{self.background}\n\nYour task: {self}" if self.background else str(self), self)
+
 
 def briefing(text: str, *, rules: str = "", background: str = "", choices: Sequence[str] = ()) -> Briefing:
     briefed = Briefing(text)
@@ -100,6 +103,10 @@ class Conversation(list[Message]):
         # The earlier messages are in earlier calls. Repeating them would grow with the square of a session.
         return self.news or from_content(self[-1]["content"])
 
+    def _for_model_(self) -> str:
+        turns = [(each["role"], from_content(each["content"])) for each in self]
+        return joined("\n\n", [f"You: {text}" if role == "assistant" else text for role, text in turns])
+
 
 def conversation(turns: Iterable[tuple[str, str | None, bool]]) -> Conversation:
     """One speaker's view of (text, speaker or None for the user, is it their own) turns.
@@ -127,12 +134,8 @@ def as_prompt(value: Any) -> str:
     """Like `text_for_model`, but with words for lists and for what patterns pass on."""
     if type(value) is str:
         return value
-    if isinstance(value, Briefing):
-        text = f"{value.background}\n\nYour task: {value}" if value.background else str(value)
-        return with_files(text, value)
-    if isinstance(value, Conversation):
-        turns = [(each["role"], from_content(each["content"])) for each in value]
-        return joined("\n\n", [f"You: {text}" if role == "assistant" else text for role, text in turns])
+    if isinstance(value, Briefing | Conversation):
+        return value._for_model_()
     if isinstance(value, QuorumResult):
         outcomes = [replace(each, value=text_for_model(each.value)) for each in value.outcomes]
         answers = with_files(format_references(QuorumResult(outcomes)), *(each.value for each in outcomes))

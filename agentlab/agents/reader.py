@@ -183,8 +183,8 @@ def read_choice(reply: str, choices: Sequence[str]) -> str | None:
 
 def without_label(reply: str, name: str) -> str:
     """A reply less its speaker's own name in front, which models copy from the labels of a conversation."""
-    own = re.escape(name.strip())
-    label = rf"\s*(?:(\*\*|__|\*|)(?:{own}|\[{own}\])(?:\1 ?[:：](?![:/])|[:：]\1)|\[{own}\](?=\s))\s*"
+    own = r"\s+".join(map(re.escape, name.split()))
+    label = rf"\s*(?:(\*\*|__|\*|)(?:{own}|\[{own}\])(?:\1 ?[:：]|[:：]\1)(?![:/])|\[{own}\](?=\s))\s*"
     found = re.match(f"(?:{label})+", reply, re.IGNORECASE)
     return reply[found.end() :] if found else reply
 

@@ -40,6 +40,8 @@ _ANSWER_IN_PROSE = re.compile(
     r"\b(?:answer is|verdict is|i say|i would say|i'd say|it's a|that's a) (?P<c>yes|no)$"
 )
 _DENIAL = re.compile(r"^not (?!bad|only)|^(\w+ ){1,3}(is|are|was|does|has)( not|n't)\b|^(it|that)'s not\b")
+# Advice and instructions, in which a grade is only a word.
+_IN_PASSING = re.compile(r"^(mention|add|say|note|state|explain|make|check|ensure|use|reply|write|please)\b|\b(in|by|on) \d")
 _COMPLAINT = "Give the verdict in one word, and nothing else."
 
 
@@ -152,6 +154,8 @@ def _cues(clause: str, after: str) -> Iterator[_Cue]:
         if (negated and not good) or (_CONDITION.search(clause) and not negated):
             continue
         whole = bool(_SUBJECT.fullmatch(before)) and (not rest or negated or not before)
+        if good and not whole and _IN_PASSING.search(clause):
+            continue
         led_by = "heading" if "verdict is" in before else after
         yield _Cue(
             good and not negated,

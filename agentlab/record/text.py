@@ -52,6 +52,8 @@ class _Writer:
     def _walk(self, value: Any) -> Any:
         if value is None or type(value) in (str, int, float, bool):
             return value
+        if self.for_model and hasattr(type(value), "_for_model_"):
+            value = value._for_model_()
         if isinstance(value, TextWithFiles):
             self.files.update((file.label, file) for file in value.files)
         if isinstance(value, str | int | float):

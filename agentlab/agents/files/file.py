@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from agentlab.agents.files.formats import is_pdf, read_image, read_pdf, read_text
+from agentlab.agents.files.formats import read_image, read_text
+from agentlab.agents.files.pdf import is_pdf, read_pdf
 from agentlab.record.files import PDF, TEXT, StoredFile, as_stored, store
 
 MAX_BYTES = 50 * 2**20
@@ -58,7 +59,7 @@ class File:
 
     @property
     def media_type(self) -> str:
-        """ "application/pdf", "text/plain", or an image's, such as "image/png"."""
+        """Its kind: `application/pdf`, `text/plain`, or an image's, such as `image/png`."""
         return self._file.media_type if self._file else PDF
 
     @property

@@ -1,9 +1,8 @@
-"""What a file's bytes hold. The content decides its kind; the name only makes an error more exact."""
+"""Images and text files. The content decides a file's kind; its name only makes an error more exact."""
 
 import codecs
 import io
 import re
-import warnings
 from typing import Any
 
 from agentlab.record.files import png_of
@@ -24,40 +23,6 @@ _BYTE_ORDER_MARKS = {
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
 _BINARY = re.compile("[\0-\x06]")
-_NO_TEXT = "(This page has no text.)"
-
-
-def is_pdf(data: bytes, name: str) -> bool:
-    return data[:1024].lstrip().startswith(b"%PDF-") or name.lower().endswith(".pdf")
-
-
-def read_pdf(data: bytes, name: str) -> list[str]:
-    """The text of each page."""
-    try:
-        import pypdf
-    except ImportError:
-        raise ImportError('Reading a PDF needs pypdf. In agentlab\'s folder: pip install ".[pdf]"') from None
-    texts, pictures = [], []
-    try:
-        for number, page in enumerate(pypdf.PdfReader(io.BytesIO(data)).pages, 1):
-            texts.append(page.extract_text().strip())
-            if not texts[-1] and len(page.images):
-                pictures.append(number)
-    except (pypdf.errors.FileNotDecryptedError, pypdf.errors.DependencyError) as error:
-        raise ValueError(f"{name} is encrypted ({error}). Save a copy without the password.") from None
-    except Exception as error:  # pypdf meets damage with errors of many kinds
-        raise ValueError(f"{name} is damaged, or is no PDF ({error}). Get a new copy.") from None
-    if not any(texts):
-        raise ValueError(
-            f"{name} has no text, so it is probably scanned. Run OCR on it, or pass its pages as images."
-        )
-    if pictures:
-        warnings.warn(
-            f"{name} has pages with a picture and no text, which a model will not see: {str(pictures)[1:-1]}. "
-            "Run OCR on it, or pass those pages as images.",
-            stacklevel=3,
-        )
-    return [text or _NO_TEXT for text in texts]
 
 
 def read_image(data: bytes, name: str) -> tuple[str, bytes] | None:
