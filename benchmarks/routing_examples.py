@@ -26,19 +26,20 @@ from agentlab import Router, configure, step
 from agentlab.models import hub
 from agentlab.models.embeddings import sources
 from agentlab.models.embeddings.encoder import Encoder
+from agentlab.record.routes import ranked_scores
 
 NOBODY = "nobody"
 Examples = dict[str, list[str]]
-Choose = Callable[[str], tuple[str, float]]  # a query's route and its score
+Choose = Callable[[str], tuple[str, str, float]]  # a query's route, and the best label with its score
 
 
 def ours(examples: Examples, descriptions: dict[str, str]) -> Choose:
     routes = {label: step(str, description=about) for label, about in descriptions.items()}
     router = Router(routes, examples=examples, default=step(repr))
 
-    def choose(text: str) -> tuple[str, float]:
-        route = router.run(text).route
-        return route if route in routes else NOBODY, 0.0
+    def choose(text: str) -> tuple[str, str, float]:
+        decision = router.run(text).record.children[0]
+        return decision.output or NOBODY, *ranked_scores(decision)[0]
 
     choose("The first decision fits it.")
     return choose
@@ -66,9 +67,9 @@ def theirs(examples: Examples, encoder: Encoder, *, calibrated: bool) -> Choose:
         router.fit(X=list(held), y=list(held.values()))
         router.confidence_threshold = 0.5
 
-    def choose(text: str) -> tuple[str, float]:
+    def choose(text: str) -> tuple[str, str, float]:
         choice = router(text)
-        return choice.name or NOBODY, choice.confidence or 0.0
+        return choice.name or NOBODY, choice.name, choice.confidence or 0.0
 
     choose("The first decision fits it.")
     return choose
@@ -81,7 +82,7 @@ def timed(function: Callable[..., Any], *args: Any, **options: Any) -> tuple[Any
 
 def answers(choose: Choose, queries: pandas.DataFrame) -> pandas.DataFrame:
     rows = [(*choice, seconds) for choice, seconds in (timed(choose, text) for text in queries.text)]
-    return queries.join(pandas.DataFrame(rows, columns=["chosen", "score", "seconds"]))
+    return queries.join(pandas.DataFrame(rows, columns=["chosen", "best", "score", "seconds"]))
 
 
 def show(count: int, name: str, rows: pandas.DataFrame, fit: float) -> None:
@@ -104,9 +105,10 @@ def compare(
         choose, fit = timed(ours, examples, descriptions)
         own = answers(choose, queries)
         show(count, "agentlab", own, fit)
+        show(count, "agentlab, never refusing", own.assign(chosen=own.best), fit)
         choose, fit = timed(theirs, examples, encoder, calibrated=False)
         rows = answers(choose, queries)
-        show(count, "semantic-router, as it comes", rows, fit)
+        show(count, "semantic-router, never refusing", rows, fit)
         # Its best case: a threshold taken from the test's own out-of-scope queries.
         bar = numpy.quantile(rows.score[outside], (own.chosen[outside] == NOBODY).mean())
         show(

@@ -210,10 +210,11 @@ def test_an_untidy_table_gives_the_same_router():
             "'b' in row 1 has no route",
         ),
         ({"examples": pandas.DataFrame({"text;route": ["a;bugs"]})}, r"this one has \['text;route'\]"),
+        ({"examples": pandas.DataFrame({"text": [None], "route": ["bugs"]})}, "has no text in it"),
         ({"examples": "examples.csv"}, "pandas.read_csv"),
         ({"examples": {"bugs": 3}}, "must be a list of texts"),
         ({"examples": {"bugs": map(str, range(100_001))}}, "over 100,000 examples"),
-        ({"examples": {"bugs": [" "]}, "threshold": 0.4}, "this one has none"),
+        ({"examples": {"bugs": [" ", None, pandas.NA, numpy.nan]}, "threshold": 0.4}, "this one has none"),
         ({"threshold": "high"}, "must be a number"),
         ({"embedder": len}, "must be a name"),
         ({"classifier": len}, "classifier of your own"),
@@ -289,11 +290,12 @@ def test_a_session_picks_speakers_from_examples():
 
 
 def test_the_report_warns_of_rows_that_are_examples_and_its_misses_can_be_taught():
-    rows = [("where is my  PARCEL?", "shipping"), (FOREIGN, "bugs")]
-    with pytest.warns(UserWarning, match="1 of the 2 messages are among the router's examples"):
-        report = evaluate_routing(router(), pandas.DataFrame(rows, columns=["input", "expected"]))
+    rows = [("where is my  PARCEL?", "shipping"), (FOREIGN, "bugs"), ("Deliver a pizza to my address", None)]
+    with pytest.warns(UserWarning, match="1 of the 3 messages are among the router's examples"):
+        report = evaluate_routing(router(default=len), pandas.DataFrame(rows, columns=["input", "expected"]))
     assert "among the router's examples" in repr(report)
-    assert router(report.misrouted).run(FOREIGN).route == "bugs"
+    assert report.misrouted.expected.tolist() == ["bugs", "default"]
+    assert routes(router(report.misrouted), dict(rows[1:])) == dict(rows[1:])
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -78,8 +78,11 @@ def read_examples(given: Any) -> Examples:
             raise ValueError(
                 f"There are over {MOST_EXAMPLES:,} examples, the most that a router takes. Give it a sample."
             )
-        if text := "" if value is None else as_prompt(value).strip():
+        text = as_prompt(value).strip()
+        if text and (text != "null" or isinstance(value, str)):  # as a missing value reads
             examples.setdefault(label, []).append(text)
+    if hasattr(given, "iloc") and not examples:
+        raise ValueError("The table of examples has no text in it. Check the filter or the file that made it.")
     return examples
 
 
@@ -89,7 +92,8 @@ def by_route(examples: Examples, labels: Collection[str]) -> dict[str | None, li
     seen: dict[str, str | None] = {}
     for written, texts in examples.items():
         label = label_named(written, labels)
-        if label is None and not means_nobody(written):
+        # A routing report writes "default" for nobody where the router has a default step.
+        if label is None and not (means_nobody(written) or written == "default"):
             raise ValueError(
                 f"The label {clip(str(written), 60)!r} of the example {clip(texts[0], 60)!r} is none of "
                 f'{clip(", ".join(labels), 300)}. Use one of these, or "{NOBODY}" for a text that fits none.'
