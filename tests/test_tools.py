@@ -2,6 +2,7 @@ import asyncio
 import functools
 import itertools
 import json
+import pickle
 import sqlite3
 import threading
 from typing import Annotated, Literal
@@ -282,10 +283,27 @@ def test_a_result_that_is_no_text():
     def giving(value):
         return says("a", ToolCall("get"), "done", tools=[Tool(lambda: value, name="get")]).run("q").messages
 
+    assert giving(agentlab.derive("a draft"))[-1]["content"] == "a draft"
     assert giving("é".encode())[-1]["content"] == "é"
     assert "ran, but its result cannot be shown" in giving(b"\x89PNG\0")[-1]["content"]
     assert "Minutes of May" in str(giving(File(b"Minutes of May", name="minutes.txt"))[-1]["content"])
     assert giving(Image.new("RGB", (2, 2)))[-1]["content"][-1]["type"] == "image_url"
+
+
+def test_a_rerun_tells_the_model_the_same_without_calling():
+    outcomes = [{"n": (1, 2)}, None, Image.new("RGB", (2, 2)), KeyError("gone")]
+
+    def get(at: int):
+        outcome, outcomes[at] = outcomes[at], "called again"
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    agent = says("a", [ToolCall("get", {"at": at}) for at in range(4)], "done", tools=[get])
+    first = agent.run("q")
+    again = agent.rerun(pickle.loads(pickle.dumps(first)))
+    assert again.messages == first.messages
+    assert again.transcript.reused.all()
 
 
 def test_a_providers_own_fields_go_back():

@@ -22,7 +22,7 @@ class Command:
     def __init__(self, command: list[str], env: dict[str, str]) -> None:
         self._command, self._env = command, env
         # In a kernel, sys.stderr is no file that a process could write to.
-        self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile("a+b")  # noqa: SIM115
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
@@ -36,7 +36,7 @@ class Command:
             env = env | {mcp_guard.COMMAND: json.dumps(command)}
             command = [sys.executable, "-I", "-S", mcp_guard.__file__, str(os.getpid())]
         parameters = StdioServerParameters(command=command[0], args=command[1:], env=env)
-        async with stdio_client(parameters, errlog=self._stderr) as streams:  # type: ignore[arg-type,unused-ignore]
+        async with stdio_client(parameters, errlog=self._stderr) as streams:  # type: ignore[arg-type]
             yield streams
 
     def forget(self) -> None:
@@ -44,7 +44,7 @@ class Command:
 
     def evidence(self) -> str:
         """What may explain a failure, from since `forget`."""
-        file = self._stderr.buffer
+        file = self._stderr
         start = file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_WORDS))
         # A first line that was cut could hold half a key, which would no longer be recognised.
         lines = file.read().decode(errors="replace").splitlines()[bool(start) :]

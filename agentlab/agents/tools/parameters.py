@@ -30,8 +30,9 @@ class Parameters:
     """Those of a tool that checks its own arguments, such as an MCP server's."""
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
-        # OpenAI refuses an object without `properties`.
-        self.schema: Schema = with_items({"type": "object", "properties": {}} | dict(schema))
+        # OpenAI refuses an object without `properties`, and some servers write null for what is empty.
+        given = {key: part for key, part in schema.items() if part is not None}
+        self.schema: Schema = with_items({"type": "object", "properties": {}} | given)
 
     def bind(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Bound:
         arguments = loosened(arguments, self.schema)
@@ -161,7 +162,7 @@ def with_items(schema: Any) -> Any:
         return [with_items(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    schema = {key: part if key == "default" else with_items(part) for key, part in schema.items()}
+    schema = {key: with_items(part) for key, part in schema.items()}
     if schema.get("type") == "array" and "items" not in schema:
         places = schema.get("prefixItems", [])
         kinds = [each for at, each in enumerate(places) if each not in places[:at]]

@@ -14,6 +14,7 @@ from agentlab.agents.tools.parameters import (
     without_partials,
 )
 from agentlab.core.functions import call_function, function_name, is_async
+from agentlab.core.result import unwrap
 from agentlab.core.step import Step, is_step
 from agentlab.record.text import NoTextError, text_for_model
 
@@ -123,7 +124,7 @@ def _collected(output: Any) -> Any:
 def _readable(output: Any) -> Any:
     """A result without text is no failure: the work is done, and the model must not have it done again."""
     try:
-        text = text_for_model(output)
+        text = text_for_model(unwrap(output)[0])
     except NoTextError as error:
         return f"The tool ran, but its result cannot be shown. {error}"
     return text if isinstance(output, bytes | bytearray) else output
