@@ -1,0 +1,132 @@
+"""A person who is asked: at a prompt, through a handle, and in a widget in a real browser."""
+
+import time
+
+import pytest
+from helpers import says, statuses, until
+
+from agentlab import Human, Router, Tool, ToolCall
+
+
+def clerk(paid, **options):
+    def refund(order: int) -> str:
+        paid.append(order)
+        return "paid"
+
+    tools = [Tool(refund, approve=Human("you"))]
+    return says(
+        "clerk", ToolCall("refund", {"order": 7}), lambda said: said[-1]["content"], tools=tools, **options
+    )
+
+
+@pytest.fixture
+def typing(monkeypatch):
+    """Types the given answers at the prompts, and gives the list of prompts."""
+
+    def type_in(*answers):
+        asked = []
+        monkeypatch.setattr("builtins.input", lambda prompt: asked.append(prompt) or answers[len(asked) - 1])
+        return asked
+
+    return type_in
+
+
+@pytest.mark.parametrize(("answer", "orders"), [("y", [7]), (" Yes ", [7]), ("", []), ("No, order 8.", [])])
+def test_a_person_approves_or_refuses(typing, answer, orders):
+    asked, paid = typing(answer), []
+    result = clerk(paid).run("q")
+    assert paid == orders
+    assert all(part in asked[0] for part in ("refund", '"order": 7', "you> "))
+    assert statuses(result) == [("clerk", "ok"), ("refund", "ok" if paid else "failed"), ("you", "ok")]
+    assert paid or ("you refused" in result.output and result.output.endswith(answer))
+
+
+def test_a_rerun_does_not_ask_again(typing):
+    asked, paid = typing("no"), []
+    first = clerk(paid).run("q")
+    again = clerk(paid).rerun(first)
+    assert (again.output, len(asked), paid) == (first.output, 1, [])
+
+
+def test_a_background_run_waits_past_its_timeout():
+    paid = []
+    handle = clerk(paid, timeout=2).start("q")
+    until(lambda: handle.questions)
+    time.sleep(2.2)
+    (question,) = handle.questions
+    assert (question.asker, question.choices, paid) == ("you", ("yes", "no"), [])
+    question.answer("yes")
+    assert (handle.result(60).output, handle.questions) == ("paid", [])
+
+
+def test_stopping_withdraws_the_question():
+    paid = []
+    handle = clerk(paid).start("q")
+    until(lambda: handle.questions)
+    (question,) = handle.questions
+    handle.cancel()
+    handle.wait(60)
+    question.answer("yes")
+    assert (handle.questions, handle.record.status, paid) == ([], "cancelled", [])
+
+
+def test_a_cell_that_waits_for_a_handle_asks_at_the_prompt(typing):
+    typing("fine")
+    assert Human().start("x").result().output == "fine"
+
+
+def test_a_person_is_shown_what_a_model_could_not_read(typing):
+    asked = typing("fine")
+    assert (Human().run(b"\x89PNG").output, asked) == ("fine", ["b'\\x89PNG'\nhuman> "])
+
+
+def test_where_nobody_can_type():
+    paid = []
+    assert "Nobody can type an answer for you" in clerk(paid).run("q").output
+    assert paid == []
+
+
+@pytest.mark.parametrize("input", ["Sort this", {"text": "Sort this"}, ["Sort this", 2]])
+def test_a_person_who_routes_sees_the_labels_and_gets_a_hint(typing, input):
+    asked = typing("cod", "code")
+    assert Router({"math": says("m"), "code": says("c")}, Human("you")).run(input).route == "code"
+    assert all(part in prompt for prompt in asked for part in ("Sort this", "- math", "- code"))
+    assert ["'cod'" in prompt for prompt in asked] == [False, True]
+
+
+SHOP = """
+from agentlab import *
+paid = []
+def refund(order: int, note: str) -> str:
+    paid.append(order)
+    return "paid"
+def reply(messages):
+    said = messages[-1]
+    return said["content"] if said["role"] == "tool" else ToolCall("refund", {"order": 7, "note": "<b>$5 or $6</b>"})
+clerk = Agent("clerk", tools=[Tool(refund, approve=Human("you"))], model=Scripted(reply))
+"""
+
+
+def test_in_a_browser_a_person_refuses_and_the_tool_does_not_run(notebook):
+    from playwright.sync_api import expect
+
+    lab = notebook(SHOP + "clerk.start('Refund it')", "Session([clerk]).chat()", "print('paid:', paid)")
+    started = lab.run(0)
+    expect(started).to_contain_text('"note": "<b>$5 or $6</b>"')
+    started.get_by_role("button", name="no", exact=True).click()
+    expect(started).to_contain_text("you refused this call")
+    expect(started.get_by_role("button", name="yes")).to_have_count(0)
+
+    chat = lab.run(1)
+    message, answer = chat.get_by_placeholder("Type a message"), chat.get_by_placeholder("Type an answer")
+    message.fill("Refund it")
+    message.press("Enter")
+    answer.press_sequentially("yes, if it is unused")
+    answer.press("Enter")
+    expect(chat).to_contain_text("The answer was: yes, if it is unused")
+    expect(chat.get_by_role("button", name="Send")).to_be_enabled()
+    message.fill("It is unused")
+    message.press("Enter")
+    chat.get_by_role("button", name="yes", exact=True).click()
+    expect(chat).to_contain_text("paid")
+    expect(lab.run(2)).to_contain_text("paid: [7]")
