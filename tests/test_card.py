@@ -175,6 +175,7 @@ def test_skipped_rows_are_named():
     for shown in (at_a_glance(result), plain(result)):
         assert "2 of 3 ok, 1 skipped" in shown
         assert "skipped for a missing cell: item bob" in shown
+        assert "skipped:" not in shown
 
 
 def test_noted_facts_are_columns_of_items_and_displace_no_other():

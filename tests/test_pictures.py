@@ -228,6 +228,16 @@ def test_a_plot_is_legible_in_a_notebook_900_pixels_wide(name, view):
     assert min(each.get_fontsize() for each in (texts(ax) if ax.axison else ax.texts)) * pixels_a_point >= 10
 
 
+def test_the_graph_says_why_a_pattern_went_on_or_stopped():
+    cascade = agentlab.Cascade(
+        [agent("cheap", reply="unsure"), *agents("mid", "dear")], lambda text: text == "fine"
+    )
+    assert re.search("check mid[^\n]*accepted", cascade.run("Why?").to_mermaid())
+    refine = agentlab.Refine(*agents("writer", "critic"), until=lambda _: False, max_rounds=2)
+    for pattern in (refine, Chain([tidy, refine])):
+        assert "max_iterations" in words(pattern.run("Why?").plot())
+
+
 def test_routes_and_loops_carry_their_counts():
     assert links(run("map of routers"))["desk", "triage"].label == "tech ×8"
     assert links(run("loop"))["fix", "write"].label == "×2"

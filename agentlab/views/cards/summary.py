@@ -148,7 +148,8 @@ class Summary:
         names = dict.fromkeys(
             name for each in self.calls if each.item is None for name in each.call.facts or ()
         )  # one item's route says nothing about the run
-        facts = [(name, fact(root, name)) for name in list(names)[:_FACTS] if name != "replies"]
+        said = ("replies", "skipped") if mapping else ("replies",)  # in other words
+        facts = [(name, fact(root, name)) for name in list(names)[:_FACTS] if name not in said]
         shown = [
             (
                 line(name, 30),

@@ -1,6 +1,7 @@
 """Which boxes and links a record has."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from agentlab.record.calls import FAILURES, SUCCESSES, Call
 from agentlab.record.routes import route_label, routes_not_taken
@@ -40,9 +41,24 @@ def _frame_notes(slot: Slot) -> list[Note]:
     if slot.status in (*FAILURES, "cancelled"):
         number = f"{status_counts(calls)[slot.status]:,} " if len(calls) > 1 else ""
         notes.append((number + STYLES[slot.status].label, slot.status))
+    if stops := _stop_reasons(calls):
+        notes.append((stops, None))
     if tags := provenance(calls):
         notes.append((" · ".join(tags), None))
     return notes
+
+
+def _stop_reasons(calls: Iterable[Call]) -> str:
+    reasons = (call.facts.get("stop_reason") for call in calls if call.facts)
+    return ", ".join(dict.fromkeys(str(reason) for reason in reasons if reason))
+
+
+def _verdicts(calls: Iterable[Call]) -> str:
+    """What decisions chose that was no route, and so has no link to show it."""
+    labels = (
+        label for call in calls for label in call.marks.chosen or () if label not in (call.offered or ())
+    )
+    return ", ".join(dict.fromkeys(labels))
 
 
 def _node(slot: Slot) -> Box:
@@ -67,7 +83,7 @@ def _node(slot: Slot) -> Box:
     tags = provenance(contents)
     faults = [tags.pop()] if tags and tags[-1].startswith("injected") else []
     code = "" if slot.crowd else slot.first.marks.code or ""
-    lines = [code, " · ".join([*words, *tags]), *faults]
+    lines = [code, _verdicts(slot.calls), " · ".join([*words, *tags]), *faults]
     notes = [*((line, None) for line in lines if line), *notes]
     stacked = repeats > 1 or bool(slot.hidden)
     return Box(slot.name, kind, slot.status, notes, cause(slot.calls), stacked, contents)
@@ -90,7 +106,7 @@ class _Builder:
         self._connect()
         for producer in root.producers if ended else ():
             if producer in self.box_of:
-                self._link(self.box_of[producer], output, True)
+                self._link(self.box_of[producer], output, True, _stop_reasons([root]) or None)
         if ended and root in self.box_of and not root.has_row:
             self._link(self.box_of[root], output, True)
         frame_discussions(top, self.links)

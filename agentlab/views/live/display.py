@@ -107,7 +107,7 @@ class _CellView(_View):
         try:
             progress.look()
             # A replay leaves the same outputs on a slow machine as on a fast one.
-            replayed = progress.cached and not progress.live
+            replayed = progress.replayed["cached"] and not progress.live
             # A map that gives nothing is a lab's, which shows a report of its own.
             if replayed or (self.root.items and self.root.status == "ok" and self.root.value is None):
                 slot.clear()

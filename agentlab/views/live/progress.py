@@ -45,7 +45,8 @@ class Progress:
     def __init__(self, root: Call) -> None:
         self.root = root
         self.statuses: Counter[str] = Counter()
-        self.tokens = self.cached = self.live = 0
+        self.replayed: Counter[str] = Counter()  # cached and reused
+        self.tokens = self.live = 0
         self.cost: float | None = 0.0
         self._open = {root: _Open()}
         self._recent: list[Call] = []
@@ -83,7 +84,7 @@ class Progress:
         if not call.exchanges:
             return
         if call.cached:
-            self.cached += 1
+            self.replayed["reused" if call.marks.reused else "cached"] += 1
         elif not call.marks.scripted:
             self.live += 1
             self.tokens += (call.tokens_in or 0) + (call.tokens_out or 0)
@@ -133,7 +134,7 @@ class Progress:
             f'<b class="al-name">{brief(self.root.name, 100)}</b>',
             f"&ensp;{badge(self.root.status)} &ensp;",
             dim(*map(esc, self._figures(now))),
-            chips([f"{self.cached:,} cached"] * bool(self.cached)),
+            chips(f"{number:,} {tag}" for tag, number in self.replayed.items()),
         )
         bars = map(_bar_html, self._bars())
         return panel(

@@ -34,7 +34,7 @@ def provenance(calls: Sequence[Call]) -> list[str]:
     found = tags_of(calls)
     shares = [(tag, number) for tag, number in found.shares.items() if tag != TRUNCATED]
     words = ["simulated"] * found.simulated
-    words += [tag if number == found.replies else f"partly {tag}" for tag, number in shares]
+    words += [tag if number == found.replies else f"{number:,} {tag}" for tag, number in shares]
     return [*words, f"injected {', '.join(found.injected)}"] if found.injected else words
 
 
