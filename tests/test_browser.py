@@ -137,6 +137,12 @@ def test_the_chat_sends_all_that_was_typed_and_shows_turns_from_cells(notebook, 
     expect(chat).to_contain_text("From a cell")
     expect(lab.run(3)).to_contain_text("['What goes with eggs?', 'And with ham?', 'Why?', 'From a cell']")
 
+    lab.page.evaluate("() => window.jupyterapp.shell.currentWidget.context.save()")
+    lab.page.reload()
+    box.press_sequentially("After a reload\n")
+    expect(chat.get_by_text("Butter.")).to_have_count(5)
+    expect(chat).to_contain_text("After a reload")
+
 
 SMALLEST_TEXT = """area => Math.min(...[...area.querySelectorAll(".al *")]
     .filter(tag => tag.checkVisibility() && [...tag.childNodes].some(node => node.data?.trim()))

@@ -91,7 +91,9 @@ def test_one_changed_word_is_found_in_a_long_text():
 
 @pytest.mark.parametrize("text", HOSTILE)
 def test_hostile_text_stays_text_in_a_diff(text):
-    changes = diff(*(Chain([says(text, reply)], name=text).run("x") for reply in ("", text)))
+    changes = diff(
+        *(Chain([says(text, reply)], name=text).run("x", raises=False) for reply in (ValueError(), text))
+    )
     assert_inert(changes._repr_html_())
     assert soup(changes).ins.text == text
 
