@@ -177,6 +177,22 @@ def test_rows_run_at_once():
     assert shout({"meet": lambda word: (everybody.wait(), word.upper())[1]}).summary.score["meet"] == 1
 
 
+def test_a_row_does_not_wait_on_its_own_clock_for_all_the_others_to_start():
+    events = []
+
+    async def opening(n):
+        events.append("start")
+        return n
+
+    async def closing(n):
+        events.append("end")
+        return n
+
+    data = pandas.DataFrame({"input": range(200), "expected": range(200)})
+    evaluate({"team": Consensus([opening]) >> closing}, data)
+    assert events.index("end") < 20
+
+
 def test_an_interrupt_keeps_the_finished_rows():
     async def stall(word):
         if word == "d":

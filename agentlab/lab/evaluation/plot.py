@@ -93,7 +93,7 @@ def plot_contributions(table: pandas.DataFrame, ax: Axes | None) -> Axes:
     ax.set_xlabel("gain in the team's score, with its 95% interval")
     about = table.attrs
     title, font = literal(
-        f"Who helps {line(about['pattern'], 32)}" + " (scripted replies)" * about["scripted"]
+        f"Who helps in “{line(about['pattern'], 32)}”" + " (scripted replies)" * about["scripted"]
     )
     totals = f"Team {about['score']:.3f}; {about['oracle']:.3f} if the best answer were always picked"
     ax.set_title(f"{title}\n{totals}", loc="left", fontsize=10.5, **font)

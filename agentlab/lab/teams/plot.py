@@ -33,12 +33,18 @@ def plot_frontier(
             labels.append(label)
     frontier, picked = teams[teams.frontier], teams.iloc[0]
     handles += ax.plot(
-        frontier[price], frontier.held_out, color=_FRONTIER, marker="o", markerfacecolor="none", markersize=9
+        frontier[price],
+        frontier.held_out,
+        color=_FRONTIER,
+        drawstyle="steps-pre",
+        marker="o",
+        markerfacecolor="none",
+        markersize=9,
     )
     labels.append("frontier: best for its cost on the picking rows")
     ax.vlines(picked[price], interval[0], interval[1], color=_FRONTIER)
     handles += ax.plot(picked[price], picked.held_out, "*", color=_FRONTIER, markersize=16)
-    labels.append(f"picked, with its 95% interval: {line(picked.name, 70)}")
+    labels.append(f"picked, with its 95% interval:\n{line(picked.name, 80)}")
     singles = teams[teams.kind == "single"]
     ax.axhline(singles.held_out.max(), color="grey", linewidth=0.8, linestyle=":", zorder=0)
     ax.set_xlim(0, teams[price].max() * 1.08)
