@@ -24,13 +24,14 @@ from agentlab.core.frame import Event
 from agentlab.core.launch import last_result
 from agentlab.core.loop import allow_nested_loops
 from agentlab.core.quorum import QuorumResult, format_references
-from agentlab.core.result import Result, derive, load
+from agentlab.core.result import Result, derive
 from agentlab.core.settings import configure
 from agentlab.core.step import Chain, Step, step
 from agentlab.core.structure import Structure
 from agentlab.lab.evaluation.evaluate import evaluate
 from agentlab.lab.evaluation.reports import last_evaluation
 from agentlab.lab.faults.injection import Outage, faulty
+from agentlab.lab.loading import load
 from agentlab.lab.quorum.what_if import what_if
 from agentlab.lab.quorum.widget import QuorumLab
 from agentlab.lab.rerun.diff import diff
@@ -38,6 +39,7 @@ from agentlab.lab.routing.report import evaluate_routing
 from agentlab.lab.routing.widget import RoutingLab
 from agentlab.lab.simulation.simulate import simulate
 from agentlab.lab.simulation.sweep import sweep
+from agentlab.lab.teams.search import find_team
 from agentlab.models.base import Model, Reply, Request, ToolCall
 from agentlab.models.providers.endpoint import Endpoint
 from agentlab.models.scripted import Scripted
@@ -109,6 +111,7 @@ __all__ = [
     "evaluate_routing",
     "fan_out",
     "faulty",
+    "find_team",
     "format_references",
     "last_evaluation",
     "last_result",

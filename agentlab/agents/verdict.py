@@ -41,7 +41,9 @@ _ANSWER_IN_PROSE = re.compile(
 )
 _DENIAL = re.compile(r"^not (?!bad|only)|^(\w+ ){1,3}(is|are|was|does|has)( not|n't)\b|^(it|that)'s not\b")
 # Advice and instructions, in which a grade is only a word.
-_IN_PASSING = re.compile(r"^(mention|add|say|note|state|explain|make|check|ensure|use|reply|write|please)\b|\b(in|by|on) \d")
+_IN_PASSING = re.compile(
+    r"^(mention|add|say|note|state|explain|make|check|ensure|use|reply|write|please)\b|\b(in|by|on) \d"
+)
 _COMPLAINT = "Give the verdict in one word, and nothing else."
 
 

@@ -14,7 +14,7 @@ from agentlab.record.calls import SUCCESSES, Call
 from agentlab.record.facts import fact, facts
 from agentlab.record.places import calls_named, list_names
 from agentlab.record.run_format import decode, encode
-from agentlab.record.storage import PathLike, check_size, read_file, write_file
+from agentlab.record.storage import PathLike, check_size, write_file
 from agentlab.record.usage import Usage, usage_of
 
 if TYPE_CHECKING:
@@ -283,15 +283,6 @@ def _from_text(text: str, source: str) -> Result:
     """Released pickles name this function, so it stays here."""
     with as_format_error():
         return recorded_result(*decode(text, source))
-
-
-def load(path: PathLike) -> Result:
-    """Open a run or a session that `.save(path)` or `configure(runs=...)` wrote.
-
-    All tables and views work as before. `.output` is the recorded JSON or text, and `.error` is text.
-    """
-    with as_format_error():
-        return _from_text(read_file(path), str(path))
 
 
 def checked(result: Result) -> Result:

@@ -13,7 +13,16 @@ Child = subprocess.Popen[str]
 
 def environment() -> dict[str, str]:
     """No keys, proxies or settings of the user's, no telemetry, and no download of a price list."""
-    kept = ("PATH", "HOME", "TMPDIR", "LANG", "LD_LIBRARY_PATH", "HF_HOME", "AGENTLAB_MODELS_DIR", "PYTHONPATH")
+    kept = (
+        "PATH",
+        "HOME",
+        "TMPDIR",
+        "LANG",
+        "LD_LIBRARY_PATH",
+        "HF_HOME",
+        "AGENTLAB_MODELS_DIR",
+        "PYTHONPATH",
+    )
     return {
         name: value for name, value in os.environ.items() if name in kept or name.startswith("HF_HUB_")
     } | {

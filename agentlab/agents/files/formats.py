@@ -27,7 +27,7 @@ _BINARY = re.compile("[\0-\x06]")
 
 def read_image(data: bytes, name: str) -> tuple[str, bytes] | None:
     """The media type and bytes to send, or None if it is no image."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         image = Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"))
@@ -37,7 +37,7 @@ def read_image(data: bytes, name: str) -> tuple[str, bytes] | None:
     except (OSError, SyntaxError, ValueError) as error:
         if not name.lower().endswith(_IMAGE_SUFFIXES):
             return None
-        cause = "" if isinstance(error, Image.UnidentifiedImageError) else f" ({error})"
+        cause = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"
         raise ValueError(
             f"{name} is damaged{cause}, or is no PNG, JPEG, GIF, WebP, BMP or TIFF image. Save it as one of these."
         ) from None

@@ -29,7 +29,9 @@ def read_pdf(data: bytes, name: str) -> list[str]:
     except pypdf.errors.FileNotDecryptedError:
         raise ValueError(f"{name} is encrypted. Save a copy without the password.") from None
     except pypdf.errors.DependencyError as error:
-        raise ImportError(f'{name} needs more: {error}. In agentlab\'s folder: pip install ".[pdf]"') from None
+        raise ImportError(
+            f'{name} needs more: {error}. In agentlab\'s folder: pip install ".[pdf]"'
+        ) from None
     except Exception as error:  # pypdf meets damage with errors of many kinds
         raise ValueError(f"{name} is damaged, or is no PDF ({error}). Get a new copy.") from None
     if not any(text for text, _ in pages):

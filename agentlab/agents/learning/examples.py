@@ -82,7 +82,9 @@ def read_examples(given: Any) -> Examples:
         if text and (text != "null" or isinstance(value, str)):  # as a missing value reads
             examples.setdefault(label, []).append(text)
     if hasattr(given, "iloc") and not examples:
-        raise ValueError("The table of examples has no text in it. Check the filter or the file that made it.")
+        raise ValueError(
+            "The table of examples has no text in it. Check the filter or the file that made it."
+        )
     return examples
 
 

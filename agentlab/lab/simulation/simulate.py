@@ -297,7 +297,9 @@ class _Scoring(Step):
 
     def __init__(self, input: Any, expected: Any, score: Any) -> None:
         self._case = Case(0, input, expected, 0)
-        self._scorer = as_scorer(score, has_expected=expected is not None)
+        self._scorer, *more = as_scorer(score, has_expected=expected is not None).values()
+        if more:
+            raise ValueError("A simulation has one accuracy, so give score= one function or judge.")
 
     async def execute(self, input: Callable[[], Result]) -> float:
         return await self._scorer(self._case, input())
