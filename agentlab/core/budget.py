@@ -18,7 +18,14 @@ class Budget:
 
     Give it to `configure(budget=...)` or `step.run(x, budget=...)`; `.spent` holds the totals.
     Once a cap is reached no further request is sent, and the run ends with a `BudgetError`
-    whose `.result` keeps the finished work. Cached replies spend nothing.
+    whose `.result` keeps the finished work. Cached and reused replies spend nothing.
+
+    cost: the most dollars.
+    tokens: the most tokens, read and written together.
+    calls: the most model requests, retries included.
+    seconds: the most running time.
+
+    >>> panel.run("Why are there tides?", budget=Budget(cost=0.05))
     """
 
     cost: float | None = None

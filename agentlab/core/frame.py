@@ -6,7 +6,7 @@ import inspect
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -14,7 +14,7 @@ from agentlab.core.budget import Budget
 from agentlab.core.errors import AgentLabError, NestingError, RunCancelledError, RunEndingError
 from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME
-from agentlab.core.result import Result, unwrap
+from agentlab.core.result import ItemSources, Result, unwrap
 from agentlab.core.settings import Settings
 from agentlab.core.skipping_clock import SkippingClock
 from agentlab.record.calls import KINDS, MAX_DEPTH, UNFINISHED, Attempt, Call
@@ -34,9 +34,13 @@ _cancelling: "set[asyncio.Task[Any]]" = set()
 class Event:
     """Something that happened in a run, from `step.stream(x)`.
 
-    `type` and its `data`: "started" (the input), "text" (a piece of a reply), "decision" (the choice),
-    "completed" (the output) or "failed" (the exception). `agent` and `kind` say whose it is. `call` is
-    the call's id, as in the transcript, and `parent` that of the enclosing call; patterns have ids too.
+    type: "started", "text", "decision", "completed" or "failed".
+    data: for those types, the input, a piece of a reply, the choice, the output or the exception.
+    agent, kind: whose it is, as in the transcript.
+    call: the call's id, as in the transcript. Patterns have ids too.
+    parent: the id of the enclosing call.
+
+    >>> words = [event.data async for event in agent.stream("Why?") if event.type == "text"]
     """
 
     type: str
@@ -141,8 +145,9 @@ class Frame:
     """The running state of a call, or of one task inside it."""
 
     __slots__ = (
-        "budgets", "call", "chosen", "clock", "count", "depth", "earlier", "forks", "fresh", "listeners",
-        "member", "opened_at", "place", "prefix", "rerun", "result", "run", "streamed", "task", "task_clock",
+        "budgets", "call", "chosen", "clock", "count", "depth", "earlier", "forks", "fresh", "item_sources",
+        "listeners", "member", "opened_at", "place", "prefix", "rerun", "result", "run", "streamed", "task",
+        "task_clock",
     )  # fmt: skip
 
     call: Call
@@ -154,6 +159,7 @@ class Frame:
         self.count = self.forks = 0
         self.task: asyncio.Task[Any] | None = None  # to cancel when this call is cut short
         self.chosen: tuple[Call, Any] | None = None  # the latest decision made here, and for what
+        self.item_sources: Sequence[Sequence[Call]] = ()  # of each item, where its input is a list of results
         self.streamed = ""  # the reply so far, for live views
         # `place` tells parallel branches apart, and so the samples of one prompt.
         self.place: tuple[int, ...] = outer.place if outer else ()
@@ -211,22 +217,24 @@ class Frame:
         value, sources = unwrap(input)
         parent = self.call if self.depth else None
         actor = actor_of(step, run.actors)
-        if sources:
-            sources = (
-                [source for source in sources if _root_of(source) is run.root.frame.call] if parent else ()
-            )
+        if sources and not (parent and all(_root_of(each) is run.root.frame.call for each in sources)):
+            sources = [each for each in sources if parent and _root_of(each) is run.root.frame.call]
         if self.chosen and self.chosen[1] in (step.name, actor):
             sources = (*sources, self.chosen[0])
         if parent and not sources:
             sources = (parent,) if parent.has_row else parent.sources
         self.count += 1
-        id = f"{self.prefix}{self.count}"
+        call_id = f"{self.prefix}{self.count}"
         text, data, files = capture(value)
-        call = Call(id, step.name, kind_of(step), actor, parent, run.now(), text, sources, input_data=data)
+        call = Call(
+            call_id, step.name, kind_of(step), actor, parent, run.now(), text, sources, input_data=data
+        )
         call.files = files or ()
         frame = call.frame = Frame(run, self)
         frame.call, frame.result = call, Result(call, run.began)
-        frame.prefix, frame.depth = id + ".", self.depth + 1
+        frame.prefix, frame.depth = call_id + ".", self.depth + 1
+        if type(sources) is ItemSources and sources.value_id == id(value):
+            frame.item_sources = sources.of_item
         if parent:
             parent.children.append(call)
             if self is not parent.frame:

@@ -24,25 +24,42 @@ class StepInterface:
         """Do the work. Call other steps with `await other.arun(...)`.
 
         input: a plain value; a `Result` that was passed in has been replaced by its output.
+
+        >>> async def execute(self, input):
+        ...     return await self.editor.arun(await self.writer.arun(input))
         """
         raise NotImplementedError(f"{type(self).__name__} needs `async def execute(self, input)`.")
 
     def structure(self) -> Structure | None:
-        """The steps inside this one and how they connect, for the picture before a run."""
+        """The steps inside this one and how they connect, for the picture before a run.
+
+        >>> def structure(self):
+        ...     return Structure.sequence(self.writer, self.editor)
+        """
         return None
 
     def description_for_models(self) -> str:
-        """What a router or a manager is told about this step."""
+        """What a router or a manager is told about this step.
+
+        >>> billing.description_for_models()
+        """
         return self.description or ""
 
     def graph_identity(self) -> object:
-        """The object whose calls make one node of the graph. A wrapper gives that of what it wraps."""
+        """The object whose calls make one node of the graph. A wrapper gives that of what it wraps.
+
+        >>> def graph_identity(self):
+        ...     return self.inner.graph_identity()
+        """
         return self
 
     def accept_run_input(self, input: Any) -> Any:
         """Prepare a run's input while still on the caller's thread, to which a database cursor may be bound.
 
         input: as it was given to `run`.
+
+        >>> def accept_run_input(self, input):
+        ...     return list(input)
         """
         return input
 
@@ -50,6 +67,9 @@ class StepInterface:
         """Turn what a rerun's `outputs=` gives for this step into its output. Runs in place of `execute`.
 
         output: the value that the user gave.
+
+        >>> def accept_edit(self, output):
+        ...     return Verdict.model_validate(output)
         """
         return output
 
@@ -61,4 +81,7 @@ class StepInterface:
         """Add to the picture before a run, as an agent adds its model.
 
         call: the step's planned call, to be written to.
+
+        >>> def describe_plan(self, call):
+        ...     call.model = "my-classifier"
         """

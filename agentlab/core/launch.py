@@ -35,7 +35,10 @@ _observing = ContextVar("agentlab_observing", default=False)
 
 
 def last_result() -> Result | None:
-    """The record of the latest run that this thread started, however it ended; None before any."""
+    """The record of the latest run that this thread started, however it ended; None before any.
+
+    >>> last_result().transcript
+    """
     return getattr(_latest, "result", None)
 
 
@@ -350,31 +353,48 @@ class Handle:
         return [each for each in self._launch.run.questions[:] if each.open]
 
     def elapsed(self) -> float:
-        """The seconds since the run began."""
+        """The seconds since the run began.
+
+        >>> handle.elapsed()
+        """
         return self._launch.run.now()
 
     def wait(self, timeout: float) -> bool:
         """Wait for the run without raising its error, and say whether it has ended.
 
         timeout: the most seconds to wait.
+
+        >>> handle.wait(5)
         """
         with contextlib.suppress(TimeoutError):
             self._finished.result(timeout)
         return self.done()
 
     def done(self) -> bool:
-        """Whether the run has ended."""
+        """Whether the run has ended.
+
+        >>> handle.done()
+        """
         return self._finished.done()
 
     def cancel(self) -> None:
-        """Stop the run. `result(raises=False)` then gives the work that was finished."""
+        """Stop the run. `result(raises=False)` then gives the work that was finished.
+
+        >>> handle.cancel()
+        """
         if not self.done():
             self._launch.cancel(
                 RunCancelledError("The run was stopped. `.result(raises=False)` gives its work.")
             )
 
     def result(self, timeout: float | None = None, *, raises: bool = True) -> Result:
-        """Wait for the run, at most `timeout` seconds, and give its `Result` as `run` does."""
+        """Wait for the run, and give its `Result`.
+
+        timeout: the most seconds to wait before a `TimeoutError`, which leaves the run going.
+        raises: with False, a failed or stopped run gives a `Result` whose `.ok` is false.
+
+        >>> handle.result().output
+        """
         if not self.done():
             refuse_on_loop(".result()", "step.arun(...)")
         try:

@@ -178,6 +178,8 @@ def allow_nested_loops() -> None:
     """Let `asyncio.run(...)` work inside a notebook cell, by applying nest-asyncio2.
 
     agentlab itself never needs this: `step.run(x)` and `await step.arun(x)` work in any cell.
+
+    >>> allow_nested_loops()
     """
     import nest_asyncio2
 

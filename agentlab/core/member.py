@@ -14,20 +14,8 @@ from agentlab.core.skipping_clock import Timer
 
 class Member:
     __slots__ = (
-        "_busy", "_clock",
-        "_deadline",
-        "_paused_at",
-        "_timer",
-        "_waiting",
-        "ended",
-        "frame",
-        "group",
-        "on_end",
-        "outer",
-        "requests",
-        "step",
-        "timeout",
-        "value",
+        "_busy", "_clock", "_deadline", "_paused_at", "_timer", "_waiting", "ended", "frame", "group", "on_end",
+        "outer", "requests", "step", "timeout", "value",
     )  # fmt: skip
 
     def __init__(
@@ -141,7 +129,7 @@ class Member:
 class Activity:
     """Tells the enclosing timeouts that a request waits in our queues, or is being worked on."""
 
-    __slots__ = ("_busy", "_clock", "_clock", "_members", "_waiting")
+    __slots__ = ("_busy", "_members", "_waiting")
 
     def __init__(self, frame: Frame, *, waiting: bool) -> None:
         self._members = None if frame.run.trial else frame.member  # a simulation has no queues
@@ -224,7 +212,7 @@ async def run_members(
     clock, outer_clock = frame.clock, frame.clock
     if frame.rerun and group and not clock:
         clock = frame.new_clock()
-    pending, positions = iter(jobs), iter(items)
+    pending, positions, of_item = iter(jobs), iter(items), frame.item_sources
     context = copy_context()  # later jobs start from an earlier one's task, and must not inherit from it
     results: list[Result] = []
     running: dict[Member, None] = {}
@@ -239,7 +227,10 @@ async def run_members(
             running[member] = None
             if group:
                 group.members.append(member)
-            member.frame.call.item, member.frame.call.marks.batch = next(positions, None), batch
+            call = member.frame.call
+            call.item, call.marks.batch = next(positions, None), batch
+            if call.item is not None and call.item < len(of_item) and call.sources is frame.call.sources:
+                call.sources = of_item[call.item] or call.sources
             member.start(context.copy())
             if len(running) == window:
                 return

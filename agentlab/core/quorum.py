@@ -35,8 +35,13 @@ class QuorumResult(Subscriptable[Out]):
     """What a quorum's members gave, in the order in which they were declared.
 
     `.succeeded` are the values and `.failed` the exceptions; `.outcomes` has each member's name, status,
-    value or error, and seconds. `.input` is what the members were given, and `.question` what the
-    whole pattern was asked. A member cancelled because the quorum was already decided is in neither list.
+    value or error, and seconds. A member cancelled because the quorum was already decided is in neither list.
+
+    outcomes: how each member ended. Patterns make these; you only read them.
+    input: what the members were given.
+    question: what the whole pattern was asked.
+
+    >>> MoA(proposers, aggregator=lambda quorum: max(quorum.succeeded, key=len))
     """
 
     def __init__(self, outcomes: Iterable[Outcome], input: Any = None, question: Any = None) -> None:
@@ -70,7 +75,12 @@ def question_of(input: Any) -> Any:
 
 
 def format_references(quorum: QuorumResult) -> str:
-    """The successful answers as lines such as `1. [Researcher] text`, numbered without gaps."""
+    """The successful answers as lines such as `1. [Researcher] text`, numbered without gaps.
+
+    quorum: what an aggregator is given.
+
+    >>> MoA(proposers, aggregator=lambda quorum: f"The panel said:\\n{format_references(quorum)}")
+    """
     answers = [outcome for outcome in quorum.outcomes if outcome.status == "ok"]
     return "\n".join(f"{n}. [{each.name}] {to_text(each.value)}" for n, each in enumerate(answers, 1))
 

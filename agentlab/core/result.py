@@ -78,15 +78,30 @@ class Recorded:
         return views.networkx_graph(self.record)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the routing graph."""
+        """Draw the routing graph.
+
+        ax: the matplotlib axes to draw on; by default those of a new figure.
+
+        >>> result.plot()
+        """
         return views.plot_graph(self.record, ax)
 
     def plot_timeline(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw a bar for each call, with its queueing, retries and timeout."""
+        """Draw a bar for each call, with its queueing, retries and timeout.
+
+        ax: the matplotlib axes to draw on; by default those of a new figure.
+
+        >>> result.plot_timeline()
+        """
         return views.plot_timeline(self.record, ax)
 
     def plot_quorum(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each quorum's members with their status, time and cause of failure."""
+        """Draw each quorum's members with their status, time and cause of failure.
+
+        ax: the matplotlib axes to draw on; by default those of a new figure.
+
+        >>> result.plot_quorum()
+        """
         return views.plot_quorum(self.record, ax)
 
     def explore(self, pattern: "Step | None" = None) -> "ipywidgets.Widget":
@@ -104,7 +119,10 @@ class Recorded:
         return views.explore(self.record, functools.partial(pattern._start_rerun, self))
 
     def to_mermaid(self) -> str:
-        """The routing graph as Mermaid text."""
+        """The routing graph as Mermaid text.
+
+        >>> print(result.to_mermaid())
+        """
         return views.mermaid(self.record)
 
     def to_otel(self, tracer_provider: Any = None, content: bool = False) -> None:
@@ -118,11 +136,21 @@ class Recorded:
         views.to_otel(self.record, self.began, tracer_provider, content)
 
     def to_html(self, path: PathLike) -> None:
-        """Write one self-contained page that shows the run."""
+        """Write one self-contained page that shows the run.
+
+        path: the file to write.
+
+        >>> result.to_html("run.html")
+        """
         write_file(path, views.page(self.record))
 
     def save(self, path: PathLike) -> None:
-        """Write the record as JSON, which `agentlab.load` opens."""
+        """Write the record as JSON, which `agentlab.load` opens.
+
+        path: the file to write. It holds your prompts and replies in plain text.
+
+        >>> result.save("run.json")
+        """
         text = encode(self.record, self.began)
         with as_format_error():
             check_size("This record", len(text.encode(errors="backslashreplace")))
@@ -140,6 +168,8 @@ class Result(Recorded, Subscriptable[Out]):
 
     `.output`, `.ok` and `.error` say how it ended; `.transcript`, `.graph` and the plots show how.
     Given as an input to another step, or returned from one, it stands for its output.
+
+    >>> result = agent.run("Why are there tides?")
     """
 
     _given: tuple[Any, Any] | None = None  # a run's own input, and its exact form at the start
@@ -225,7 +255,7 @@ class Result(Recorded, Subscriptable[Out]):
 
     @property
     def responder(self) -> str | None:
-        """Who answered a broadcast, or gave the answer after handoffs."""
+        """Who answered a broadcast, gave the answer after handoffs, or was the tier of a `Cascade` that did."""
         responder: str | None = fact(self.record, "responder")
         return responder
 
@@ -237,7 +267,7 @@ class Result(Recorded, Subscriptable[Out]):
 
     @property
     def stop_reason(self) -> str | None:
-        """Why a `Supervisor` or a `loop` stopped: "finished", "max_iterations" or "repeated"."""
+        """Why a `Supervisor`, a `Refine` or a `loop` stopped: "finished", "max_iterations" or "repeated"."""
         reason: str | None = fact(self.record, "stop_reason")
         return reason
 
@@ -302,17 +332,35 @@ class Derived:
         self.sources = sources
 
 
-def derive(value: Any, *results: Result) -> Any:
-    """Say that `value` was made from these results, so that the graph can draw the edges.
+class ItemSources(list[Call]):
+    """The sources of a list whose items each have their own, so that a map over it links item to item."""
 
-    Pass it to `arun` or return it from a step, where it stands for `value`:
-    `await editor.arun(derive(f"Shorten: {draft}", draft))`.
+    def __init__(self, value: Any, parts: Sequence[Any]) -> None:
+        self.value_id = id(value)  # a pattern that passes on another value inherits these sources too
+        self.of_item = [part.record.producers if type(part) is Result else () for part in parts]
+        super().__init__(call for calls in self.of_item for call in calls)
+
+
+def derive(value: Any, *results: "Result | list[Result | None]") -> Any:
+    """Say what `value` was made from, so that the graph can draw the edges.
+
+    Pass it to `arun` or return it from a step, where it stands for `value`.
+
+    value: any value.
+    results: the results that it was made from. For a list or a Series you may instead give one list, with
+        the result behind each item, or None.
+
+    >>> await editor.arun(derive(f"Shorten: {draft}", draft))
     """
     inner, sources = unwrap(value)
+    if len(results) == 1 and isinstance(parts := results[0], list):
+        if len(parts) != len(inner):
+            raise ValueError(f"derive() got {len(parts)} results for {len(inner)} items. Give one for each.")
+        return Derived(inner, ItemSources(inner, parts))
     return Derived(inner, (*sources, *_producers(results)))
 
 
-def _producers(results: Iterable[Result]) -> list[Call]:
+def _producers(results: Iterable[Any]) -> list[Call]:
     return [call for result in results for call in result.record.producers]
 
 
@@ -325,12 +373,11 @@ def unwrap(value: Any) -> tuple[Any, Sequence[Call]]:
         return value.output, value.record.producers
     if kind is Derived:
         return value.value, value.sources
-    if kind in (list, tuple, dict):
-        results = [part for part in (value.values() if kind is dict else value) if type(part) is Result]
-        if results and kind is dict:
-            return {key: _output(part) for key, part in value.items()}, _producers(results)
-        if results:
-            return kind(map(_output, value)), _producers(results)
+    if kind is dict and (results := [part for part in value.values() if type(part) is Result]):
+        return {key: _output(part) for key, part in value.items()}, _producers(results)
+    if kind in (list, tuple) and any(type(part) is Result for part in value):
+        plain = kind(map(_output, value))
+        return plain, ItemSources(plain, value)
     return value, ()
 
 

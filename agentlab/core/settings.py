@@ -28,6 +28,7 @@ class Settings:
     model_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     cache: tuple[Path, ...] = ()
     cache_mode: str = "auto"
+    recorded_by: str | None = None
     runs: Path | None = None
     budget: Budget | None = None
     timeout: float | None = 30.0
@@ -45,6 +46,8 @@ class Settings:
                 f"cache_mode (or AGENTLAB_CACHE_MODE) must be one of {', '.join(_CACHE_MODES)}, "
                 f"not {self.cache_mode!r}."
             )
+        if not (self.recorded_by is None or (isinstance(self.recorded_by, str) and self.recorded_by.strip())):
+            raise TypeError(f"recorded_by must be a model's name, not {self.recorded_by!r}.")
         if not (self.on_result is None or callable(self.on_result)):
             raise TypeError(f"on_result must be a function that takes a Result, not {self.on_result!r}.")
         check_budget(self.budget)
@@ -52,6 +55,12 @@ class Settings:
         check_amount("requests_per_minute", self.requests_per_minute)
         check_count("max_concurrency", self.max_concurrency)
         check_count("retries", self.retries, least=0)
+
+    @property
+    def replays_another_model(self) -> bool:
+        """Whether recordings of `recorded_by`, or of the local default, stand in for the default model."""
+        chosen = self.model is not None or any(self.environment[:2])
+        return self.cache_mode == "reuse" or (self.recorded_by is not None and not chosen)
 
 
 def check_budget(budget: object) -> None:
@@ -117,6 +126,7 @@ def configure(
     model: Any = _KEEP,
     cache: PathLike | Sequence[PathLike] | None = _KEEP,
     cache_mode: str = _KEEP,
+    recorded_by: str | None = _KEEP,
     runs: PathLike | None = _KEEP,
     budget: Budget | None = _KEEP,
     timeout: float | None = _KEEP,
@@ -133,6 +143,8 @@ def configure(
     cache: a file of recorded replies, or several, of which only the last is written. Off by default.
     cache_mode: "auto" (replay hits, record misses), "replay" (a miss is an error), "refresh"
         (call anew) or "reuse" (as auto, but the local default's recordings count as hits too).
+    recorded_by: the name of the model that wrote the cache. Until a model is chosen, and in reuse mode,
+        agents on the default model replay its recordings. Any other prompt goes to the default model.
     runs: a folder in which every run is saved, failed ones too.
     budget: a `Budget` shared by all runs.
     timeout: seconds for MoA layers that set none (30).
@@ -151,6 +163,7 @@ def configure(
         "model": model,
         "cache": cache,
         "cache_mode": cache_mode,
+        "recorded_by": recorded_by,
         "runs": runs,
         "budget": budget,
         "timeout": timeout,

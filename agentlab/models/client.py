@@ -40,8 +40,9 @@ async def ask(spec: Any, request: Request, *, stream: bool = True, accept: Accep
     """
     frame = current_frame()
     settings = frame.run.settings
-    if spec is None and settings.cache_mode == "reuse" and not frame.run.trial:
-        recorded = await _ask(frame, named(local.DEFAULT), request, stream=stream, live=False, accept=accept)
+    if spec is None and settings.replays_another_model and not frame.run.trial:
+        recorder = named(settings.recorded_by or local.DEFAULT)
+        recorded = await _ask(frame, recorder, request, stream=stream, live=False, accept=accept)
         if recorded:
             return recorded
     model, configured = resolve(spec, settings)

@@ -161,7 +161,8 @@ class MapReduce(Step):
         if self.reducer is not None:
             return await self._reduce(self.reducer, successes)
         outputs = [mapped[at].output if at in mapped else None for at in range(len(values))]
-        return derive(outputs if items.index is None else _series(outputs, items.index), *successes)
+        behind = [mapped[at] if at in mapped and mapped[at].ok else None for at in range(len(values))]
+        return derive(outputs if items.index is None else _series(outputs, items.index), behind)
 
     async def _reduce(self, reducer: Step, results: list[Result]) -> Result:
         stage = reducer if self.reduce_fn is None else _Shaped(self.reduce_fn, reducer)

@@ -91,7 +91,14 @@ def saved_calls(root: Call, parts: SharedParts) -> list[dict[str, Any]]:
         saved = {**_packed(call, parts), "actor": actors.setdefault(call.actor, len(actors))}
         if call.parent in at:
             saved["parent"] = at[call.parent]
-        if call.sources:
+        if (
+            len(call.sources) > 1
+            and call.parent in at
+            and call.parent
+            and call.sources is call.parent.sources
+        ):
+            saved["sources"] = "parent"  # or many items would each list the same many sources
+        elif call.sources:
             saved["sources"] = [at[source] for source in call.sources if source in at]
         if call.outlets is not None:
             saved["outlets"] = [at[outlet] for outlet in call.outlets if outlet in at]
@@ -148,7 +155,10 @@ def _link(listed: list[dict[str, Any]], parts: SharedParts | None) -> list[Call]
         depths.append(depth)
     offers: dict[tuple[Any, ...], dict[str, Call]] = {}
     for call, saved in zip(calls, listed, strict=True):
-        call.sources = [calls[position] for position in saved.get("sources", ())]
+        sources = saved.get("sources", ())
+        call.sources = (
+            calls[saved["parent"]].sources if sources == "parent" else [calls[at] for at in sources]
+        )
         if "outlets" in saved:
             call.outlets = [calls[position] for position in saved["outlets"]]
         if "offered" in saved:
