@@ -42,7 +42,7 @@ class Human(Step):
         try:
             with Activity(frame, waiting=True):
                 return await asyncio.wrap_future(question._reply)
-        except (OSError, NotImplementedError) as error:  # from input(), under pytest or nbconvert
+        except (EOFError, OSError, NotImplementedError) as error:  # from input(): in a job, pytest, nbconvert
             raise AgentLabError(
                 f"Nobody can type an answer for {self.name} here ({error}). Use run() in a notebook or a "
                 "terminal, or start() and answer the handle's .questions."

@@ -1,5 +1,6 @@
 """Asking before a tool runs."""
 
+import inspect
 import json
 import re
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from agentlab.core.errors import AgentLabError
 from agentlab.core.functions import call_function, function_name
 from agentlab.core.result import unwrap
 from agentlab.core.step import Step
-from agentlab.record.text import to_data
+from agentlab.record.text import clip, to_data
 
 Approver: TypeAlias = Step | Callable[[str, dict[str, Any]], Any]
 
@@ -23,8 +24,16 @@ class RefusedError(AgentLabError):
 
 
 def check_approver(approve: object) -> None:
-    if isinstance(approve, type) or not (approve is None or isinstance(approve, Step) or callable(approve)):
+    if not (approve is None or isinstance(approve, Step) or _takes_name_and_arguments(approve)):
         raise TypeError(f"approve must be Human() or a function of (name, arguments), not {approve!r}.")
+
+
+def _takes_name_and_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind("name", {})
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(function, type)
 
 
 async def require_approval(approve: Approver, name: str, arguments: dict[str, Any]) -> None:
@@ -39,6 +48,9 @@ async def require_approval(approve: Approver, name: str, arguments: dict[str, An
     else:
         who = function_name(approve)
         verdict = unwrap(await call_function(lambda _: approve(name, shown), None))[0]
+    # By its truth value, (False, "too much") would approve.
+    if not (verdict is None or isinstance(verdict, str) or isinstance(to_data(verdict), bool)):
+        raise TypeError(f"{who} must give True or False, not {clip(repr(verdict), 80)}, so {name} did not run.")
     if not (_YES.fullmatch(verdict) if isinstance(verdict, str) else verdict):
         said = f" The answer was: {verdict.strip()}" if isinstance(verdict, str) and verdict.strip() else ""
         raise RefusedError(f"{who} refused this call, so {name} did not run.{said}")
