@@ -3,6 +3,7 @@
 The one on stdio is written by hand, so that it starts at once and can misbehave. The other is the SDK's.
 """
 
+import asyncio
 import json
 import os
 import socket
@@ -75,6 +76,13 @@ def http(port="0"):
     def items() -> list[str]:
         """All that is sold."""
         return ["bolts", "nuts"]
+
+    @server.tool()
+    async def stall(die: bool = False) -> str:
+        """Never answers."""
+        if die:
+            os._exit(1)
+        return await asyncio.sleep(600)
 
     inner = server.streamable_http_app()
 

@@ -1,11 +1,13 @@
 """A person who is asked: at a prompt, through a handle, and in a widget in a real browser."""
 
+import io
 import time
 
+import pandas as pd
 import pytest
 from helpers import says, statuses, until
 
-from agentlab import Human, Router, Tool, ToolCall
+from agentlab import Human, MoA, Router, Tool, ToolCall, load
 
 
 def clerk(paid, **options):
@@ -48,9 +50,19 @@ def test_a_rerun_does_not_ask_again(typing):
     assert (again.output, len(asked), paid) == (first.output, 1, [])
 
 
-def test_a_background_run_waits_past_its_timeout():
+def test_a_rerun_can_overrule_a_refusal(typing, tmp_path):
+    typing("no")
     paid = []
-    handle = clerk(paid, timeout=2).start("q")
+    clerk(paid).run("q").save(tmp_path / "run.json")
+    first = load(tmp_path / "run.json")
+    assert "you refused" in clerk(paid).rerun(first).call("refund").record.error
+    assert (clerk(paid).rerun(first, outputs={"you": "yes"}).output, paid) == ("paid", [7])
+
+
+def test_a_background_run_waits_past_every_timeout():
+    paid = []
+    team = MoA(proposers=[clerk(paid, timeout=2)], aggregator=lambda quorum: quorum.succeeded[0], timeout=2)
+    handle = team.start("q")
     until(lambda: handle.questions)
     time.sleep(2.2)
     (question,) = handle.questions
@@ -80,18 +92,31 @@ def test_a_person_is_shown_what_a_model_could_not_read(typing):
     assert (Human().run(b"\x89PNG").output, asked) == ("fine", ["b'\\x89PNG'\nhuman> "])
 
 
-def test_where_nobody_can_type():
+@pytest.mark.parametrize("at_end_of_input", [False, True])
+def test_where_nobody_can_type(monkeypatch, at_end_of_input):
+    if at_end_of_input:
+        monkeypatch.setattr("sys.stdin", io.StringIO())
     paid = []
     assert "Nobody can type an answer for you" in clerk(paid).run("q").output
     assert paid == []
 
 
-@pytest.mark.parametrize("input", ["Sort this", {"text": "Sort this"}, ["Sort this", 2]])
+@pytest.mark.parametrize(
+    "input", ["Sort this", {"text": "Sort this"}, ["Sort this", 2], pd.Series({"a": "Sort this"})]
+)
 def test_a_person_who_routes_sees_the_labels_and_gets_a_hint(typing, input):
     asked = typing("cod", "code")
     assert Router({"math": says("m"), "code": says("c")}, Human("you")).run(input).route == "code"
     assert all(part in prompt for prompt in asked for part in ("Sort this", "- math", "- code"))
     assert ["'cod'" in prompt for prompt in asked] == [False, True]
+
+
+def test_a_person_who_routes_in_a_widget_gets_the_labels_as_choices():
+    handle = Router({"math": says("m"), "code": says("c")}, Human("you")).start({"text": "Sort this"})
+    until(lambda: handle.questions)
+    assert list(handle.questions[0].choices) == ["math", "code", "none"]
+    handle.questions[0].answer("code")
+    assert handle.result(60).route == "code"
 
 
 SHOP = """

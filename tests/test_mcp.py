@@ -3,19 +3,25 @@
 import contextlib
 import gc
 import json
+import multiprocessing
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 from helpers import python, says, statuses, until
 from loopback import Answer
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from test_kernel import Kernel
 
 import agentlab
-from agentlab import Agent, AgentLabError, MapReduce, MCPServer, ToolCall, faulty, simulate
+from agentlab import Agent, AgentLabError, MapReduce, MCPServer, ToolCall, evaluate, faulty, simulate
 
 SCRIPT = str(Path(__file__).with_name("mcp_servers.py"))
 COMMAND = [sys.executable, SCRIPT, "stdio"]
@@ -24,6 +30,10 @@ BADGE = {"X-Badge": "open-sesame"}
 
 def last(messages):
     return messages[-1]["content"]
+
+
+def ask_for_pid(messages):
+    return last(messages) if messages[-1]["role"] == "tool" else ToolCall("pid")
 
 
 def use(server, tool, /, **arguments):
@@ -94,7 +104,7 @@ def test_the_git_and_time_servers(tmp_path):
 def test_over_http_with_headers_and_a_restart(tmp_path):
     with over_http() as port:
         shop = MCPServer(f"http://127.0.0.1:{port}/mcp", headers=BADGE)
-        assert list(shop.tools.description) == ["How many are left.", "All that is sold."]
+        assert list(shop.tools.description[:2]) == ["How many are left.", "All that is sold."]
         result = use(shop, "stock", item="bolts")
         assert result.call("stock").output == {"bolts": 12, "crates": 1}
         result.save(tmp_path / "run.json")
@@ -107,6 +117,9 @@ def test_over_http_with_headers_and_a_restart(tmp_path):
         use(shop, "items")
     with over_http(port), shop:
         assert use(shop, "items").output == '["bolts", "nuts"]'
+        with MCPServer(f"http://127.0.0.1:{port}/mcp/", headers=BADGE, timeout=1) as hasty:  # redirected
+            assert "no answer to stall within 1 s" in use(hasty, "stall").output
+        assert "may or may not have taken effect" in use(shop, "stall", die=True).output
 
 
 def test_pages_of_tools_and_only(tools):
@@ -142,10 +155,7 @@ def test_two_servers_with_the_same_tool(tools):
 
 
 def test_one_process_serves_many_runs_and_is_one_node(tools):
-    def reply(messages):
-        return last(messages) if messages[-1]["role"] == "tool" else ToolCall("pid")
-
-    result = MapReduce(says("a", reply, tools=[tools])).run(["q"] * 20)
+    result = MapReduce(says("a", ask_for_pid, tools=[tools])).run(["q"] * 20)
     assert set(result.output) == {use(tools, "pid").output}
     assert set(result.transcript.agent) == {"a", "pid"}
 
@@ -212,6 +222,46 @@ def test_env_reaches_the_server_and_no_record(tmp_path):
     saved = "".join(path.read_text() for path in tmp_path.iterdir())
     assert "8f3a91" not in saved
     assert "hunter" not in saved
+
+
+def test_env_reaches_no_cache_request_page_or_span(server, tmp_path):
+    provider, spans = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    server.play(Answer(None, tools=[("variable", {"name": "SHOP_TOKEN"}), ("fail", {})]), "done")
+    env = {"SHOP_TOKEN": "shop-77c1d0-plain", "DATABASE": "ledger-77c1d0"}
+    with MCPServer(COMMAND, env=env) as shop, agentlab.configure(cache=tmp_path / "cache.jsonl"):
+        agent = Agent("a", tools=[shop], **server.model())
+        for _ in range(2):
+            result = agent.run("q")
+    assert (statuses(result)[1:], len(server.requests)) == ([("variable", "ok"), ("fail", "failed")], 2)
+    result.to_html(tmp_path / "run.html")
+    result.to_otel(provider, content=True)
+    for text in (
+        (tmp_path / "cache.jsonl").read_text(),
+        (tmp_path / "run.html").read_text(),
+        str(server.requests[1].body),
+        "".join(span.to_json() for span in spans.get_finished_spans()),
+    ):
+        assert "[redacted]" in text
+        assert "77c1d0" not in text
+
+
+def test_a_rerun_of_a_saved_run_makes_no_call_again(tools, tmp_path):
+    agent = says("a", ask_for_pid, tools=[tools])
+    first = agent.run("q")
+    first.save(tmp_path / "run.json")
+    tools.close()  # so that a new call would give another pid
+    saved = agentlab.load(tmp_path / "run.json")
+    assert agent.rerun(saved).output == first.output != agent.rerun(saved, fresh=["pid"]).output
+
+
+def test_a_worker_starts_its_own_server_and_leaves_none(tools):
+    agent, own = says("a", ask_for_pid, tools=[tools]), use(tools, "pid").output
+    rows = pd.DataFrame({"q": ["x", "y"], "a": own})
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        pids = list(evaluate({"a": agent}, rows, input="q", expected="a", executor=pool).rows.output)
+    assert all(pid.isdigit() and pid != own for pid in pids)
+    until(lambda: gone(*pids))
 
 
 @pytest.mark.filterwarnings("ignore:.* takes real time")

@@ -379,6 +379,7 @@ def test_a_tool_with_a_schema_of_its_own(server):
         (add, {"parameters": {"type": "string"}}, "must describe an object"),
         (add, {"parameters": {"properties": {"a": {"type": "int"}}}}, r"At \$.properties.a.type"),
         (add, {"approve": Human}, r"approve must be Human\(\)"),
+        (add, {"approve": lambda arguments: True}, r"function of \(name, arguments\)"),
         (parrot("p"), {}, "as it is"),
     ],
 )
@@ -416,6 +417,17 @@ def test_approval(verdict, runs):
     result = says("a", calls, results_sent, tools=[Tool(pay, approve=treasurer)]).run("q")
     assert (asked, paid) == ([("pay", "{'amounts': [5]}")], [[5]] * runs)
     assert ("treasurer refused" in result.output) == (not runs and not isinstance(verdict, Exception))
+
+
+@pytest.mark.parametrize("verdict", [(False, "too much"), {"approved": False}, Ticket(urgency=0)])
+def test_a_verdict_that_is_neither_yes_nor_no_approves_nothing(verdict):
+    assert "must give True or False" in told(Tool(add, approve=lambda *_: verdict), "add", {"a": 1})
+
+
+def test_a_verdict_from_a_table():
+    limits = pd.Series({"add": 5})
+    tool = Tool(add, approve=lambda name, arguments: arguments["a"] <= limits[name])
+    assert [told(tool, "add", {"a": a})[:19] for a in (5, 6)] == ["6", "Error: RefusedError"]
 
 
 def test_langchain_tools():

@@ -50,7 +50,9 @@ async def require_approval(approve: Approver, name: str, arguments: dict[str, An
         verdict = unwrap(await call_function(lambda _: approve(name, shown), None))[0]
     # By its truth value, (False, "too much") would approve.
     if not (verdict is None or isinstance(verdict, str) or isinstance(to_data(verdict), bool)):
-        raise TypeError(f"{who} must give True or False, not {clip(repr(verdict), 80)}, so {name} did not run.")
+        raise TypeError(
+            f"{who} must give True or False, not {clip(repr(verdict), 80)}, so {name} did not run."
+        )
     if not (_YES.fullmatch(verdict) if isinstance(verdict, str) else verdict):
         said = f" The answer was: {verdict.strip()}" if isinstance(verdict, str) and verdict.strip() else ""
         raise RefusedError(f"{who} refused this call, so {name} did not run.{said}")

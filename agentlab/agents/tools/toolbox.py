@@ -1,7 +1,7 @@
 """An agent's tools and handoffs: what the model is told of them, and the answers to its calls."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,12 @@ from agentlab.record.files import with_files
 from agentlab.record.text import capture, clip
 
 _STEP_PARAMETERS = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+def as_tools(things: Any) -> list[Step]:
+    if isinstance(things, str) or is_langchain_tool(things) or not isinstance(things, Iterable):
+        raise TypeError("tools must be a list, even of one: tools=[...].")
+    return [as_tool(thing) for thing in things]
 
 
 def as_tool(thing: Any) -> Step:
