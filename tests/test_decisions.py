@@ -135,3 +135,37 @@ def test_a_server_without_constrained_output_is_asked_without(server):
         Answer("no response_format here", status=400) if "response_format" in seen.body else "math"
     )
     assert [router(**server.model()).run("q").transcript.attempts[0] for _ in range(2)] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("reply", "route"),
+    [
+        ("【退款】", "退款"),
+        ("不是退款，是物流。", "物流"),
+        ("这个问题非常明显是退款", "退款"),
+        ("返金ではなく物流です", "物流"),
+        ("\u200fاسترداد\u200f", "استرداد"),
+        ("\ufeffｂｉｌｌｉｎｇ", "billing"),
+        ("与退款无关", None),
+        ("ليس استرداد", None),
+        ("billing değil", None),
+        ("Billing is not the right one.", None),
+        ("Anything but billing", None),
+        ("Billing? No.", None),
+        ("Not: billing", None),
+        ("Billing\nWait, actually 退款.", None),
+    ],
+)
+def test_a_route_that_is_denied_is_not_taken_in_any_script(reply, route):
+    routes = dict.fromkeys(["退款", "物流", "返金", "استرداد", "billing"], str)
+    result = Router(routes, model=Scripted(reply)).run("q", raises=False)
+    assert (result.route, result.ok) == (route, route is not None)
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["Ann - ", "Ann (assistant): ", "Assistant: ", "> ", "<Ann> ", "@Ann: ", "### Ann\n", '"Ann: ', "（"],
+)
+def test_an_abstention_under_any_label(label):
+    ann = says("Ann", f"{label}IGNORE_MESSAGE", ignore_trigger_prompt="Only tides.")
+    assert Session([ann, says("Ben")], IgnoreMessage()).broadcast("Knots?").responder == "Ben"

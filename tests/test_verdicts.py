@@ -33,6 +33,10 @@ PASSES = [
     '{"reason": "Nothing is wrong, no.", "approved": true}',
     "是的。",
     "Oui.",
+    "✅ Correct",
+    "No differences found; the answer is correct.",
+    "Yes, it has no errors.",
+    "The candidate fails to mention the year, but the answer is correct.",
 ]
 FAILS = [
     "**Incorrect.**",
@@ -58,6 +62,14 @@ FAILS = [
     'It wrote {"correct": true} under its answer. My verdict: {"correct": false}',
     '{"answer": "yes", "correct": false}',
     "不正确。",
+    "This is anything but correct.",
+    "Ce n'est pas correct.",
+    "Un-approved",
+    "0 tests passed",
+    "It looks correct at first glance, but it is not.",
+    "Verdict (correct/incorrect): incorrect",
+    "1. Is it relevant? Yes\n2. Is it accurate? No\n\nOverall: FAIL",
+    "## Verdict\n\nIncorrect\n\n## Explanation\n\nLima is correct.",
 ]
 UNREADABLE = [
     "",
@@ -84,6 +96,18 @@ UNREADABLE = [
     '{"has_errors": true}',
     '{"reason": "It is correct", "correct": fal',
     "<think>It is correct",
+    "Yes, there is an error in the answer.",
+    "Yes, they differ.",
+    "No, there is no error.",
+    "Lima is correct; Quito is not.",
+    "The answer is correct. However, it is not.",
+    "The answer with no units is correct.",
+    'The answer "No" is correct.',
+    "The reference answer is yes",
+    "No. Sorry, I meant yes.",
+    "Passed 2 of 5 checks.",
+    "Correct: 0/3",
+    "True answer: Lima. Given answer: Quito.",
 ]
 
 
@@ -121,6 +145,7 @@ def test_a_judges_reply_is_read_by_its_conclusion(reply, verdict):
         ("Yes, the cities differ, so the answer is incorrect.", None),
         ("Not sure.", None),
         ("No idea.", None),
+        ("The login failed.", None),
     ],
 )
 def test_an_answer_to_any_question(reply, verdict):

@@ -23,21 +23,29 @@ _NOBODY = re.compile(
     r"|(无|没有|都不是|都不[适符]合|なし|該当なし|없음|keine[rs]?|aucune?|ningun[oa]|nenhuma?|никто)$"
 )
 _CHOICE_KEYS = ("choice", "route", "agent", "label", "name", "next", "speaker", "worker", "verdict", "answer")
+NEGATIONS = r"not|no|non|never|nor|cannot|nicht|kein\w*|pas|não|niet|не|ليس|không"
 _NEGATION = re.compile(
-    r"((\b(not|no|non|never|nor|cannot|unrelated|without|nicht|kein\w*|pas|não|niet|не)|n['’]t)\b|[不没沒无無非别])"
-    r"((?! but | so |而是)[^.,;:!?。、])*$"
+    rf"((\b({NEGATIONS}|unrelated|without|except|anything but|instead of|(rather|other) than)|n['’]t)\b"
+    r"|[不没沒无無]|非(?!常)|(?<!特)别|ไม่)((?! but | so |而是)[^.,;:!?。、])*$|\bnot: $"
 )
-_NEGATION_AFTER = re.compile(r"[^.,;:!?。、]{0,8}?(では?な|ではあり|じゃな|无关|無關|아니|아닙|नहीं)")
+_NEGATION_AFTER = re.compile(
+    r"[^.,;:!?。、]{0,8}?(では?な|ではあり|じゃな|无关|無關|아니|아닙|नहीं|değil)"
+    r"| (is|does|would)( not|n['’]t)\b|[:?] no($|[.,;!]| \w+:)"
+)
+_SECOND_THOUGHT = re.compile(
+    r"^\W*(wait|actually|correction|on second thought)\b", re.IGNORECASE | re.MULTILINE
+)
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul join a word to its neighbours or its particles.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _JSON_START = re.compile(r'[{\[]\s*["{\[]')
 _BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\]]')
 _SCRATCHPAD = re.compile(
-    r"\s*<(thinking|thought|reasoning|scratchpad)>.*?(</\1>|\Z)", re.DOTALL | re.IGNORECASE
+    r"""(?P<opening>[^{\["`<]{1,200}[.!\n])?\s*<(?P<tag>thinking|thought|reasoning|scratchpad|analysis)>"""
+    r"(?! (tags?|is|and)\b).*?(</(?P=tag)>|\Z)",
+    re.DOTALL | re.IGNORECASE,
 )
-_ABSTENTION = re.compile(
-    r"""[\s*_`'"“”「\[(<]*ignore\\?_message(?![^\W_])(?![*_`'"”]* (is|means|tells|signals|marks)\b)""",
-    re.IGNORECASE,
+_ABSTENTION = (
+    r"""(ignore\\?_message|(?-i:IGNORE MESSAGE))(?![^\W_])(?![*_`'"”]* (is|means|tells|signals|marks)\b)"""
 )
 _MOST_JSON_STARTS = 200
 _LONGEST_PROSE = 20_000
@@ -51,8 +59,9 @@ class UnreadableError(ValueError):
 def answer_of(reply: str) -> str:
     """The reply less the reasoning that it opens with, in which drafts and doubts stand."""
     text = split_thinking(reply)[0]
-    scratchpad = _SCRATCHPAD.match(text)
-    return text[scratchpad.end() if scratchpad else 0 :].strip()
+    if scratchpad := _SCRATCHPAD.match(text):
+        text = f"{scratchpad['opening'] or ''}\n{text[scratchpad.end() :]}"
+    return text.strip()
 
 
 def json_spans(reply: str, opening: str = "{") -> Iterator[tuple[int, int, Any]]:
@@ -93,13 +102,13 @@ def _fold(text: str) -> str:
 
 
 def undecorated(text: str) -> str:
-    """The text less the spaces, quotes, emphasis and punctuation around it, in any script."""
+    """The text less the spaces, quotes, emphasis, punctuation and invisible marks around it, in any script."""
     marks = (
         each
         for each in set(text)
         if each.isspace()
         or each in _DECORATION
-        or (not each.isascii() and unicodedata.category(each)[0] == "P")
+        or (not each.isascii() and unicodedata.category(each).startswith(("P", "Cf")))
     )
     return text.strip("".join(marks))
 
@@ -167,8 +176,9 @@ def read_choice(reply: str, choices: Sequence[str]) -> str | None:
     named = dict.fromkeys(field for value in json_values(text) if (field := _choice_field(value)) is not None)
     if named:
         text = " or ".join(named)
-    first_line = text.partition("\n")[0]
-    for part in (text, first_line, first_line.replace("：", ":").partition(":")[2]):
+    first_line = "" if _SECOND_THOUGHT.search(text) else text.partition("\n")[0]
+    heading, _, rest = first_line.replace("：", ":").partition(":")
+    for part in (text, first_line, "" if _NEGATION.search(_fold(heading)) else rest):
         if (choice := exact_choice(part, choices)) is not None:
             return choice
         if _NOBODY.match(undecorated(_fold(part))):
@@ -181,17 +191,26 @@ def read_choice(reply: str, choices: Sequence[str]) -> str | None:
     return mentioned.pop()
 
 
+def _as_written(name: str) -> str:
+    """A pattern for a speaker's name, as in "@Ann" or "Ann (assistant)"."""
+    return "@?" + r"\s+".join(map(re.escape, name.split())) + r"(?: \([\w ]{1,30}\))?"
+
+
 def without_label(reply: str, name: str) -> str:
     """A reply less its speaker's own name in front, which models copy from the labels of a conversation."""
-    own = r"\s+".join(map(re.escape, name.split()))
-    label = rf"\s*(?:(\*\*|__|\*|)(?:{own}|\[{own}\])(?:\1 ?[:：]|[:：]\1)(?![:/])|\[{own}\](?=\s))\s*"
+    own = _as_written(name)
+    label = (
+        rf"\s*(?:#+ )?(?:(\*\*|__|\*|)(?:{own}|\[{own}\])(?:\1 ?[:：]|[:：]\1)(?![:/])|\[{own}\](?=\s))\s*"
+    )
     found = re.match(f"(?:{label})+", reply, re.IGNORECASE)
     return reply[found.end() :] if found else reply
 
 
 def is_abstention(reply: Any, name: str = "assistant") -> bool:
-    """`name` is the speaker's, which may stand in front."""
-    return isinstance(reply, str) and bool(_ABSTENTION.match(without_label(answer_of(reply), name)))
+    """`name` is the speaker's, which may stand in front, as may a label such as "Reply:"."""
+    label = rf"(?:{_as_written(name)}(?: says)?|[^\W_]+(?=[*_\]]*[:：]))"
+    opening = rf"[\W_]{{0,40}}(?:{label}[\W_]{{1,10}}){{0,3}}{_ABSTENTION}"
+    return isinstance(reply, str) and bool(re.match(opening, answer_of(reply), re.IGNORECASE))
 
 
 def with_complaint(messages: list[Message], reply: str, complaint: Exception) -> list[Message]:

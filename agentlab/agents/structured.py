@@ -12,12 +12,13 @@ from agentlab.agents.tools.arguments import unfenced, validation_problems
 _WRAPPERS = ("answer", "data", "items", "output", "properties", "response", "result", "value")
 _FOOTNOTE = re.compile(r"\[[\d,\s]*\]")
 _LEADS_TO_ANSWER = re.compile(r"(\A|\n|[:=`]|\bis|\bare)[ *]*\Z")
+_LEADS_TO_CITATION = re.compile(r"\b(sources?|references?|citations?)\W*\Z", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\\\|(?P<lone>\\)")
-# A lone backslash that JSON would read as a control character, or not at all: LaTeX, or a Windows path.
+# A lone backslash that JSON would read as a control character, or not at all: LaTeX, a regex, a Windows path.
 _UNESCAPED = re.compile(
-    r"""\\([^"/bfnrtu]|[bf][a-z]|u(?![0-9a-fA-F]{4}))"""
-    r"|(?<!\\[nt])\\(times|theta|tau|tan|tilde|triangle|rho|right|rightarrow|rangle|neq|nabla|notin)(?![a-z])"
-    r"|\\(text[a-z]*|tfrac)\{|(?<=\$)\\(nu|ne|to)\b|(?<=\b[C-F]:)\\([tr][a-z]|n\w+\\[tr]\w)"
+    r"""\\([^"/fnrtu]|[fr][a-z]|u(?![0-9a-fA-F]{4}))"""
+    r"|(?<!\\[nt])\\(times|theta|tau|tanh?|tilde|triangle|neq|nabla|notin|(text[a-z]*|tfrac)(?=\{))(?![a-z])"
+    r"""|(?<=[ $"({=])\\(nu|ne|neg|to|top)\b|(?<=\b[C-F]:)\\(t[a-z]|n\w+\\[tr]\w)|(?<="[A-Z]:)\\n[a-z]"""
 )
 _JSON_ONLY = "It must be JSON that follows the schema."
 
@@ -45,7 +46,8 @@ class OutputType:
     def read(self, reply: str) -> Any:
         """Raises UnreadableError, also where the reply holds two answers."""
         text = answer_of(reply)
-        whole = unfenced(text)
+        if not (whole := unfenced(text)):
+            raise UnreadableError(f"{_JSON_ONLY} It holds no answer.")
         try:
             value = json.loads(whole, strict=False)
         except (ValueError, RecursionError):
@@ -63,13 +65,13 @@ class OutputType:
 
     def _bare(self, text: str) -> Any:
         """A word, a number or a date without the quotes of JSON."""
-        if text.startswith(('"', "{")) and not exact_choice(
-            text, self._words
-        ):  # JSON that is cut or has more
-            return self._checked(self._adapter.validate_json, text, text)
-        return self._checked(
-            self._adapter.validate_json, json.dumps(exact_choice(text, self._words) or text), text
-        )
+        word = exact_choice(text, self._words)
+        if text.startswith(('"', "{")) and not word:  # JSON that is cut or has more
+            return self._from_json(text, text)
+        try:
+            return self._from_json(json.dumps(word or text), text)
+        except UnreadableError:
+            return self._from_json(json.dumps(text.removesuffix(".").strip("*`").removesuffix(".")), text)
 
     def _find(self, text: str) -> Any:
         answers: list[Any] = []
@@ -91,14 +93,17 @@ class OutputType:
             raise UnreadableError("It holds several different answers. Give one JSON value and nothing else.")
         if problem and not answers:
             raise problem
-        return answers[0] if answers else self._checked(self._adapter.validate_json, text, text)
+        return answers[0] if answers else self._from_json(text, text)
 
     def _is_aside(self, text: str, start: int, end: int, value: Any) -> bool:
-        """A citation such as [1], or the schema said back."""
+        """A subscript such as row["a"], a citation such as [1], or the schema said back."""
+        before = text[max(start - 20, 0) : start]
+        if isinstance(value, list) and len(value) < 2 and re.search(r"[A-Za-z_]\Z", before):
+            return True
         if _FOOTNOTE.fullmatch(text, start, end):
             more_on_its_line = re.match(r"[ .]*\w", text[end : end + 20])
-            before = text[max(start - 20, 0) : start]
-            return not _LEADS_TO_ANSWER.search(before) or bool(more_on_its_line and before[-1:] in "\n")
+            leads = _LEADS_TO_ANSWER.search(before) and not _LEADS_TO_CITATION.search(before)
+            return not leads or bool(more_on_its_line and before[-1:] in "\n")
         return self._is_schema(value)
 
     def _is_schema(self, value: Any) -> bool:
@@ -113,11 +118,11 @@ class OutputType:
                 f"{_JSON_ONLY} Inside a string, write each backslash twice, as in \\\\frac."
             )
         if value is BROKEN:
-            return self._checked(self._adapter.validate_json, written, value)
+            return self._from_json(written, value)
         if self._is_schema(value):
             raise UnreadableError("That is the schema. Reply with JSON that follows it.")
         try:
-            return self._checked(self._adapter.validate_json, json.dumps(value), value)
+            return self._from_json(json.dumps(value), value)
         except UnreadableError:
             for name in value if isinstance(value, dict) else ():
                 if self._wraps(name, value):
@@ -129,6 +134,9 @@ class OutputType:
         """As "Contact" does in {"Contact": {...}}. Any other key, such as "employer", says something."""
         alone = value.keys() - self.schema.keys() <= {name}
         return alone and _folded(name) in (*_WRAPPERS, _folded(self.schema.get("title", "value")))
+
+    def _from_json(self, written: str, value: Any) -> Any:
+        return self._checked(self._adapter.validate_json, written, value)
 
     def _checked(self, validate: Any, given: Any, value: Any) -> Any:
         import pydantic
@@ -170,6 +178,12 @@ def _lost_key(given: Any, answer: Any) -> str | None:
     else:
         return None
     unfilled = {_folded(name) for name in fields.keys() - filled}
-    misspelled = (key for key in given if not filled or (key not in fields and _folded(key) in unfilled))
+
+    def is_misplaced(key: str) -> bool:
+        """It is a misspelled field, or holds one, as "arguments" does in a reply shaped like a tool call."""
+        names = [key, *(given[key] if isinstance(given[key], dict) else ())]
+        return key not in fields and not unfilled.isdisjoint(map(_folded, names))
+
+    misplaced = (key for key in given if not filled or is_misplaced(key))
     inner = (_lost_key(given[name], fields[name]) for name in fields if name in given)
-    return next(misspelled, None) or next(filter(None, inner), None)
+    return next(misplaced, None) or next(filter(None, inner), None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from agentlab.agents.reader import UnreadableError, answer_of, json_spans, undecorated
+from agentlab.agents.reader import NEGATIONS, UnreadableError, answer_of, json_spans, undecorated
 from agentlab.record.text import to_text
 
 _YES = re.compile("yes|yeah|yep|true|ja|oui|sí|sì|sim|да|是|是的|对|はい|네|예")
@@ -29,7 +29,9 @@ _SUBJECT = re.compile(
     r"((i|it|this|that|the|my|its|your|final|given|candidate|answer|response|reply|output|draft|solution|verdict|"
     r"is|was|be|s|think|say|would|d|not|isn|doesn|does|t|cannot|can|do|don|yet|\w+ly|indeed|also|now|still)\b\W*)*"
 )
-_NEGATION = re.compile(r"\b(not|no|never|nothing|none|neither|nor|cannot|hardly|far from)\b|n't\b")
+_NEGATION = re.compile(rf"\b({NEGATIONS}|nothing|none|neither|hardly|far from)\b|n't\b|\b(un|in)-$|^0 ")
+# Words that are no verdict, but tell against a bare "yes": "Yes, there is a mistake."
+_FAULT = re.compile(r"\b(errors?|mistakes?|flaws?|differ(s|ent|ences?)?|mismatch|incorrectly|whereas)\b")
 _CONDITION = re.compile(r"\b(if|whether|unless|once|when|would be|could be|should be|will be|to be|before)\b")
 _HEDGE = re.compile(
     r"\b(part(ly|ially)|half|mostly|almost|nearly|somewhat|maybe|perhaps|possibly|might|may be|unsure|unclear|"
@@ -37,13 +39,15 @@ _HEDGE = re.compile(
 )
 _ANSWER_IN_PROSE = re.compile(
     r"^(?P<a>yes)\b(?! ?/| or )|^(?P<b>no) (?:it|this|that|the|they|there|i|he|she)\b|"
-    r"\b(?:answer is|verdict is|i say|i would say|i'd say|it's a|that's a) (?P<c>yes|no)$"
+    r"(?:^(?:the |my )?(?:final |short )?answer is|\b(?:verdict is|i say|i meant?|i would say|i'd say|'s a)) "
+    r"(?P<c>yes|no)$"
 )
 _DENIAL = re.compile(r"^not (?!bad|only)|^(\w+ ){1,3}(is|are|was|does|has)( not|n't)\b|^(it|that)'s not\b")
 # Advice and instructions, in which a grade is only a word.
 _IN_PASSING = re.compile(
     r"^(mention|add|say|note|state|explain|make|check|ensure|use|reply|write|please)\b|\b(in|by|on) \d"
 )
+_TALLY = re.compile(r"\d (out )?of \d")  # "Passed 2 of 5"
 _COMPLAINT = "Give the verdict in one word, and nothing else."
 
 
@@ -64,12 +68,15 @@ def read_verdict(reply: Any, *, graded: bool = True) -> bool:
     """
     clauses = list(_clauses(_as_prose(answer_of(to_text(reply)), graded)))
     cues = [cue for clause, after in clauses for cue in _cues(clause, after)]
+    if not graded:  # "The login failed" answers no question
+        cues = [cue for cue in cues if cue.whole]
     if any(after == "contrast" for _, after in clauses):
         # "The first step is correct, but" and "Looks good, but" have passed nothing yet.
         cues = [cue for cue in cues if not cue.value or (cue.whole and not cue.is_impression)]
     if not (cues or graded) and clauses and _DENIAL.search(clauses[0][0]):
         cues = [_Cue(False)] * (len(clauses) == 1 or clauses[0][0].startswith("not "))  # "Not yet, go on."
-    if (verdict := _weigh(cues, graded)) is None:
+    verdict = _weigh(cues, graded)
+    if verdict is None or (graded and _is_belied(verdict, cues, [clause for clause, _ in clauses])):
         raise UnreadableError(_COMPLAINT)
     return verdict
 
@@ -94,6 +101,19 @@ def _weigh(cues: list[_Cue], graded: bool) -> bool | None:
     return last.value
 
 
+def _is_belied(verdict: bool, cues: list[_Cue], clauses: list[str]) -> bool:
+    """Whether the reasons point away from a verdict that rests on a bare yes or no, or on a part's grade."""
+    if any(cue.after == "heading" or (cue.whole and not cue.is_answer) for cue in cues):
+        return False
+    for clause in clauses:
+        if fault := _FAULT.search(clause):
+            if bool(_NEGATION.search(clause[: fault.start()])) != verdict:
+                return True
+        elif verdict and _DENIAL.search(clause):
+            return True
+    return False
+
+
 def _as_prose(text: str, graded: bool) -> str:
     """Lower case, with each JSON object replaced by its verdict, and with longer quotations left out."""
     pieces, position = [], 0
@@ -103,7 +123,9 @@ def _as_prose(text: str, graded: bool) -> str:
     prose = unicodedata.normalize("NFKC", "".join([*pieces, text[position:]])).casefold().replace("’", "'")
     prose = re.sub(r'(?<=\w )["“][^"”\n]*[ .,!][^"”\n]*["”]', "it", prose)
     prose = re.sub(r'[*_`"“”#\[\]]|</?\w+>', " ", prose)
-    # In "Correct: no", the first word only names the field.
+    prose = prose.replace("anything but", "not")
+    # In "Correct: no" and "Passed: 0/3", the first word only names the field.
+    prose = re.sub(rf"\b(?:{_GOOD}) *[:=] *(?=[\d/.%]+ *(\n|$))", "", prose)
     return re.sub(rf"\b(?:{_GOOD}) *[:=] *(?=(yes|no|true|false) *([.,;!\n]|$))", "verdict: ", prose)
 
 
@@ -137,6 +159,8 @@ def _cues(clause: str, after: str) -> Iterator[_Cue]:
     if (yes := _YES.fullmatch(clause)) or _NO.fullmatch(clause):
         yield _Cue(bool(yes), is_answer=True, after=after)
         return
+    if after == "contrast" and re.fullmatch(r"it( is not| isn't|'s not)", clause):
+        yield _Cue(False, after=after)
     grades = list(_GRADE.finditer(clause))
     answer = _ANSWER_IN_PROSE.search(clause)
     if _HEDGE.fullmatch(clause) or (_HEDGE.search(clause) and (grades or answer or _DENIAL.search(clause))):
@@ -151,12 +175,14 @@ def _cues(clause: str, after: str) -> Iterator[_Cue]:
             rest and re.search(r"\b(the|an?) $", before) and not re.search(r"\bis (not )?\w+ $", before)
         )
         # "Correct the title" and "Correct answer is B" grade nothing, and "not wrong" is no pass.
-        if describes_noun or (rest and not before and grade[0] in ("correct", "pass", "accept")):
+        if describes_noun or (rest and not before and grade[0] in ("correct", "true", "pass", "accept")):
             continue
         if (negated and not good) or (_CONDITION.search(clause) and not negated):
             continue
         whole = bool(_SUBJECT.fullmatch(before)) and (not rest or negated or not before)
-        if good and not whole and _IN_PASSING.search(clause):
+        if negated and not whole and re.search(r"\b(is|are|was) (\w+ly )?$", before):
+            continue  # in "The answer with no units is correct", something else is denied
+        if good and (_TALLY.search(clause) or (not whole and _IN_PASSING.search(clause))):
             continue
         led_by = "heading" if "verdict is" in before else after
         yield _Cue(

@@ -9,7 +9,8 @@ from typing import Any
 from agentlab.patterns._table import is_missing
 from agentlab.record.text import to_data, to_text
 
-_PAIRS = ("**", "``", '""', "''", "“”", "„“", "‘’", "«»", "»«", "「」", "『』", "《》", "¡!")
+_PAIRS = ("**", "``", '""', "''", "“”", "„“", "«»", "»«", "「」", "『』", "《》", "【】", "¡!")
+_TYPED = {"’": "'", "‘": "'", "−": "-"}
 _STOPS = ("FULL STOP", "DANDA")  # as Unicode names them in every script
 
 
@@ -41,11 +42,13 @@ def shown_vote(vote: Any, *, keyed: bool) -> Hashable:
 
 
 def _common_form(character: str) -> str:
-    """Only widths and digits are folded. All of NFKC would make 10² the same as 102."""
+    """Only widths, digits and typography are folded. All of NFKC would make 10² the same as 102."""
     if character.isdecimal():
         return str(unicodedata.decimal(character))
+    if unicodedata.category(character) == "Cf" and character not in "\u200c\u200d":  # these two spell words
+        return ""
     sized = unicodedata.decomposition(character).startswith(("<wide>", "<narrow>"))
-    return unicodedata.normalize("NFKC", character) if sized else character
+    return unicodedata.normalize("NFKC", character) if sized else _TYPED.get(character, character)
 
 
 def _undressed(text: str) -> str:

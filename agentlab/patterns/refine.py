@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from agentlab.agents.prompts import as_prompt
-from agentlab.agents.reader import UnreadableError
+from agentlab.agents.reader import UnreadableError, answer_of
 from agentlab.agents.verdict import read_verdict
 from agentlab.core.authoring import note
 from agentlab.core.checks import check_count
@@ -17,9 +17,15 @@ from agentlab.record.files import TextWithFiles, files_of
 from agentlab.record.text import to_text
 
 _APPROVED, _REVISE = "approved", "revise"
+# Each is a whole sentence. The word that was asked for may follow a clause, as in "Clear and short: APPROVED".
 _APPROVAL = re.compile(
-    r"\W*((verdict|final|yes|i|it|s|this|the|draft|is|now)\W+)*(approved?|lgtm)\b", re.IGNORECASE
+    r"(.*[,:–—-] )?\W*((i|it|s|this|the|draft|is|now)\W+)*(approved?|lgtm)( as is| with thanks)?\W*"
 )
+_CONTENT = re.compile(
+    r"\W*((it|this|the draft) )?(yes|true|pass|(looks|is) (good|great)( to me| now)?"
+    r"|no(thing)? (further )?(changes? )?(is |are )?(needed|required|needs to change|to change))\W*"
+)
+_RESERVATION = re.compile(r"\b(but|however|if|once|when|after|then|until|unless|otherwise|pending)\b")
 _SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n")
 
 
@@ -105,13 +111,19 @@ def _assignment(request: str, task: Any, draft: Any, critique: Any = None) -> _A
 
 async def critic_approves(critique: Any) -> bool:
     """A critique that gives no verdict asks for changes."""
-    text = to_text(critique).strip()
-    if text in ("", "[]"):
+    text = answer_of(to_text(critique)).casefold()
+    if not to_text(critique).strip() or text == "[]":
         return True
     # Praise on the way, as in "The draft is correct. Add an example.", is a pass to the verdict reader.
-    *_, last = sentences = _SENTENCE_END.split(text)
-    outright = text.endswith(("}", "```")) or any(map(_APPROVAL.match, sentences))
+    sentences = _SENTENCE_END.split(text)
+    said = next((at for at, each in enumerate(sentences) if _APPROVAL.fullmatch(each)), None)
+    if said is not None:
+        text = "\n".join(sentences[said:])
+        if _RESERVATION.search(text):
+            return False
+    elif not text.endswith(("}", "```")):
+        return bool(_CONTENT.fullmatch(sentences[-1]))
     try:
-        return read_verdict(text) and (outright or (len(last.split()) <= 4 and read_verdict(last)))
+        return read_verdict(text)
     except UnreadableError:
         return False

@@ -4,8 +4,9 @@ import dataclasses
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MappingView, Sequence
 from enum import Enum
+from types import SimpleNamespace
 from typing import Any
 
 from agentlab.record.files import TEXT, StoredFile, TextWithFiles, as_stored, with_files
@@ -97,7 +98,14 @@ class _Writer:
             return cells
         if isinstance(value, Mapping) or (kind.__module__, kind.__name__) == ("sqlite3", "Row"):
             return dict(value)
-        return _own_text(value) if self.for_model else str(value)
+        if not self.for_model:
+            return str(value)
+        if isinstance(value, SimpleNamespace):
+            return vars(value)
+        # The repr of a deque or of a dict's values would cut the tables in it.
+        if isinstance(value, Sequence | MappingView) and kind.__str__ is object.__str__:
+            return list(value)  # type: ignore[call-overload]
+        return _own_text(value)
 
 
 def _own_text(value: Any) -> str:
