@@ -14,12 +14,19 @@ _PLACES = {
     "Give it to a Tool or an MCPServer.": "approve",
     "Give it to a pattern with a quorum, such as MoA.": "min_success proposers aggregator synthesizer",
     "Give it to a Supervisor or a loop.": "max_iterations workers",
-    "Give it to a Router.": "classifier default embedder",
+    "Give it to a Router.": "classifier default embedder examples",
     "Give it to a Session.": "policy history window",
+    "Give it to a Refine or a loop.": "max_rounds until",
     # What other frameworks call our arguments
-    "Use the instructions= of an Agent.": "system_prompt instruction role goal backstory",
+    "Use the instructions= of an Agent.": "system_prompt sys_prompt system_instruction instruction role goal "
+    "backstory",
     "Use the output_type= of an Agent.": "result_type response_model output_schema output_pydantic",
-    "Use the max_turns= of an Agent.": "max_iter max_steps",
+    "Use the max_turns= of an Agent.": "max_iter max_steps max_consecutive_auto_reply",
+    "Use the tools= of an Agent.": "mcp_servers toolsets",
+    "Use the handoffs= of an Agent.": "allow_delegation sub_agents",
+    "Use a Session.": "memory",
+    "Use a Human.": "human_input_mode",
+    "Use the requests_per_minute= of configure().": "max_rpm",
     "Use model=, with its options as further keywords.": "llm llm_config model_client model_name model_settings",
 }
 _REMEDIES = {name: remedy for remedy, names in _PLACES.items() for name in names.split()}

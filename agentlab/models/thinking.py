@@ -6,6 +6,8 @@ from agentlab.models.base import OnText
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _ABOUT_THE_TAG = re.compile(r"[,:]| (is an?|is the|and|or|tags?|blocks?|opens|marks|starts|begins)\W")
+# What follows a tag that is part of a sentence or of code: punctuation, closing markup, or a word in lower case.
+_SENTENCE_GOES_ON = re.compile(r"""[.,;:)。，、：」）]|\*+(?:[\s.,]|$)|</|['"][,)\]]| [a-z]+ """)
 _QUOTED_CLOSE = re.compile(rf"""[`'"“(]{_CLOSE}[`'"”)]""")
 
 
@@ -22,6 +24,8 @@ def split_thinking(text: str) -> tuple[str, str]:
         return text, ""
     else:
         before, after = _block(body.removeprefix(_OPEN))
+        if before in ("", "...", "…") and _SENTENCE_GOES_ON.match(after):  # "<think>...</think> wraps it"
+            return text, ""
     answer, more = split_thinking(after) if after.lstrip().startswith(_OPEN) else (after, "")
     return answer.lstrip(), f"{before.strip()}\n{more}".strip()
 
@@ -42,7 +46,11 @@ def _ends_a_block(before: str, after: str) -> bool:
     )
     # After a full stop and a space, the thinking has ended.
     as_word = line.endswith(" ") and line.rstrip()[-1:] not in ".!?"
-    return not (_OPEN in before or quoted or as_word or re.match(r"[.,;:)]| [a-z]+ ", after))
+    # Scripts without spaces put a letter on either side of it.
+    amid_letters = all(each.isalpha() and not each.isascii() for each in (before[-1:], after[:1]))
+    announced = before.rstrip().endswith((":", "："))
+    mentioned = quoted or as_word or amid_letters or announced or _SENTENCE_GOES_ON.match(after)
+    return not (_OPEN in before or mentioned)
 
 
 class AnswerStream:

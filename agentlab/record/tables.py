@@ -1,7 +1,10 @@
 """Tables and arrays as lists and dicts, with nothing left out. Their libraries are known by their shape."""
 
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
+
+_LEAST_ID = 100  # unnamed labels that all reach it are taken for ids or years
 
 
 def from_table(value: Any) -> Any:
@@ -27,23 +30,59 @@ def _from_numpy(array: Any) -> Any:
     return (array.astype(str) if in_nanoseconds else array).tolist()
 
 
-def _only_counts(index: Any) -> bool:
-    """Whether the labels are 0, 1, 2 and so on, in any order. Others may be years or ids."""
+def _are_row_numbers(index: Any, *, of_table: bool) -> bool:
+    """Whether the labels say nothing. `of_table`: a filter may have left gaps in them."""
     if index.dtype.kind != "i" or index.name is not None:
         return False
-    return index.empty or bool(index.is_unique and index.min() == 0 and index.max() == len(index) - 1)
+    if index.empty:
+        return True
+    first, last = index.min(), index.max()
+    unbroken = index.is_unique and last - first == len(index) - 1
+    if unbroken and first == 1 and type(index).__name__ != "RangeIndex":  # typed in, as months or ranks are
+        return False
+    return bool(0 <= first < _LEAST_ID if of_table else unbroken and first == 0)
 
 
-def _from_frame(table: Any) -> list[dict[Any, Any]]:
-    if not _only_counts(table.index):
-        table = table.reset_index(allow_duplicates=True)
-    rows: list[dict[Any, Any]] = table.set_axis(as_keys(table.columns), axis=1).to_dict("records")
+def is_missing(value: Any) -> bool:
+    if type(value) is str:
+        return False
+    not_a_number = isinstance(value, Real) and value != value
+    return value is None or not_a_number or type(value).__name__ in ("NAType", "NaTType")
+
+
+def records(table: Any) -> list[dict[Any, Any]]:
+    """A DataFrame's rows, with numbers as its file had them."""
+    rows: list[dict[Any, Any]] = table.to_dict("records")
+    for name, column in table.items():
+        if column.dtype.kind == "f":
+            for row, cell in zip(rows, column_values(column), strict=True):
+                row[name] = cell
     return rows
 
 
+def column_values(column: Any) -> list[Any]:
+    values: list[Any] = column.tolist()
+    if column.dtype.kind != "f":
+        return values
+    if column.dtype.itemsize < 8:  # widened in binary, float32's 0.1 would be 0.10000000149
+        values = [cell if is_missing(cell) else float(str(cell)) for cell in column.array]
+    present = [cell for cell in values if not is_missing(cell)]
+    # One gap makes pandas read a column of whole numbers as floats.
+    if len(present) < len(values) and all(cell.is_integer() and abs(cell) <= 2**53 for cell in present):
+        return [cell if is_missing(cell) else int(cell) for cell in values]
+    return values
+
+
+def _from_frame(table: Any) -> list[dict[Any, Any]]:
+    if not _are_row_numbers(table.index, of_table=True):
+        table = table.reset_index(allow_duplicates=True)
+    return records(table.set_axis(as_keys(table.columns), axis=1))
+
+
 def _from_series(series: Any) -> Any:
-    index, values = series.index, series.tolist()
-    if _only_counts(index):
+    index, values = series.index, column_values(series)
+    is_tally = series.name in ("count", "proportion")  # as `value_counts` names its result
+    if not is_tally and _are_row_numbers(index, of_table=isinstance(series.name, str)):
         return values
     # pandas makes floats of a row's whole numbers as soon as one cell is a float.
     if series.name is not None and index.name is None and index.inferred_type == "string":
