@@ -14,6 +14,8 @@ from agentlab import (
     RoutingError,
     Scripted,
     Session,
+    branch,
+    configure,
     decide,
     step,
 )
@@ -169,3 +171,21 @@ def test_a_route_that_is_denied_is_not_taken_in_any_script(reply, route):
 def test_an_abstention_under_any_label(label):
     ann = says("Ann", f"{label}IGNORE_MESSAGE", ignore_trigger_prompt="Only tides.")
     assert Session([ann, says("Ben")], IgnoreMessage()).broadcast("Knots?").responder == "Ben"
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda model: Router({"yes": str, "no": repr}, **model),
+        lambda model: branch(Agent("judge", **model), str, repr),
+        lambda model: Agent("typed", output_type=bool, **model),
+    ],
+    ids=["route", "verdict", "typed"],
+)
+def test_a_cached_reply_that_cannot_be_read_does_not_fail_for_ever(build, server, tmp_path):
+    pattern = build(server.model())
+    with configure(cache=tmp_path / "cache.jsonl"):
+        server.play("Hm.")
+        assert not pattern.run("q", raises=False).ok
+        server.play("yes")
+        assert [pattern.run("q").usage.calls for _ in range(2)] == [1, 0]

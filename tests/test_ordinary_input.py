@@ -246,7 +246,9 @@ def test_a_vote_ignores_an_ideographic_full_stop():
     assert Consensus([says("a", "否"), says("b", "是。"), says("c", "是")]).run("q").output.startswith("是")
 
 
-@pytest.mark.parametrize(("a", "b"), [("【是】", "是"), ("\u200fنعم.", "نعم"), ("It’s −5", "it's -5"), ("１２", "12")])
+@pytest.mark.parametrize(
+    ("a", "b"), [("【是】", "是"), ("\u200fنعم.", "نعم"), ("It’s −5", "it's -5"), ("１２", "12")]
+)
 def test_a_vote_ignores_typography(a, b):
     assert Consensus([says("x", "no"), says("a", a), says("b", b)]).run("q").output == a
 
@@ -351,7 +353,8 @@ def test_system_message_is_the_instructions(server):
 
 
 @pytest.mark.parametrize(
-    "name", ["requests_per_minute", "cache", "budget", "system_prompt", "backstory", "max_rpm", "handoff", "until"]
+    "name",
+    ["requests_per_minute", "cache", "budget", "system_prompt", "backstory", "max_rpm", "handoff", "until"],
 )
 def test_a_misplaced_option(name):
     with pytest.raises(TypeError, match=f"takes no {name}="):

@@ -16,10 +16,10 @@ from agentlab.agents.prompts import (
     from_content,
     joined,
 )
-from agentlab.agents.reader import UnreadableError, is_abstention, with_complaint
+from agentlab.agents.reader import UnreadableError, can_read, is_abstention, with_complaint
 from agentlab.agents.structured import OutputType
 from agentlab.agents.tools.messages import tool_turn
-from agentlab.agents.tools.toolbox import Toolbox, as_tool
+from agentlab.agents.tools.toolbox import Toolbox, as_tools
 from agentlab.core.authoring import note, offer
 from agentlab.core.checks import check_amount, check_count, check_unique
 from agentlab.core.errors import LimitError, ModelError
@@ -98,7 +98,7 @@ class Agent(Step):
         self.instructions = instructions
         self.model = model
         self.model_options = model_options
-        self.tools = [as_tool(tool) for tool in tools]
+        self.tools = as_tools(tools)
         self.handoffs: list[Any] = list(handoffs)
         self.output_type = output_type
         self.ignore_trigger_prompt = ignore_trigger_prompt
@@ -195,7 +195,8 @@ class Agent(Step):
                 return IGNORE_MESSAGE
             if concerned:  # settled, and the rule would only confuse a small model
                 messages = as_messages(system[::2], input)
-        return await self._converse(messages, may_abstain=bool(may_abstain))
+        reader = input.reader if isinstance(input, Briefing) else None
+        return await self._converse(messages, may_abstain=bool(may_abstain), reader=reader)
 
     async def _instructions_for(self, input: Any) -> str:
         if isinstance(self.instructions, str):
@@ -215,7 +216,9 @@ class Agent(Step):
             else f"{trigger}\nTo stay silent, reply with only {IGNORE_MESSAGE}."
         )
 
-    async def _converse(self, messages: list[Message], *, may_abstain: bool) -> Any:
+    async def _converse(
+        self, messages: list[Message], *, may_abstain: bool, reader: Callable[[Any], object] | None
+    ) -> Any:
         toolbox = (
             await Toolbox.open(self.tools, self._targets()) if self.tools or self.handoffs else _NO_TOOLS
         )
@@ -231,9 +234,18 @@ class Agent(Step):
                 return reply.text
             return self._output.read(reply.text)
 
+        def may_replay(reply: Reply) -> bool:
+            """A cached reply that would end in a failure must not do so for ever."""
+            if toolbox.with_written_calls(reply).tool_calls:
+                return True
+            if not can_read(read, reply):
+                return not asked_again
+            return reader is None or can_read(reader, read(reply))
+
         while True:
             request = Request(messages, self.model_options, toolbox.declarations, schema)
-            reply = toolbox.with_written_calls(await ask(self.model, request))
+            accept = may_replay if asked_again or reader else None
+            reply = toolbox.with_written_calls(await ask(self.model, request, accept=accept))
             if not reply.tool_calls:
                 try:
                     return read(reply)

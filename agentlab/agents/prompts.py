@@ -5,7 +5,7 @@ Formatting gives a plain string, so a pattern that builds on prompts ends with `
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,7 @@ class Briefing(TextWithFiles):
     rules = ""  # joins the system message
     background = ""  # goes before the text
     choices: Sequence[str] = ()  # the answers that a person is offered as buttons
+    reader: Callable[[Any], object] | None = None  # a cached answer that it cannot read is asked anew
 
     def _for_model_(self) -> str:
         return with_files(f"{self.background}\n\nYour task: {self}" if self.background else str(self), self)

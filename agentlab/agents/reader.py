@@ -213,6 +213,14 @@ def is_abstention(reply: Any, name: str = "assistant") -> bool:
     return isinstance(reply, str) and bool(re.match(opening, answer_of(reply), re.IGNORECASE))
 
 
+def can_read(read: Callable[[T], object], reply: T) -> bool:
+    try:
+        read(reply)
+    except UnreadableError:
+        return False
+    return True
+
+
 def with_complaint(messages: list[Message], reply: str, complaint: Exception) -> list[Message]:
     correction = f"That reply could not be used. {complaint}"
     if not reply.strip():  # providers refuse an empty assistant turn
@@ -228,11 +236,15 @@ async def ask_and_read(
     schema: dict[str, Any],
     read: Callable[[str], T],
     narrow_schema: dict[str, Any] | None = None,
+    *,
+    is_needed: bool = True,
 ) -> T:
+    """`is_needed`: the run fails without it, so a cached last try that cannot be read is asked anew."""
     for last_try in (False, True):
         try:
             request = Request(messages, dict(options), schema=schema, narrow_schema=narrow_schema)
-            reply = (await ask(model, request, stream=False)).text
+            accept = (lambda cached: can_read(read, cached.text)) if last_try and is_needed else None
+            reply = (await ask(model, request, stream=False, accept=accept)).text
         except EmptyReplyError:
             reply = ""
         try:

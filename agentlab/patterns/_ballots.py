@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from numbers import Number
 from typing import Any
 
-from agentlab.patterns._table import is_missing
+from agentlab.record.tables import is_missing
 from agentlab.record.text import to_data, to_text
 
 _PAIRS = ("**", "``", '""', "''", "“”", "„“", "«»", "»«", "「」", "『』", "《》", "【】", "¡!")

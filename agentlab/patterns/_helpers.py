@@ -1,6 +1,7 @@
 """Slots that take a helper, such as a predicate or a key, which a step may also fill."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from agentlab.agents.prompts import Briefing, as_prompt, briefing
@@ -42,14 +43,15 @@ async def holds(predicate: Any, input: Any, *, graded: bool = False) -> bool:
             return read_verdict(verdict, graded=graded)
         if last_try:
             break
-        verdict = await apply(predicate, _asked_again(input))
+        verdict = await apply(predicate, _asked_again(input, graded))
     raise DecisionError(
         f"{predicate.name} must answer yes or no, but said {clip(to_text(verdict), 200)!r}. Tell it so."
     )
 
 
-def _asked_again(input: Any) -> Any:
+def _asked_again(input: Any, graded: bool) -> Any:
     value, sources = unwrap(input)
     rules = f"{value.rules if isinstance(value, Briefing) else ''}\nReply with yes or no, and nothing else."
     again = briefing(as_prompt(value), rules=rules.strip(), choices=("yes", "no"))
+    again.reader = partial(read_verdict, graded=graded)
     return Derived(again, sources)

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any, NoReturn
 
 from agentlab.core.quorum import QuorumResult
 from agentlab.record import template
 from agentlab.record.calls import Items
+from agentlab.record.tables import column_values
+from agentlab.record.tables import is_missing as is_missing
+from agentlab.record.tables import records as records
 from agentlab.record.text import to_data
 
 _REMEDY = 'Fill it in, or give missing="skip" (leave the row out) or missing="blank" (use empty text).'
@@ -34,7 +36,7 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
         columns, index = getattr(table, "columns", None), table.index
         if columns is not None:
             check_columns(columns)
-        values = _column(table) if columns is None else records(table)
+        values = column_values(table) if columns is None else records(table)
         levels = map(index.get_level_values, range(index.nlevels))
         dtypes = ["date" if level.inferred_type == "date" else str(level.dtype) for level in levels]
         names = [str(name) for name in ([table.name] if columns is None else columns) if name is not None]
@@ -44,39 +46,9 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
     return values, items
 
 
-def records(table: Any) -> list[dict[Any, Any]]:
-    """A DataFrame's rows, with numbers as its file had them."""
-    rows: list[dict[Any, Any]] = table.to_dict("records")
-    for name, column in table.items():
-        if column.dtype.kind == "f":
-            for row, cell in zip(rows, _column(column), strict=True):
-                row[name] = cell
-    return rows
-
-
-def _column(column: Any) -> list[Any]:
-    values: list[Any] = column.tolist()
-    if column.dtype.kind != "f":
-        return values
-    if column.dtype.itemsize < 8:  # widened in binary, float32's 0.1 would be 0.10000000149
-        values = [cell if is_missing(cell) else float(str(cell)) for cell in column.array]
-    present = [cell for cell in values if not is_missing(cell)]
-    # One gap makes pandas read a column of whole numbers as floats.
-    if len(present) < len(values) and all(cell.is_integer() and abs(cell) <= 2**53 for cell in present):
-        return [cell if is_missing(cell) else int(cell) for cell in values]
-    return values
-
-
 def check_columns(columns: Any) -> None:
     if not columns.is_unique:
         raise ValueError(f"The columns {list(columns[columns.duplicated()])} appear twice. Rename them.")
-
-
-def is_missing(value: Any) -> bool:
-    if type(value) is str:
-        return False
-    not_a_number = isinstance(value, Real) and value != value
-    return value is None or not_a_number or type(value).__name__ in ("NAType", "NaTType")
 
 
 def cells(item: Any) -> dict[Any, Any] | None:

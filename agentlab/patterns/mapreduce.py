@@ -17,13 +17,13 @@ from agentlab.patterns._table import (
     MissingCell,
     Template,
     cells,
-    is_missing,
     missing_cell,
     read_items,
     refuse_missing_cells,
     with_cells,
 )
 from agentlab.record.calls import Items
+from agentlab.record.tables import is_missing
 
 # Items under way at once, unless max_concurrency is higher. It bounds threads and memory, not requests.
 _WINDOW = 256

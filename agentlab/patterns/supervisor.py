@@ -94,8 +94,9 @@ class Supervisor(Step):
             asked, delivered = {task["worker"] for task, _ in work}, any(result.ok for _, result in work)
             waiting = [role for role in roles if role not in asked]
             narrow = narrow_schema(waiting, may_finish=delivered) if waiting or delivered else None
+            model, options = self._manager.model, self._manager.options
             return await ask_and_read(
-                self._manager.model, self._manager.options, messages, schema(roles), read, narrow
+                model, options, messages, schema(roles), read, narrow, is_needed=not delivered
             )
 
         delegation = _Delegation(self.name, self, self.workers, choose)

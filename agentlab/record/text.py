@@ -4,7 +4,8 @@ import dataclasses
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping, MappingView, Sequence
+from collections import UserList, deque
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any
@@ -98,14 +99,12 @@ class _Writer:
             return cells
         if isinstance(value, Mapping) or (kind.__module__, kind.__name__) == ("sqlite3", "Row"):
             return dict(value)
-        if not self.for_model:
-            return str(value)
         if isinstance(value, SimpleNamespace):
             return vars(value)
         # The repr of a deque or of a dict's values would cut the tables in it.
-        if isinstance(value, Sequence | MappingView) and kind.__str__ is object.__str__:
-            return list(value)  # type: ignore[call-overload]
-        return _own_text(value)
+        if isinstance(value, deque | UserList | KeysView | ValuesView | ItemsView):
+            return list(value)
+        return _own_text(value) if self.for_model else str(value)
 
 
 def _own_text(value: Any) -> str:

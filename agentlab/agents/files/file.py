@@ -1,7 +1,6 @@
 """File: an image, a PDF or a text file, read and checked once."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from agentlab.agents.files.formats import read_image, read_text
 from agentlab.agents.files.pdf import is_pdf, read_pdf
+from agentlab.core.inputs import file_makers
 from agentlab.record.files import PDF, TEXT, StoredFile, as_stored, store
 
 MAX_BYTES = 50 * 2**20
@@ -137,15 +137,4 @@ def _from_stored(stored: StoredFile) -> File:
     return file
 
 
-def restore_files(value: Any, files: Iterable[StoredFile]) -> Any:
-    """A recorded value with a `File` again wherever the label of one of `files` stands."""
-    by_label = {file.label: _from_stored(file) for file in files}
-
-    def restore(part: Any) -> Any:
-        if isinstance(part, dict):
-            return {key: restore(inner) for key, inner in part.items()}
-        if isinstance(part, list):
-            return [restore(inner) for inner in part]
-        return by_label.get(part, part) if isinstance(part, str) else part
-
-    return restore(value) if by_label else value
+file_makers.append(_from_stored)
