@@ -14,8 +14,7 @@ from pathlib import Path
 import pandas
 from matplotlib import pyplot
 
-from agentlab import Agent, Consensus, Scripted, evaluate
-from agentlab.lab.teams.search import find_team
+from agentlab import Agent, Consensus, Scripted, evaluate, find_team
 
 SIZES = {"175b_verification": 175, "6b_verification": 6, "175b_finetuning": 175, "6b_finetuning": 6}
 CASCADE = "agree(6b_verification, 6b_finetuning) else 175b_verification"

@@ -9,11 +9,9 @@ JSON maps each route to its description. `--scale` times agentlab alone, on that
 """
 
 import argparse
-import asyncio
 import itertools
 import json
 import resource
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -128,30 +126,27 @@ def compare(
 def scale(
     table: pandas.DataFrame, queries: pandas.DataFrame, descriptions: dict[str, str], counts: list[int]
 ) -> None:
-    """The examples are made by joining two of the same route."""
+    """Each example is two real ones of a route. It gets the mean of their vectors, and is not embedded."""
     encoder, texts = Encoder(hub.EMBEDDER), list(queries.text[::5])
-    print("| examples | embedding them | fit beyond that | a decision | the embedder alone | peak memory |")
+    vectors = {text: encoder.embed(text)[0] for text in table.text}
+    kept = sources.VectorSource(hub.EMBEDDER).kept_as({})
+    ours({table.route[0]: [table.text[0]]}, descriptions)  # so that loading is not timed
+    print("| examples | fit, beyond embedding them | a decision | the embedder alone | peak memory |")
     for count in counts:
-        examples = {}
+        examples: Examples = {}
         for label, rows in table.groupby("route"):
-            pairs = (
-                (rows.text.iloc[at], rows.text.iloc[at - gap])
-                for gap in range(len(rows))
-                for at in range(len(rows))
-            )
-            examples[str(label)] = [
-                ". ".join(pair) for pair in itertools.islice(pairs, count // len(descriptions))
-            ]
-        every = [text for each in examples.values() for text in each]
-        sources._kept.clear()
-        _, embedding = timed(asyncio.run, sources.VectorSource(hub.EMBEDDER).embed_once(every, {}))
+            for first, second in itertools.islice(
+                itertools.product(rows.text, repeat=2), count // len(descriptions)
+            ):
+                text, both = f"{first}. {second}", vectors[first] + vectors[second]
+                sources._kept[kept, text] = both / numpy.linalg.norm(both)
+                examples.setdefault(str(label), []).append(text)
         choose, fit = timed(ours, examples, descriptions)
-        decision, alone = (
-            statistics.median(timed(f, text)[1] for text in texts) * 1000 for f in (choose, encoder.embed)
-        )
+        times = [(timed(choose, text)[1], timed(encoder.embed, text)[1]) for text in texts]
+        decision, alone = numpy.median(times, axis=0) * 1000
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        figures = f"{embedding:.0f} s | {fit:.1f} s | {decision:.1f} ms | {alone:.1f} ms | {peak:.1f} GB"
-        print(f"| {len(every):,} | {figures} |", flush=True)
+        figures = f"{fit:.1f} s | {decision:.1f} ms | {alone:.1f} ms | {peak:.1f} GB"
+        print(f"| {sum(map(len, examples.values())):,} | {figures} |", flush=True)
 
 
 def main() -> None:

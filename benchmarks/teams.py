@@ -11,8 +11,7 @@ import time
 
 import pandas
 
-from agentlab import Agent, Scripted
-from agentlab.lab.teams.search import find_team
+from agentlab import Agent, Scripted, find_team
 
 
 def guesser(name: str, seed: int) -> Agent:

@@ -158,6 +158,8 @@ def test_a_loaded_evaluation_is_the_saved_one(tmp_path):
     for live, given in ((None, None), ("short", short)):
         again = loaded.contributions("team", pattern=team, score=given)
         pandas.testing.assert_frame_equal(again, found.contributions("team", score=live))
+    with pytest.raises(ValueError, match=r"not the pattern that was evaluated.*\['a', 'b'\], not"):
+        loaded.contributions("team", pattern=Consensus(team.experts[:2]))
     loaded.save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_bytes() == (tmp_path / "found.json").read_bytes()
 

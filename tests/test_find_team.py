@@ -5,9 +5,8 @@ import pandas
 import pytest
 from helpers import says
 
-from agentlab import Agent, evaluate
+from agentlab import Agent, evaluate, find_team
 from agentlab.lab.teams.candidates import count_teams
-from agentlab.lab.teams.search import find_team
 
 
 def table(rows):
@@ -128,3 +127,12 @@ def test_names_stay_text_on_the_card_and_the_plot(rows):
     ax = found.plot()
     ax.figure.canvas.draw()
     assert "scripted" in ax.get_title("left")
+    assert ax.get_legend().get_texts()[-1].get_text().startswith("picked (95% interval): ")
+
+
+def test_a_cascade_that_escalates_reports_no_tie():
+    agents = {"large": pupil("large", 1), "small": pupil("small", 0.8), "tiny": pupil("tiny", 0.7)}
+    cascade = find_team(agents, table(100), cost={"large": 10, "small": 1, "tiny": 0.5}).best(max_cost=8)
+    escalated = [run for run in map(cascade.run, table(10).input) if run.responder == "large"]
+    assert escalated
+    assert not any(run.tie for run in escalated)

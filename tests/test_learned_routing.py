@@ -225,6 +225,35 @@ def test_mistakes_are_refused_when_it_is_built(options, complaint):
         router(**options)
 
 
+@pytest.mark.parametrize(
+    ("billing", "bugs", "complaint"),
+    [
+        ("ค่าบริการ", "แอปพัง", "cannot read the examples of 'billing'.*multilingual"),
+        ("我被收了两次费", "应用崩溃了", "cannot read the examples of 'billing'.*multilingual"),
+        ("Dear team, " * 100 + "refund me", "Dear team, " * 100 + "it crashes", "reads only the start"),
+    ],
+    ids=["thai", "chinese", "long"],
+)
+def test_examples_that_look_alike_to_the_embedder_are_refused(billing, bugs, complaint):
+    with pytest.raises(ModelError, match=complaint):
+        router({"billing": [billing], "bugs": [bugs]}, default="shipping").run(bugs)
+
+
+def test_a_few_unknown_letters_do_no_harm():
+    assert routes(router({**EXAMPLES, "bugs": [*EXAMPLES["bugs"], "💥", "It broke 😡"]})) == NEW
+
+
+def test_among_many_examples_each_is_still_its_own_nearest(monkeypatch):
+    vectors, labels, ranks = clusters([300, 300], seed=1)
+    exact = Classifier(vectors, labels, ranks, 2)
+    monkeypatch.setattr(classifier, "_SEARCHED_IN_FULL", 100)
+    monkeypatch.setattr(classifier, "_SHORT_LIST", 60)
+    quick = Classifier(vectors, labels, ranks, 2)
+    assert [quick.judge(vector, 1)[1][0][0] for vector in vectors] == list(range(600))
+    new = clusters([50, 50], seed=2)[0]
+    assert sum(quick.judge(each, 1)[1][0][0] == exact.judge(each, 1)[1][0][0] for each in new) >= 95
+
+
 def test_decisions_replay_without_the_embedder_and_changed_examples_miss(tmp_path):
     cache = tmp_path / "cache.jsonl"
     with configure(cache=cache):
@@ -296,6 +325,8 @@ def test_the_report_warns_of_rows_that_are_examples_and_its_misses_can_be_taught
     assert "among the router's examples" in repr(report)
     assert report.misrouted.expected.tolist() == ["bugs", "default"]
     assert routes(router(report.misrouted), dict(rows[1:])) == dict(rows[1:])
+    joined, wanted = pandas.concat([table(), report.misrouted]), {**NEW, **dict(rows[1:])}
+    assert routes(router(joined), wanted) == wanted
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -13,6 +13,7 @@ _FEWEST_FOR_THRESHOLD = 10
 _UNRELATED, _NEAR_COPY, _SAME_TEXT = 0.1, 0.9, 0.9999  # similarities of two texts
 _CENTRES = 2000  # up to this many rows the regression is exact; above, its time grows with their number
 _CHUNK = 2000
+_SEARCHED_IN_FULL, _DIRECTIONS, _SHORT_LIST = 6000, 48, 500
 
 
 def _kernel(similarity: Array) -> Array:
@@ -64,6 +65,26 @@ def _threshold(best_left_out: Sequence[float], unrelated: float) -> float:
     return float(numpy.clip(numpy.quantile(best_left_out, _REFUSED), unrelated, (unrelated + 1) / 2))
 
 
+class _Neighbours:
+    """Finds the nearest of the given `rows`. Many are first narrowed down along their main directions."""
+
+    def __init__(self, vectors: Array, rows: Array) -> None:
+        self._vectors, self._rows, self._directions = vectors[rows], rows, None
+        if len(rows) > _SEARCHED_IN_FULL:
+            self._directions = numpy.linalg.eigh(self._vectors.T @ self._vectors)[1][:, -_DIRECTIONS:].copy()
+            self._projected = self._vectors @ self._directions
+            self._half_squares = numpy.square(self._projected).sum(axis=1) / 2
+
+    def of(self, vector: Array, count: int) -> list[tuple[int, float]]:
+        among: Array = slice(None)
+        if self._directions is not None:
+            # By distance and not by angle, so that the vector itself is always on the short list.
+            distance = self._half_squares - self._projected @ (vector @ self._directions)
+            among = numpy.argpartition(distance, _SHORT_LIST)[:_SHORT_LIST]
+        rows, similarity = self._rows[among], self._vectors[among] @ vector
+        return [(int(rows[at]), float(similarity[at])) for at in numpy.argsort(-similarity)[:count]]
+
+
 class Classifier:
     """`labels` numbers each vector's label, from 0 to `routes`, which stands for nobody.
 
@@ -73,7 +94,8 @@ class Classifier:
 
     def __init__(self, vectors: Array, labels: Sequence[int], ranks: Sequence[int], routes: int) -> None:
         rank = numpy.array(ranks)
-        self._vectors, self._is_example = vectors, rank > 0
+        self._is_example = rank > 0
+        self._neighbours = _Neighbours(vectors, numpy.flatnonzero(rank))
         self._targets = numpy.eye(routes + 1, dtype=bool)[list(labels)]
         # Each label's first example, its phrases, and so on in turn, so that all labels are among the centres.
         order = numpy.argsort(numpy.where(self._is_example, rank, 1.5), kind="stable")
@@ -99,10 +121,7 @@ class Classifier:
         scores = self._main.scores(vector)
         for alike, regression in self._others:
             scores[alike] = regression.scores(vector)[alike] * self.threshold / regression.threshold
-        similarity = numpy.where(self._is_example, self._vectors @ vector, -numpy.inf)
-        rows = numpy.argpartition(-similarity, min(nearest, len(similarity)) - 1)[:nearest]
-        near = [(int(row), float(similarity[row])) for row in rows if self._is_example[row]]
-        near.sort(key=lambda pair: -pair[1])
+        near = self._neighbours.of(vector, nearest)
         # An example goes where it was said to belong, whatever surrounds it.
         if near and near[0][1] > _SAME_TEXT:
             scores = self._targets[near[0][0]].astype(float)

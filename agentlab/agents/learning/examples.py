@@ -38,14 +38,16 @@ def means_nobody(value: Any) -> bool:
 
 def _rows(table: Any) -> Iterator[tuple[Any, Any]]:
     names = [plain(str(name)) for name in table.columns]
-    pair = next((pair for pair in _COLUMNS if all(names.count(name) == 1 for name in pair)), None)
-    if pair is None:
+    pairs = [pair for pair in _COLUMNS if all(names.count(name) == 1 for name in pair)]
+    if not pairs:
         raise ValueError(
             'A table of examples needs one column "text" and one column "route", and this one has '
             f"{clip(str(list(table.columns)), 200)}. Rename them, or check how the file was read."
         )
-    cells = table.iloc[:, [names.index(name) for name in pair]].astype(object)
-    for row, text, label in cells.where(cells.notna(), "").itertuples(name=None):
+    cells = table.iloc[:, [names.index(name) for pair in pairs for name in pair]].astype(object)
+    for row, *values in cells.where(cells.notna(), "").itertuples(name=None):
+        # Examples that were joined with a report's rows have both pairs, and each row fills one.
+        text, label = values[:2] if str(values[0]).strip() else values[-2:]
         if str(text).strip() and not str(label).strip():
             raise ValueError(
                 f"The example {clip(str(text), 60)!r} in row {row!r} has no route. "

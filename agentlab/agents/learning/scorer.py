@@ -9,17 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 from agentlab.agents import matching
 from agentlab.agents.learning.examples import NOBODY
+from agentlab.core.errors import ModelError
 from agentlab.core.loop import in_thread
 from agentlab.models.base import Model, OnText, Reply, Request
 from agentlab.models.client import ask
 from agentlab.models.embeddings.encoder import clip_for_embedding
 from agentlab.models.embeddings.sources import VectorSource
+from agentlab.record.text import clip
 
 if TYPE_CHECKING:
     from agentlab.agents.learning.classifier import Classifier
 
 _METHOD = 1  # raise it when the same examples come to give other scores, so that caches miss
 _NEAREST = 3
+_SAMPLE = 20  # examples of each label
+_MULTILINGUAL = "local/sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class ExampleScorer(Model):
@@ -78,9 +82,35 @@ class ExampleScorer(Model):
                 from agentlab.agents.learning.classifier import Classifier
 
                 texts, labels, ranks = zip(*self._rows, strict=True)
+                await self._check_script()
                 vectors = await self._source.embed_once(texts, options)
+                self._check_told_apart(vectors)
                 self._classifier = await in_thread(Classifier, vectors, labels, ranks, len(self.choices))
             return self._classifier
+
+    async def _check_script(self) -> None:
+        """Texts in a script that the embedder does not know would all look alike to it."""
+        for number, label in enumerate(self._labels):
+            sample = [text for text, of, rank in self._rows if of == number and 0 < rank <= _SAMPLE]
+            unread = await self._source.unreadable(sample)
+            if len(unread) > len(sample) / 2:
+                raise ModelError(
+                    f"{self.name} cannot read the examples of {label!r}, such as {clip(unread[0], 60)!r}. "
+                    f'For other languages than English, give embedder="{_MULTILINGUAL}".'
+                )
+
+    def _check_told_apart(self, vectors: Any) -> None:
+        seen: dict[bytes, tuple[str, int]] = {}
+        for (text, number, rank), vector in zip(self._rows, vectors, strict=True):
+            if not rank:  # two descriptions may share a phrase
+                continue
+            other, of = seen.setdefault(hashlib.sha256(vector.tobytes()).digest(), (text, number))
+            if of != number:
+                raise ModelError(
+                    f"{self.name} cannot tell the example {clip(other, 60)!r} ({self._labels[of]}) from "
+                    f"{clip(text, 60)!r} ({self._labels[number]}): it reads only the start of a text, and only "
+                    "the letters that it knows. Cut what they have in common, or drop one."
+                )
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         classifier = await self._fitted(request.options)

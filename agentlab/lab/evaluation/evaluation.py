@@ -10,7 +10,7 @@ from agentlab.core.result import Result
 from agentlab.core.step import StepLike, as_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation import storage
-from agentlab.lab.evaluation.judge import Share
+from agentlab.lab.evaluation.marks import Share
 from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
 from agentlab.lab.evaluation.reruns import LeaveOneOut
 from agentlab.lab.evaluation.runner import EvaluationRun

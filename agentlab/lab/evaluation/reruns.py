@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentlab.core.errors import RunEndingError
 from agentlab.core.result import Result
 from agentlab.core.step import Step, rerun_inside
 from agentlab.lab.cases import Case, own_copy
@@ -32,6 +33,10 @@ def _in_tool(call: Call) -> bool:
     return call.parent is not None and (call.parent.kind == "tool" or _in_tool(call.parent))
 
 
+class _OtherPatternError(RunEndingError, ValueError):
+    """It ends the run, so that the other rows are not paid for."""
+
+
 @dataclass(slots=True)
 class RowGrades:
     team: Grade
@@ -51,6 +56,7 @@ class LeaveOneOut(TableRun):
         }
         super().__init__("contributions", [runner.cases[position] for position in self.answers], width=4)
         self.pattern, self.scorer, self.score = pattern, scorer, score
+        self.is_handed_in = pattern is not runner.patterns[name]
         self.grades: dict[int, RowGrades] = {}
 
     async def do_row(self, position: int, input: Any) -> None:
@@ -64,6 +70,12 @@ class LeaveOneOut(TableRun):
 
         # The record has the members' outputs as JSON. A scorer needs them as they were, and gets them so.
         again = await rerun_inside(self.pattern, answer.result, own_copy(input), keep)
+        if self.is_handed_in and seats(again.record).keys() != seats(answer.result.record).keys():
+            raise _OtherPatternError(
+                f"pattern= is not the pattern that was evaluated: on row {case.label!r} its members are "
+                f"{list(seats(again.record))}, not {list(seats(answer.result.record))}. Give that one, or "
+                "evaluate this one."
+            )
         if self.score is not None:
             grader.adopt(answer, self.score)
         grades = RowGrades(await grader(again))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+from agentlab.core.authoring import note
 from agentlab.core.result import derive
 from agentlab.core.step import Chain, Step
 from agentlab.core.structure import Structure
@@ -35,7 +36,7 @@ class Team:
     def as_pattern(self, agents: Mapping[str, Step], key: Key) -> Step:
         members = [agents[name] for name in self.members]
         if self.fallback is not None:
-            return Cascade([_Agreement(members, key), agents[self.fallback]], _agreed, name=self.name)
+            return Cascade([_Agreement(members, key), agents[self.fallback]], unanimous, name=self.name)
         if len(members) > 1:
             return Consensus(members, key=key, name=self.name)
         return members[0] if members[0].name == self.name else Chain(members, name=self.name)
@@ -67,9 +68,10 @@ class _Agreement(Step):
 
     async def execute(self, input: Any) -> Any:
         result = await self.vote.arun(input)
-        unanimous = list((result.votes or {}).values()) == [len(self.vote.experts)]
-        return result if unanimous else derive(None, result)
+        note(tie=False)  # no tie is settled here: the fallback is asked
+        agree = list((result.votes or {}).values()) == [len(self.vote.experts)]
+        return result if agree else derive(None, result)
 
 
-def _agreed(answer: Any) -> bool:
+def unanimous(answer: Any) -> bool:
     return answer is not None

@@ -44,7 +44,7 @@ def plot_frontier(
     labels.append("frontier: best for its cost on the picking rows")
     ax.vlines(picked[price], interval[0], interval[1], color=_FRONTIER)
     handles += ax.plot(picked[price], picked.held_out, "*", color=_FRONTIER, markersize=16)
-    labels.append(f"picked, with its 95% interval:\n{line(picked.name, 80)}")
+    labels.append(f"picked (95% interval): {line(picked.name, 72)}")
     singles = teams[teams.kind == "single"]
     ax.axhline(singles.held_out.max(), color="grey", linewidth=0.8, linestyle=":", zorder=0)
     ax.set_xlim(0, teams[price].max() * 1.08)
@@ -54,7 +54,7 @@ def plot_frontier(
     ax.set_ylabel("score on the held-out rows")
     ax.set_title(f"Teams: score against {price}" + (" (scripted replies)" if scripted else ""), loc="left")
     ax.spines[["top", "right"]].set_visible(False)
-    legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(0, -0.14), borderaxespad=0)
+    legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(0, -0.14), borderaxespad=0, fontsize=9.5)
     return ax
 
 

@@ -13,6 +13,7 @@ from agentlab.models import hub
 from agentlab.models.native import native_call
 
 _MAX_TOKENS = 256  # the length that the default embedder was trained on
+_UNKNOWN = "[UNK]"
 _REMEMBERED = 4096  # vectors of 1.5 kB each
 
 _loading = threading.Lock()
@@ -83,6 +84,12 @@ class Encoder:
             states = self._network(ids)
         vector = states[0] if self._by_first_token else states.mean(axis=0)
         return vector / numpy.linalg.norm(vector), ids.size
+
+    def is_unreadable(self, text: str) -> bool:
+        """Whether over a third of it is lost to tokens that stand for anything unknown."""
+        found = self._tokenizer.encode(text, add_special_tokens=False)
+        spans = zip(found.tokens, found.offsets, strict=True)
+        return sum(end - start for token, (start, end) in spans if token == _UNKNOWN) > len(text) / 3
 
 
 def _not_installed(name: str, error: ImportError) -> ModelError:

@@ -27,6 +27,12 @@ class VectorSource:
     async def prepare(self) -> None:
         await (self.provider.prepare() if self.provider else load_encoder(self.name))
 
+    async def unreadable(self, texts: Sequence[str]) -> list[str]:
+        """Those that are largely in letters which a local embedder does not know."""
+        if self.provider:
+            return []
+        return list(filter((await load_encoder(self.name)).is_unreadable, texts))
+
     def take_tokens(self) -> int:
         """The tokens that were embedded since this was last called."""
         tokens, self._tokens = self._tokens, 0
@@ -49,11 +55,15 @@ class VectorSource:
             raise ModelError(f"{self.name} did not give a vector for each text. Is it an embedding model?")
         return vectors / lengths
 
+    def kept_as(self, options: Mapping[str, Any]) -> str:
+        """Equal where a text gets the same vector."""
+        return self.name + json.dumps(dict(options) if self.provider else {}, sort_keys=True, default=str)
+
     async def embed_once(self, texts: Sequence[str], options: Mapping[str, Any]) -> Any:
         """As `embed`, for any number of texts. None is embedded twice, even after an interrupt."""
         import numpy
 
-        space = self.name + json.dumps(dict(options) if self.provider else {}, sort_keys=True, default=str)
+        space = self.kept_as(options)
         found = {text: _kept.pop((space, text)) for text in texts if (space, text) in _kept}
         _kept.update(((space, text), vector) for text, vector in found.items())  # now the last to go
         new = [text for text in dict.fromkeys(texts) if text not in found]
