@@ -11,11 +11,10 @@ from agentlab.patterns._table import (
     MissingCell,
     Template,
     check_columns,
-    is_missing,
     missing_cell,
-    records,
     refuse_missing_cells,
 )
+from agentlab.record.tables import is_missing, records
 from agentlab.record.text import clip
 
 Row = dict[Any, Any]
