@@ -200,6 +200,8 @@ CALL = '{"name": "add", "arguments": {"a": 2, "b": 3}}'
     [
         f"<tool_call>\n{CALL}\n</tool_call>",
         f"Let me add them. <tool_call>{CALL}",
+        f"<tool_call>{CALL}</tool_call>\n<tool_response>7</tool_response>\nIt is 7.",
+        f"Let me add them.\n<tool_call>\n{CALL}\n</tool_call>\n\nOne moment.",
         f"<tool_call>[{CALL}]</tool_call>",
         f"```xml\n<tool_call>{CALL}</tool_call>\n```",
         f"<think>Add.</think>\n<tool_call>{CALL}</tool_call>",
@@ -224,6 +226,9 @@ def test_a_call_written_as_text_is_made(reply):
     [
         f"Qwen writes `<tool_call>{CALL}</tool_call>`",
         f"Like this:\n```\n<tool_call>{CALL}</tool_call>\n```",
+        f"Like this:\n```\n<tool_call>{CALL}</tool_call>\n```\nThat is all.",
+        f"<tool_call>{CALL}</tool_call> is how Qwen writes it.",
+        f"Qwen writes <tool_call>{CALL}</tool_call>\nand then waits.",
         "A <tool_call> tag holds JSON.",
         f"You could send {CALL} to it.",
         "```python\nadd(a=2, b=3)\n```",

@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import contextlib
 import functools
+import importlib
 import math
 import os
 import threading
@@ -91,7 +92,11 @@ class _Session:
             with self._scope, anyio.fail_after(seconds) as start:
                 async with Client(transport.open(), cache=None) as self.client:
                     self.tools = await _list_tools(self.client)
-                    start.deadline, self.failure = math.inf, None
+                    start.deadline = math.inf
+                    if any(tool.output_schema for tool in self.tools):
+                        # Or the SDK imports it within the first call's time. Beside Jupyter that takes seconds.
+                        await asyncio.to_thread(importlib.import_module, "jsonschema")
+                    self.failure = None
                     self.settled.set()
                     await anyio.sleep_forever()
         except TimeoutError:

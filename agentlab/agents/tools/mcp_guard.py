@@ -26,9 +26,8 @@ def _watch(parent: int, server: "subprocess.Popen[bytes]") -> None:
 def main() -> None:
     command = json.loads(os.environ.pop(COMMAND))
     told_to_end = threading.Event()
-    signal.signal(
-        signal.SIGTERM, lambda *_: told_to_end.set()
-    )  # the whole group gets it: wait for the server
+    # The whole group gets this signal, so go on waiting for the server.
+    signal.signal(signal.SIGTERM, lambda *_: told_to_end.set())
     try:
         server = subprocess.Popen(command)
         threading.Thread(target=_watch, args=(int(sys.argv[1]), server), daemon=True).start()

@@ -50,15 +50,13 @@ class Tool(Step):
             own_name, self.description = function.name, function.description
             self._function: Callable[..., Any] = langchain_call(function)
         elif callable(function) and not is_step(function):
-            own_name, self.description = (
-                function_name(function),
-                inspect.getdoc(without_partials(function)[0]),
-            )
+            own_name = function_name(function)
+            self.description = inspect.getdoc(without_partials(function)[0])
             self._function = function
         else:
             raise TypeError(
                 f"Tool takes a function or a LangChain tool, not {function!r}. "
-                "An agent or another step goes into tools=[...] as it is."
+                "An agent, another step or an MCPServer goes into tools=[...] as it is."
             )
         super().__init__(name=own_name if name is None else name, description=description)
         self._identity = function if self.name == own_name else object()

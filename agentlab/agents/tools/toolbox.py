@@ -29,11 +29,9 @@ def as_tools(things: Any) -> list[Step]:
 def as_tool(thing: Any) -> Step:
     if isinstance(thing, Step):
         return thing.tool_form()
-    return (
-        Tool(thing)
-        if is_langchain_tool(thing) or (callable(thing) and not is_step(thing))
-        else as_step(thing)
-    )
+    if is_langchain_tool(thing) or (callable(thing) and not is_step(thing)):
+        return Tool(thing)
+    return as_step(thing)
 
 
 def _declaration(name: str, description: str, parameters: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Tool calls that a model wrote into its text, because its server did not recognise them.
 
-A call that is only quoted or explained must never run. So a tagged call counts only where tags make up
-the end of the reply, outside any code, and a call without tags only where it is the whole reply.
+A call that is only quoted or explained must never run. So a tagged call counts only outside any code, where it
+ends the reply or has lines of its own, and a call without tags only where it is the whole reply.
 """
 
 import ast
@@ -19,6 +19,7 @@ _TAG = re.compile(
     r"</?(?:tool_calls?|function_calls?)>|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call|eom_id|eot_id)\|>"
     r"|```tool_c(?:all|ode)\b|```\s*\Z|(?=<function=)|</function>"
 )
+_THEN_PROSE = re.compile(rf"</(?:tool_calls?|function(?:_calls?)?)>[ \t\r]*\n\s*+(?!</|{_OPENING.pattern})")
 _NAMED = re.compile(r"(?:<function=([^>\s]+)>|([\w.-]+)\s*(?:\[ARGS\]\s*)?(?=\{))(.*)", re.DOTALL)
 _PARAMETER = re.compile(r"<parameter=([^<>\s]+)>\n?(.*?)\n?(?:</parameter>|\Z)", re.DOTALL)
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
@@ -42,8 +43,10 @@ def _tagged(text: str) -> tuple[str, list[ToolCall]] | None:
     opening = _OPENING.search(text)
     if opening is None:
         return None
-    before = text[: opening.start()]
-    pieces = [piece.strip() for piece in _TAG.split(text[opening.start() :]) if piece.strip()]
+    before, rest = text[: opening.start()], text[opening.start() :]
+    if before[-1:] in ("", "\n") and (end := _THEN_PROSE.search(rest)):
+        rest = rest[: end.end()]  # what follows was written without the result
+    pieces = [piece.strip() for piece in _TAG.split(rest) if piece.strip()]
     found = [_calls(unfenced(piece)) or _broken(piece) for piece in pieces]
     if before.count("`") % 2 or not (found and all(found)):
         return None
