@@ -31,7 +31,7 @@ class Tool(Step):
     approve: a `Human`, or a function of `(name, arguments)` that gives True or False. It is asked before
         every call. On a refusal the function does not run, and the model is told so.
 
-    >>> Agent("clerk", tools=[Tool(refund, approve=Human("you"))])
+    >>> Agent("clerk", tools=[Tool(refund, approve=Human("manager"))])
     """
 
     kind = "tool"

@@ -14,13 +14,15 @@ from agentlab.models.base import ToolCall
 
 _OPENING = re.compile(
     r"<(?:tool_calls?|function_calls?)>|<function=|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call)\|>|```tool_c(?:all|ode)\b"
+    r"|\bfunctools(?=\[\s*\{)"
 )
 _TAG = re.compile(
     r"</?(?:tool_calls?|function_calls?)>|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call|eom_id|eot_id)\|>"
-    r"|```tool_c(?:all|ode)\b|```\s*\Z|(?=<function=)|</function>"
+    r"|```tool_c(?:all|ode)\b|```\s*\Z|(?=<function=)|</function>|\Afunctools"
 )
 _THEN_PROSE = re.compile(rf"</(?:tool_calls?|function(?:_calls?)?)>[ \t\r]*\n\s*+(?!</|{_OPENING.pattern})")
 _NAMED = re.compile(r"(?:<function=([^>\s]+)>|([\w.-]+)\s*(?:\[ARGS\]\s*)?(?=\{))(.*)", re.DOTALL)
+_ACTION = re.compile(r"^Action: *(\S+)\s+Action Input: *(.*)", re.MULTILINE | re.DOTALL)  # ReAct's form
 _PARAMETER = re.compile(r"<parameter=([^<>\s]+)>\n?(.*?)\n?(?:</parameter>|\Z)", re.DOTALL)
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _LEFT_OUT = ""  # as arguments. Outside tags, a name alone is ordinary data.
@@ -31,6 +33,10 @@ def written_calls(text: str, names: Collection[str]) -> tuple[str, list[ToolCall
     inner = unfenced(text)
     if tagged := _tagged(text):
         return tagged
+    if (action := _ACTION.search(text)) and action[1] in names:
+        before, arguments = text[: action.start()], literal(action[2])
+        if isinstance(arguments, dict) and not before.count("`") % 2:
+            return before.strip(), [ToolCall(action[1], arguments)]
     if _OPENING.match(inner):
         calls = (_tagged(inner) or ("", []))[1]
     else:  # `total(values=[1, 2])` without Llama's brackets is an answer about code
