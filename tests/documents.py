@@ -18,7 +18,7 @@ def _names(**entries):
 
 
 def pdf(*pages, password=None):
-    """A page is its text, or None for a scan."""
+    """A page is its text, its drawing commands as bytes, or None for a scan."""
     writer = pypdf.PdfWriter()
     font = _names(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
     for text in pages:
@@ -28,7 +28,9 @@ def pdf(*pages, password=None):
         page = writer.add_blank_page(600, 800)
         page[NameObject("/Resources")] = _names(Font=_names(F1=font))
         content = StreamObject()
-        content.set_data(f"BT /F1 12 Tf 50 750 Td ({text}) Tj ET".encode())
+        content.set_data(
+            text if isinstance(text, bytes) else f"BT /F1 12 Tf 50 750 Td ({text}) Tj ET".encode()
+        )
         page.replace_contents(content)
         page.compress_content_streams()
     if password is not None:

@@ -23,12 +23,15 @@ class File:
     source: a path, bytes, an open file, a PIL image or a matplotlib figure. A string is always a path.
     name: what the record calls it; by default the last part of the path.
     encoding: that of a text file which is not in UTF-8 and has no byte order mark, such as "cp1252".
+    skip_scans: take a PDF in which some pages are only a picture. A model is not sent those pictures.
 
     >>> agent.run(["What is wrong with this chart?", File("chart.png")])
     >>> MapReduce(summarizer, editor).run(File("report.pdf").pages)
     """
 
-    def __init__(self, source: Any, *, name: str | None = None, encoding: str | None = None) -> None:
+    def __init__(
+        self, source: Any, *, name: str | None = None, encoding: str | None = None, skip_scans: bool = False
+    ) -> None:
         self._page_texts: list[str] | None = None
         self._pdf = b""
         self._file: StoredFile | None = as_stored(source)
@@ -39,7 +42,7 @@ class File:
         data, own_name = _read(source)
         self._name = name = name or own_name
         if is_pdf(data, name):
-            self._pdf, self._page_texts = data, read_pdf(data, name)
+            self._pdf, self._page_texts = data, read_pdf(data, name, skip_scans=skip_scans)
         elif image := read_image(data, name):
             self._file = store(name, *image)
         else:
@@ -81,7 +84,7 @@ class File:
         """A PDF's pages, each a `File` that holds only its own text. Any other file is its one page."""
         if self.media_type != PDF:
             return [self]
-        texts = self._page_texts or read_pdf(self.data, self.name)
+        texts = self._page_texts or read_pdf(self.data, self.name, skip_scans=True)
         return [_from_stored(store(f"{self.name}, page {n}", TEXT, text)) for n, text in enumerate(texts, 1)]
 
     def __str__(self) -> str:

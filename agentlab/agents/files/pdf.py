@@ -3,21 +3,23 @@
 import io
 import logging
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
+from agentlab.record.text import clip
+
 _NO_TEXT = "(This page has no text.)"
 _STAMP = 40  # characters: a scanner's watermark or a page number, and no content
+_DRAWING = 2000  # bytes of drawing commands: more than a blank page's background
 
 
 def is_pdf(data: bytes, name: str) -> bool:
     return data[:1024].lstrip().startswith(b"%PDF-") or name.lower().endswith(".pdf")
 
 
-def read_pdf(data: bytes, name: str) -> list[str]:
+def read_pdf(data: bytes, name: str, *, skip_scans: bool) -> list[str]:
     """The text of each page."""
     try:
         import pypdf
@@ -34,15 +36,15 @@ def read_pdf(data: bytes, name: str) -> list[str]:
         ) from None
     except Exception as error:  # pypdf meets damage with errors of many kinds
         raise ValueError(f"{name} is damaged, or is no PDF ({error}). Get a new copy.") from None
-    if not any(text for text, _ in pages):
+    if not any(text and not is_scan for text, is_scan in pages):
         raise ValueError(
             f"{name} has no text, so it is probably scanned. Run OCR on it, or pass its pages as images."
         )
-    if scanned := [str(number) for number, (_, is_scan) in enumerate(pages, 1) if is_scan]:
-        warnings.warn(
-            f"{name} has pages that are only a picture, which a model will not see: {', '.join(scanned)}. "
-            "Run OCR on it, or pass those pages as images.",
-            stacklevel=3,
+    scanned = [str(number) for number, (_, is_scan) in enumerate(pages, 1) if is_scan]
+    if scanned and not skip_scans:
+        raise ValueError(
+            f"{name} has pages that are scanned or only a picture, which a model would not see: "
+            f"{clip(', '.join(scanned), 200)}. Run OCR on it, or go on without them: File(..., skip_scans=True)."
         )
     return [text or _NO_TEXT for text, _ in pages]
 
@@ -56,14 +58,23 @@ def _pages(reader: Any, complaints: list[logging.LogRecord]) -> Iterator[tuple[s
     for number, page in enumerate(reader.pages, 1):
         known = len(cache)
         text = page.extract_text().strip()
-        is_scan = len(text) < _STAMP and len(page.images) > 0
+        is_scan = len(text) < _STAMP and (len(page.images) > 0 or (not text and _is_drawn(page)))
         if harm := next((each for each in complaints if _loses_text(each, blank=not text)), None):
             raise ValueError(f"page {number}: {harm.getMessage()[:200]}")
+        # pypdf reads a page's entry up to the damage, without a word.
+        if not text and ("/Parent" not in page or ("/Contents" in page and "/Resources" not in page)):
+            raise ValueError(f"page {number} is incomplete")
         yield text, is_scan
         # Otherwise every page's unpacked content stays in memory.
         for key in list(islice(reversed(cache), len(cache) - known)):
             if hasattr(cache[key], "get_data"):
                 del cache[key]
+
+
+def _is_drawn(page: Any) -> bool:
+    """As a chart is, or text that was turned into outlines."""
+    content = page.get_contents()
+    return content is not None and len(content.get_data()) > _DRAWING
 
 
 def _loses_text(complaint: logging.LogRecord, *, blank: bool) -> bool:
