@@ -110,6 +110,10 @@ class Rerun:
             earlier = earlier.parent
         return not _ends_the_run(earlier.error)
 
+    def _was_cut_itself(self, frame: Frame) -> bool:
+        """And not in a call below it, which has waited for the cut already."""
+        return self.was_cut(frame) and not (frame.earlier and any(map(was_cut_off, frame.earlier.children)))
+
     async def before_calls(self, frame: Frame) -> None:
         """A step that was cut off before it made further calls does not make them now, if it is cut again."""
         earlier = frame.earlier
@@ -175,7 +179,7 @@ class Rerun:
             return
         if earlier.status == "cancelled":
             # A function that ends at about the time when it was cut would win or lose by chance.
-            if self.was_cut(frame) and elapsed(frame) > earlier.seconds - NOISE:
+            if self._was_cut_itself(frame) and elapsed(frame) > earlier.seconds - NOISE:
                 await wait_to_be_cut(frame, paid=False)
         elif rest := _cancelled_with(frame, earlier, ok=ok):
             await let_others_catch_up(frame, lambda: not all(map(self._pairing.has_caught_up, rest)))

@@ -47,6 +47,7 @@ async def wait_to_be_cut(frame: Frame, *, paid: bool) -> None:
     if frame.clock:  # time that it spent in queues then has not been spent now
         left = max(left, earlier.start + earlier.seconds - frame.clock.earlier_start - frame.clock.time())
     margin = (_PAID_MARGIN if paid else NOISE) + earlier.seconds / 5
+    margin = max(margin - max(frame.call.marks.delay - earlier.seconds, 0.0), 0.0)  # an injected delay counts
     await _sleep(frame, max(left, 0.0) + (0.0 if limit is None else margin))
     waited = elapsed(frame) - began
     with Activity(frame, waiting=True):

@@ -132,6 +132,11 @@ class Call:
         return self.kind in ROW_KINDS
 
     @property
+    def answered(self) -> bool:
+        """Whether a model replied to it, so that it should have tokens and a cost."""
+        return self.marks.reported or any(each.reply is not None for each in self.exchanges)
+
+    @property
     def value(self) -> Any:
         """The output's snapshot."""
         return self.output if self.data is None else json.loads(self.data)

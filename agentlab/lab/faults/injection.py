@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from agentlab.agents.agent import Agent, _Handoff, _Turn
+from agentlab.agents.tools.langchain import is_langchain_tool
 from agentlab.agents.tools.tool import Tool, ToolSet
 from agentlab.agents.tools.toolbox import as_tool
 from agentlab.core.errors import ModelError, RunEndingError
@@ -292,7 +293,7 @@ def faulty(
 
     >>> faulty(agent, error_rate=0.2, latency=1.5)
     """
-    inner = as_step(step)
+    inner = Tool(step) if is_langchain_tool(step) else as_step(step)
     _check_rate("error_rate", error_rate)
     _check_rate("hang_rate", hang_rate)
     _check_rate("wrong_rate", wrong_rate)

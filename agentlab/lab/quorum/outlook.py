@@ -23,7 +23,7 @@ class _Outlook:
     ok: bool | None
     delay: float = 0.0  # the seconds that it takes longer than recorded
     differs: str = ""  # what would reach the calls after it in another form
-    quorums: list[tuple[Call, float]] = field(default_factory=list)  # those in it, and when each would end
+    quorums: list[tuple[Call, float]] = field(default_factory=list)  # those in it, and the latest end of each
 
 
 def _recorded(call: Call) -> bool | None:
@@ -53,7 +53,7 @@ class Outlook:
 
     def _doubt(self, quorums: list[tuple[Call, float]], reason: str, after: float = -math.inf) -> None:
         for quorum, end in quorums:
-            if end >= after:
+            if end >= after and after < math.inf:
                 self.judged[quorum].doubt = self.judged[quorum].doubt or reason
 
     def _of_quorum(self, call: Call) -> _Outlook:
@@ -88,7 +88,7 @@ class Outlook:
             found = _Outlook(verdict.held if exact else None, delay, "" if same else differs)
         found.quorums = [
             *(each for outlook in outlooks for each in outlook.quorums),
-            (call, verdict.at_least),
+            (call, verdict.at_most),
         ]
         return found
 

@@ -26,6 +26,7 @@ class Verdict:
     seconds: float  # NaN where the record cannot tell
     unknown: list[MemberEnd]
     at_least: float = 0.0  # `seconds`, or a lower bound of it
+    at_most: float = math.inf
     right: bool = False  # whether a vote among the answers that it waited for is right
 
 
@@ -40,7 +41,8 @@ def member_ends(quorum: Call) -> list[MemberEnd]:
             continue
         if timeout is not None:  # a busy loop can let it end a moment late, and still in time
             seconds = min(seconds, math.nextafter(timeout, 0))
-        ended = member.status in (*SUCCESSES, *FAILURES)
+        cut_from_outside = met is not None and met == quorum.marks.timeout
+        ended = member.status in (*SUCCESSES, *FAILURES) and not cut_from_outside
         found.append(
             MemberEnd(
                 member.name,
@@ -83,4 +85,5 @@ def judge(members: Sequence[MemberEnd], needed: int, timeout: float | None, wait
     # The wrong answers agree, and a tie goes to the earliest member, as in Consensus.
     votes = Counter(each.wrong for each in members if each.ok and each.seconds <= seconds)
     right = bool(held) and not votes.most_common(1)[0][0]
-    return Verdict(held, achieved, math.nan if unknown else seconds, unknown, at_least, right)
+    at_most = seconds if not unknown or (decided and wait == "quorum") else limit
+    return Verdict(held, achieved, math.nan if unknown else seconds, unknown, at_least, at_most, right)

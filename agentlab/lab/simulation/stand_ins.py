@@ -61,9 +61,7 @@ class Sample:
 
 def _usage(call: Call) -> tuple[int | None, int | None, float | None]:
     """With that of the agents that it used as tools, since a stand-in calls none."""
-    answered = [each for each in call.walk() if any(one.reply is not None for one in each.exchanges)] or [
-        call
-    ]
+    answered = [each for each in call.walk() if each.answered] or [call]
 
     def total(name: str) -> Any:
         figures = [getattr(each, name) for each in answered]
