@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -9,6 +10,8 @@ import agentlab
 
 _KEPT = ("AGENTLAB_MODELS_DIR", "AGENTLAB_THREADS")
 
+# A shell that starts pytest in the background has it ignore SIGINT, and the tests of interrupts would hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["MPLBACKEND"] = "Agg"
 # The tests start dozens of interpreters, each of which would compile pandas and litellm anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -34,6 +34,7 @@ from agentlab import (
     simulate,
     sweep,
 )
+from agentlab.lab.quorum import curves
 
 
 def panel(min_success=3, error_rate=0.2, timeout=30, wait="all", **faults):
@@ -73,6 +74,29 @@ def test_independent_failures_agree_with_the_binomial_formula():
     assert len(table) == 9
     for row in table.itertuples():
         assert row.success_rate == about(binomial(row.min_success, row.error_rate), 300)
+
+
+def test_five_voters_who_are_each_wrong_three_times_in_ten():
+    voters = [faulty(says(f"v{n}", "yes"), wrong_rate=0.3, wrong="no") for n in range(5)]
+    simulation = simulate(agentlab.Consensus(voters), "x", trials=2000, expected="yes")
+    assert (simulation.success_rate, round(binomial(3, 0.3), 3)) == (1, 0.837)
+    assert simulation.accuracy == about(binomial(3, 0.3), 2000)
+    assert f"Accuracy {simulation.accuracy:.1%}" in simulation._repr_html_()
+
+
+def test_a_failed_trial_counts_as_wrong_and_a_sweep_shows_the_accuracy():
+    def build(error_rate):
+        return faulty(says("a", "4"), error_rate, wrong_rate=0.5, wrong=lambda right: right + "0")
+
+    table = sweep(build, "x", error_rate=[0, 0.5], trials=300, expected=4)
+    assert table.accuracy.tolist() == [about(0.5, 300), 0]
+    assert simulate(build(0), "x", trials=3).accuracy is None
+
+
+def test_namesakes_with_one_seed_fail_apart_in_a_real_run_as_in_a_simulation():
+    pair = at_least(1, *(faulty(says("twin"), 0.5, seed=1) for _ in range(2)))
+    real = sum(pair.run("x", raises=False).ok for _ in range(200)) / 200
+    assert [real, simulate(pair, "x", trials=200).success_rate] == [about(0.75, 200)] * 2
 
 
 def test_a_shared_outage_shows_the_gap_from_the_formula():
@@ -403,6 +427,26 @@ def test_the_lab_shows_what_simulate_finds(wait, no_timeout):
     assert 0 < lab.success_rate == simulation.success_rate < 1
     assert f"p50 {simulation.latency['p50']:.3g} s" in lab.curves.value
     assert lab.sample.seconds == simulation.trial(0).seconds
+
+
+@pytest.mark.parametrize("wait", ["all", "quorum"])
+def test_the_labs_line_for_independent_failures_agrees_with_it_under_hangs(wait, monkeypatch):
+    lines = []
+    monkeypatch.setattr(
+        curves, "_chances", lambda rates, own=curves._chances: lines.append(own(rates)) or lines[-1]
+    )
+    lab = QuorumLab(trials=400)
+    for name, value in {"error_rate": 0.1, "no_timeout": True, "wait": wait, "hang_rate": 0.2}.items():
+        lab.controls[name].value = value
+    assert lab.success_rate == about(sum(lines[-1][3:]), 400)
+
+
+def test_the_lab_shows_how_often_a_vote_is_right():
+    lab = QuorumLab(trials=400)
+    for name, value in {"error_rate": 0, "no_timeout": True, "wrong_rate": 0.3}.items():
+        lab.controls[name].value = value
+    assert (lab.success_rate, lab.accuracy) == (1, about(0.837, 400))
+    assert f"{lab.accuracy:.1%}" in lab.curves.value
 
 
 def test_the_labs_sliders_keep_each_other_valid():

@@ -1,5 +1,6 @@
 import itertools
 import math
+import random
 
 import pandas
 import pytest
@@ -39,6 +40,49 @@ def test_whatever_it_claims_is_what_a_new_run_gives():
             assert held in (tally.held, "unknown")
             assert seconds is None or (seconds, achieved) == (run.seconds, tally.achieved)
             assert seconds is not None or old != (1, None, "all")  # that record heard everybody
+
+
+def nested_quorums(seed, **rule):
+    """Quorums inside quorums, chains and fallbacks. Each has a name of its own, and `rule` overrides its settings."""
+    rng, names = random.Random(seed), (f"q{number}" for number in itertools.count())
+
+    def member(depth):
+        roll, seconds = rng.random(), rng.uniform(0.1, 5)
+        if depth and roll < 0.4:
+            return quorum(depth - 1)
+        if depth and roll < 0.6:
+            first, second = member(depth - 1), member(depth - 1)
+            return Chain([first, second]) if roll < 0.5 else Chain([first]).fallback(second)
+        return faulty(says(next(names), rng.choice(["fine", "fine", RuntimeError("down")])), latency=seconds)
+
+    def quorum(depth):
+        own = {"min_success": rng.randint(1, 3), "timeout": rng.choice([3, 8, None])}
+        own = own | {"wait": rng.choice(["all", "quorum"])} | rule
+        return at_least(own.pop("min_success"), *(member(depth) for _ in range(3)), name=next(names), **own)
+
+    return Chain([quorum(2), quorum(1)])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_for_nested_quorums_it_says_what_a_rerun_gives_or_unknown(seed):
+    rng = random.Random(seed)
+    choices = {"min_success": [1, 2, 3], "timeout": [2, 6, None], "wait": ["all", "quorum"]}
+    rule = {name: rng.choice(choices[name]) for name in rng.sample(sorted(choices), rng.randint(1, 3))}
+    result, changed = record(nested_quorums(seed)), nested_quorums(seed, **rule)
+    claims = what_if(result, **rule).set_index("path")
+    reruns = []
+    record(agentlab.step(lambda _: reruns.append(changed.rerun(result, raises=False))))
+    fresh = record(changed).quorums.set_index("path")
+    again = reruns[-1].quorums.set_index("path")
+    assert set(fresh.index) <= set(claims.index)
+    for path, held in claims.held.items():
+        assert held == "unknown" or held == fresh.held[path] == again.held[path]
+
+
+def test_a_quorum_that_the_run_never_reached_has_a_row():
+    chain = Chain([at_least(2, str, boom, name="first"), at_least(1, str, name="second")])
+    table = what_if(chain.run("x", raises=False), min_success=1)
+    assert (table.held.tolist(), table.note[1]) == ([True, "unknown"], "it never ran")
 
 
 def test_a_call_cut_off_is_unknown_only_where_it_matters():
