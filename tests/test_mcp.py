@@ -21,7 +21,17 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from test_kernel import Kernel
 
 import agentlab
-from agentlab import Agent, AgentLabError, MapReduce, MCPServer, ToolCall, evaluate, faulty, simulate
+from agentlab import (
+    Agent,
+    AgentLabError,
+    MapReduce,
+    MCPServer,
+    Scripted,
+    ToolCall,
+    evaluate,
+    faulty,
+    simulate,
+)
 
 SCRIPT = str(Path(__file__).with_name("mcp_servers.py"))
 COMMAND = [sys.executable, SCRIPT, "stdio"]
@@ -150,6 +160,9 @@ def test_two_servers_with_the_same_tool(tools):
         calls = [ToolCall("mcp_servers_pid"), ToolCall("other_pid")]
         result = says("a", calls, "done", tools=[tools, other]).run("q")
         assert list(result.transcript.output[1:]) == [use(each, "pid").output for each in (tools, other)]
+        first = says("a", calls[0], last, tools=[tools, other]).run("q")
+        switched = Agent("a", "Ask the other.", model=Scripted(calls[1], last), tools=[tools, other])
+        assert switched.rerun(first).output == use(other, "pid").output
     with MCPServer(COMMAND) as twin, pytest.raises(ValueError, match="its own name="):
         says("a", tools=[tools, twin]).run("q")
 

@@ -230,6 +230,8 @@ class Frame:
             call_id, step.name, kind_of(step), actor, parent, run.now(), text, sources, input_data=data
         )
         call.files = files or ()
+        if call.kind == "tool":  # before a rerun looks for its earlier call
+            step.describe_plan(call)
         frame = call.frame = Frame(run, self)
         frame.call, frame.result = call, Result(call, run.began)
         frame.prefix, frame.depth = call_id + ".", self.depth + 1

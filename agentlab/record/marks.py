@@ -19,6 +19,7 @@ class Marks:
     draws: list[list[Any]] | None = None  # [settings, fault, delay] of each `faulty` around it, for a rerun
 
     code: str | None = None  # a lambda's expression
+    server: str | None = None  # the MCP server of a tool, since two may offer the same name
 
     # Its time
     timeout: float | None = None  # the limit that ended it; None also if its own code raised TimeoutError

@@ -14,10 +14,10 @@ class Pairing:
         self.later: dict[Call, Call] = {}
         self._at: dict[tuple[Call, str], Call] = {}
         self._siblings: defaultdict[tuple[Call, str, str], deque[Call]] = defaultdict(deque)
-        self._by_input: defaultdict[tuple[str, str, str], deque[Call]] = defaultdict(deque)
+        self._by_input: defaultdict[tuple[str | None, ...], deque[Call]] = defaultdict(deque)
         self._borrowed: set[Call] = set()
         for call in earlier.walk():
-            self._by_input[call.name, call.kind, call.input].append(call)
+            self._by_input[_request(call)].append(call)
             if call.parent and call is not earlier:
                 self._at[call.parent, _place(call)] = call
                 self._siblings[call.parent, call.name, call.kind].append(call)
@@ -30,7 +30,7 @@ class Pairing:
             if not found or found in self.later or (found.name, found.kind) != (call.name, call.kind):
                 found = self._first_free(self._siblings.get((parent, call.name, call.kind)))
         # A step that was moved, as into a fallback.
-        found = found or self._first_free(self._by_input.get((call.name, call.kind, call.input)))
+        found = found or self._first_free(self._by_input.get(_request(call)))
         if found:
             self.earlier[call], self.later[found] = found, call
         return found
@@ -43,8 +43,8 @@ class Pairing:
     def with_same_input(self, call: Call) -> Call | None:
         """Its earlier call if that had the same input, else a namesake that had, each at most once."""
         found = self.earlier.get(call)
-        if not found or found.input != call.input:
-            namesakes = self._by_input.get((call.name, call.kind, call.input), ())
+        if not found or _request(found) != _request(call):
+            namesakes = self._by_input.get(_request(call), ())
             found = next((each for each in namesakes if each not in self._borrowed), None)
         if found:
             self._borrowed.add(found)
@@ -57,6 +57,10 @@ class Pairing:
             if later is None or (later.frame is not None and each.status != "cancelled"):
                 return later is None and each is earlier
         return True
+
+
+def _request(call: Call) -> tuple[str | None, ...]:
+    return call.name, call.kind, call.marks.server, call.input
 
 
 def _place(call: Call) -> str:

@@ -17,6 +17,7 @@ from agentlab.core.checks import check_amount
 from agentlab.core.errors import AgentLabError, RunCancelledError
 from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function
+from agentlab.record.calls import Call
 from agentlab.record.secrets import redact, remember_secret, remember_secrets
 
 if TYPE_CHECKING:
@@ -39,6 +40,13 @@ class ToolError(AgentLabError):
 
 
 class _ServerTool(Tool):
+    def __init__(self, server: str, function: Callable[..., Any], **options: Any) -> None:
+        super().__init__(function, **options)
+        self._server = server
+
+    def describe_plan(self, call: Call) -> None:
+        call.marks.server = self._server
+
     def _parameters_from(self, schema: Mapping[str, Any]) -> Parameters:
         return Parameters(schema)  # the server checks the arguments, by its own dialect of JSON schema
 
@@ -155,6 +163,7 @@ class MCPServer(ToolSet):
     async def _offered(self) -> list[Tool]:
         return [
             _ServerTool(
+                self.name,
                 self._callers.setdefault(each.name, self._caller(each.name)),
                 name=each.name,
                 description=each.description or "",
