@@ -179,6 +179,13 @@ PATTERNS = {
     "crowd": lambda: at_least(
         30, *agents(*(f"voter {n}" for n in range(20))), broken("odd"), *agents(*["twin"] * 40)
     ),
+    "cascade": lambda: agentlab.Cascade(agents("tiny", "small", "medium", "large"), lambda text: False),
+    "templates": lambda: Chain(
+        [agent("researcher"), *agents(*(f"proofreader {n}" for n in range(6))), "{input} {researcher}", tidy]
+    ),
+    "framed": lambda: Router(
+        {"a": Chain(agents(*(f"proofreader {n}" for n in range(8)))), "b": tidy}, classifier=lambda text: "a"
+    ),
     "long": lambda: Chain([agent(f"step {n}", 0) for n in range(40)]),
 }
 

@@ -97,6 +97,8 @@ def test_all_eight_failed_items_are_named():
         assert "8 failed" in shown
         assert "parse, items 7, 57, 107, 157" in shown
         assert all(f"desk, item {number}" in shown for number in (3, 53, 103, 153))
+    for picture in (result.plot(), result.plot_timeline()):  # or all eight would seem to have had this error
+        assert "4 with RoutingError" in plotted(picture)
     for number, shown in zip((3, 7, 53, 57, 103), failures_in_the_explorer(result, 5), strict=True):
         assert f"item {number} · failed" in shown
 

@@ -138,7 +138,7 @@ def tangle(rng, depth):
     return rng.choice(builders)()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(12))
 def test_layout_holds_for_random_nestings(seed):
     check_layout(Chain([tangle(random.Random(seed), 3)]).run("Why?").record)
 
@@ -170,11 +170,10 @@ def test_a_picture_fits_the_axes_that_it_is_given(view):
 
 
 def test_an_agent_in_several_layers_still_reads_left_to_right():
-    ax = run("reused").plot()
     columns = {}
-    for each in ax.texts:
-        if each.get_text() in ("Input", "ada", "editor", "Output"):
-            columns.setdefault(each.get_position()[0], []).append(each.get_text())
+    for each in diagram_scene(diagram_of(run("reused").record), room=9999).texts:
+        if each.text in ("Input", "ada", "editor", "Output"):
+            columns.setdefault(each.x, []).append(each.text)
     expected = [["Input"], ["ada"], ["editor"], ["ada"], ["ada"] * 3, ["editor"], ["Output"]]
     assert [columns[x] for x in sorted(columns)] == expected
 
@@ -219,8 +218,25 @@ def test_a_long_chain_wraps_and_its_wires_still_join_its_links():
         assert target.contains(*wire[-1][-1])
 
 
+@pytest.mark.parametrize("name", ["cascade", "templates", "framed"])
+def test_a_graph_wraps_across_several_wires_and_inside_frames(name):
+    for root in (run(name).record, plan(PATTERNS[name]())):
+        scene, diagram = graph_scene(root), diagram_of(root)
+        assert scene.width <= PAGE < diagram_scene(diagram, room=9999).width
+        boxes = [box for box in diagram.top.walk() if not box.children]
+        nodes = [outline(shape).get_extents().padded(6) for shape in scene.shapes if shape.role == "node"]
+
+        def at(point, boxes=boxes, nodes=nodes):
+            return next(box for box, node in zip(boxes, nodes, strict=True) if node.contains(*point))
+
+        joined = {
+            (at(each.path[0][0]), at(each.path[-1][-1])) for each in scene.shapes if each.role == "link"
+        }
+        assert joined == {(link.source, link.target) for link in diagram.links}
+
+
 @pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("name", ["long", "debate", "twelve", "lost", "names"])
+@pytest.mark.parametrize("name", ["long", "debate", "twelve", "lost", "names", "nested", "framed"])
 def test_a_plot_is_legible_in_a_notebook_900_pixels_wide(name, view):
     ax = getattr(run(name), view)()
     ax.figure.draw_without_rendering()
@@ -398,7 +414,7 @@ def test_active_calls_light_up_and_the_rest_dim():
     svg = ElementTree.fromstring(scene_svg(diagram_scene(diagram_of(root), root.children[:1]), ""))
     opacity = {each.text: float(each.get("opacity", 1)) for each in svg.iter(SVG + "text")}
     assert opacity["outline"] == 1
-    assert opacity["writer"] < 0.5
+    assert 0.5 <= opacity["writer"] < 0.7
 
 
 def test_the_svg_and_mermaid_need_neither_matplotlib_nor_pandas():

@@ -220,7 +220,7 @@ def _shares(summary: Summary, limits: _Limits) -> str:
             " ".join(f"{mark(status)}&nbsp;{number:,}" for status, number in share.statuses.items()),
             clock(share.seconds),
             *("" if tokens is None else f"{tokens:,}" for tokens in (share.tokens_in, share.tokens_out)),
-            money(share.cost) if share.models else "",
+            money(share.cost) if share.models or share.reported else "",
         ]
         for name, share in shares[: 3 * limits.listed]
     )

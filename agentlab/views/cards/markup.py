@@ -30,6 +30,8 @@ max-width:none;overflow-wrap:break-word}
 .al.al .al-wide{overflow-wrap:anywhere}
 .al.al summary{cursor:pointer;display:list-item;padding:.1em 0}
 .al.al details>div{margin:.2em 0 .4em 1.1em;overflow-x:auto}
+.al b,.al small,.al i,.al .al-fact{unicode-bidi:isolate}
+.al .al-words,.al .al-error{unicode-bidi:plaintext}
 .al .al-name{font-size:1.12em}
 .al .al-dim{opacity:.72;font-size:.92em}
 .al .al-fact{margin-right:1em}

@@ -38,10 +38,12 @@ class Share:
     cost: float | None = 0.0
     replayed: Counter[str] = field(default_factory=Counter)  # how many were cached, reused or edited
     models: dict[str, None] = field(default_factory=dict)
+    reported: bool = False  # a function told its own usage
 
     def add(self, call: Call) -> None:
         self.statuses[call.status] += 1
         self.seconds += call.seconds
+        self.reported |= call.marks.reported
         self.replayed.update(tag for tag in reply_tags(call) if tag in ("cached", "reused", "edited"))
         if call.model and not call.marks.edited:
             self.models[call.model] = None

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from agentlab.views.drawing.scene import Point, Segment
+from agentlab.views.drawing.scene import Point, Rectangle, Segment
 from agentlab.views.drawing.stacking import Piece, stack
 
 PADDING = 10.0  # inside a frame
@@ -31,6 +31,8 @@ class Block(Piece):
     is_lane: bool = False
     loop: bool = False
     insets: tuple[float, float] = (0.0, 0.0)  # how far it reaches beyond its columns
+    heading: float = 0.0  # the width that it was given
+    continued: list[Rectangle] = field(default_factory=list)  # a frame's parts in later rows
 
     def walk(self) -> "Iterator[Block]":
         yield self
@@ -61,10 +63,13 @@ class Wire:
     label_at: Point = (0.0, 0.0)
 
 
-def lay_out(top: Block, wires: list[Wire]) -> None:
-    """Place all blocks and route all wires. The last child of `top` goes in the last column."""
+def lay_out(top: Block, wires: list[Wire]) -> list[float]:
+    """Place all blocks and route all wires. The last child of `top` goes in the last column.
+
+    It gives each x between two inner columns at which all wires run level.
+    """
     for block in top.walk():
-        block.port = block.height / 2
+        block.port, block.heading = block.height / 2, block.width
         for child in block.children:
             child.parent = block
     _rank(top, wires)
@@ -87,6 +92,7 @@ def lay_out(top: Block, wires: list[Wire]) -> None:
     columns = _Columns(top, hops)
     for wire in wires:
         _route(wire, columns, _spread(wire, wires))
+    return [x for bend in columns.bends[1:-2] for x in bend]
 
 
 def _siblings(a: Block, b: Block) -> tuple[Block, Block]:

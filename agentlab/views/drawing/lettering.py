@@ -3,7 +3,7 @@
 import unicodedata
 from functools import lru_cache
 
-from agentlab.record.text import clip
+from agentlab.views.words.wording import line
 
 # Advances of DejaVu Sans in ems, rounded up. It is matplotlib's font, and wider than a browser's.
 _ADVANCES = {
@@ -37,15 +37,6 @@ def width(text: str, size: float, bold: bool = False) -> float:
     return sum(map(_ems, text)) * size * (_BOLD if bold else 1)
 
 
-def printable(text: str) -> str:
-    """One line, without what XML forbids or what would reorder the text around it."""
-    return "".join(
-        "�" if unicodedata.category(letter) in ("Cc", "Cs") or letter in "\ufffe\uffff" else letter
-        for letter in clip(text, _LONGEST)
-        if not ("\u202a" <= letter <= "\u202e" or "\u2066" <= letter <= "\u2069")
-    )
-
-
 def _head(text: str, room: float, size: float, bold: bool) -> str:
     for position, letter in enumerate(text):
         room -= width(letter, size, bold)
@@ -56,7 +47,7 @@ def _head(text: str, room: float, size: float, bold: bool) -> str:
 
 def wrap(text: str, room: float, size: float, lines: int, bold: bool = False) -> list[str]:
     """At most `lines` lines that fit the room; the last ends in an ellipsis if something was cut."""
-    rest = printable(text)
+    rest = line(text, _LONGEST)
     done: list[str] = []
     while (head := _head(rest, room, size, bold)) != rest:
         if len(done) == lines - 1:
@@ -76,6 +67,6 @@ def wrap_name(name: str, room: float, size: float, lines: int, bold: bool = Fals
     """As `wrap`, but a cut name keeps its end, where a number tells namesakes apart."""
     wrapped = wrap(name, room, size, lines, bold)
     if wrapped[-1].endswith("…") and not name.endswith("…"):
-        tail = printable(name[-4:])
+        tail = line(name[-4:])
         wrapped[-1] = fit(wrapped[-1], room - width(tail, size, bold), size, bold) + tail
     return wrapped

@@ -7,6 +7,7 @@ from agentlab.views.drawing.lettering import fit, width
 from agentlab.views.words.status_style import STYLES
 
 Point = tuple[float, float]
+Rectangle = tuple[float, float, float, float]  # x, y, width, height
 Segment = tuple[Point, ...]  # one point for a line, three for a cubic curve; a path's first is its start
 
 INK = "ink"  # the colour of text, which depends on the theme

@@ -11,7 +11,7 @@ from agentlab.views.graph.boxes import Box, Diagram, Link, Note
 from agentlab.views.graph.flow import NOT_TAKEN, returns
 from agentlab.views.graph.slots import Slot, foldings, slots_of
 from agentlab.views.graph.untangling import bundle, frame_discussions
-from agentlab.views.words.captions import cause, own_cause, provenance, score, status_counts
+from agentlab.views.words.captions import cause, provenance, score, status_counts
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import count
 
@@ -116,7 +116,7 @@ class _Builder:
     def _boxes(self, slot: Slot) -> list[Box]:
         inner = [box for child in slot.children for box in self._boxes(child)]
         if slot.is_frame:
-            notes, why = _frame_notes(slot), own_cause(slot.calls)
+            notes, why = _frame_notes(slot), cause(slot.calls, own=True)
             return [Box(slot.name, slot.first.kind, slot.status, notes, why, False, slot.calls, inner)]
         box = _node(slot)
         self.box_of.update(dict.fromkeys(box.calls, box))
@@ -133,15 +133,15 @@ class _Builder:
 
     def _connect(self) -> None:
         box_of = self.box_of
-        # The members of a layer share one list of sources, which need be read only once.
-        feeders: dict[tuple[Call, ...], dict[Box, Call]] = {}
+        # Thousands of calls may share one list of thousands of sources, so each list is read only once.
+        feeders: dict[int, dict[Box, Call]] = {}
         for call, box in box_of.items():
             if call.children and not call.has_row:
                 continue
             taken = self.planned or call.status != "planned"
-            key = tuple(call.sources)
+            key = id(call.sources)
             if key not in feeders:
-                feeders[key] = {box_of[source]: source for source in key if source in box_of}
+                feeders[key] = {box_of[source]: source for source in call.sources if source in box_of}
             for feeder, source in feeders[key].items():
                 if feeder is not box or (box.kind not in ("group", "pattern") and source is not call.parent):
                     self._link(feeder, box, taken, route_label(source, call))

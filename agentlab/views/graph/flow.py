@@ -1,6 +1,6 @@
 """Where the data went: the nodes and edges that the graph and all its pictures are made from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -59,6 +59,7 @@ class Flow:
         self.nodes: dict[str, Node] = {}
         self.edges: dict[tuple[str, str], Edge] = {}
         self.name_of: dict[Call, str] = {}
+        self._feeders: dict[int, dict[str, dict[Call, None]]] = {}  # by the id of a list of sources
         planned = root.status == "planned"
         calls = [each.call for each in placed_calls(root, self.names)]
         rows = [call for call in calls if call.has_row]
@@ -87,11 +88,25 @@ class Flow:
 
     def _connect(self, call: Call, count: int) -> None:
         """Add the edges into a row."""
-        sources = [source for source in call.sources if source in self.name_of]
-        for source in sources:
-            # A function's own decision is the same node, not a loop.
-            if not (call.kind == "decision" and source is call.parent and source.actor == call.actor):
-                self._edge(source, call, count, route_label(source, call))
+        # A function's own decision is the same node, not a loop.
+        own = (
+            call.parent
+            if call.kind == "decision" and call.parent and call.parent.actor == call.actor
+            else None
+        )
+        for sources in self._by_node(call.sources).values():
+            if number := len(sources) - (own in sources):
+                first = next(iter(sources))
+                self._edge(first, call, count * number, route_label(first, call))
+
+    def _by_node(self, sources: Sequence[Call]) -> dict[str, dict[Call, None]]:
+        """Thousands of calls may share one list of thousands of sources, so each list is read only once."""
+        if id(sources) not in self._feeders:
+            nodes = self._feeders[id(sources)] = {}
+            for source in sources:
+                if source in self.name_of:
+                    nodes.setdefault(self.name_of[source], {})[source] = None
+        return self._feeders[id(sources)]
 
     def _add_routes_not_taken(self, rows: list[Call]) -> None:
         for chooser, label, plan in routes_not_taken(rows):

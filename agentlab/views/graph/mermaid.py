@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from agentlab.record.calls import Call
-from agentlab.record.text import clip
-from agentlab.views.drawing.lettering import printable
 from agentlab.views.drawing.scene import GREY
 from agentlab.views.graph.boxes import Box, Link
 from agentlab.views.graph.diagram import diagram_of
 from agentlab.views.graph.flow import NOT_TAKEN
 from agentlab.views.words.status_style import STYLES
+from agentlab.views.words.wording import line
 
 _BRACKETS = {
     "end": ("([", "])"),
@@ -24,7 +23,7 @@ def mermaid(root: Call) -> str:
     diagram = diagram_of(root)
     boxes = list(diagram.top.walk())[1:]
     ids = {box: f"n{number}" for number, box in enumerate(boxes)}
-    lines = [line for box in diagram.top.children for line in _declare(box, ids)]
+    lines = [each for box in diagram.top.children for each in _declare(box, ids)]
     lines += [_link(link, ids) for link in diagram.links]
     for status, style in STYLES.items():
         if members := [ids[box] for box in boxes if box.status == status and box.is_step]:
@@ -37,15 +36,15 @@ def mermaid(root: Call) -> str:
 
 def _escape(text: str) -> str:
     """Entity codes for whatever Mermaid might read as syntax, HTML, Markdown, an icon or a formula."""
-    line = clip(printable(text), 80)
+    text = line(text, 80)
     escaped = "".join(
         letter
         if not letter.isascii()
         or letter.isalnum()
         or letter in " ,.-'?"
-        or (letter == "_" and line[at - 1 : at].isalnum() and line[at + 1 : at + 2].isalnum())
+        or (letter == "_" and text[at - 1 : at].isalnum() and text[at + 1 : at + 2].isalnum())
         else f"#{ord(letter)};"
-        for at, letter in enumerate(line)
+        for at, letter in enumerate(text)
     )
     return escaped.replace("direction ", "direction#32;")  # a keyword even between quotes
 
@@ -56,7 +55,7 @@ def _declare(box: Box, ids: dict[Box, str]) -> Iterator[str]:
     parts = [_escape(part) for part in (name, *notes, box.cause) if part] or [" "]
     if box.children:
         yield f'subgraph {ids[box]}["{" · ".join(parts)}"]'
-        yield from (f"    {line}" for child in box.children for line in _declare(child, ids))
+        yield from (f"    {each}" for child in box.children for each in _declare(child, ids))
         yield "end"
     else:
         opening, closing = _BRACKETS.get(box.kind, ("(", ")"))

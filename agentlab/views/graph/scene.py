@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from agentlab.record.calls import FAILURES, Call
 from agentlab.views.drawing.layout import PADDING, Block, Wire, lay_out
-from agentlab.views.drawing.lettering import printable, width, wrap, wrap_name
+from agentlab.views.drawing.lettering import fit, width, wrap, wrap_name
 from agentlab.views.drawing.scene import (
     GREY,
     MUTED,
@@ -29,7 +29,7 @@ _INDENT = 27.0  # from a node's edge to its text, past the badge
 _MARK = 16.0
 _POINT = 9.0  # of a decision's hexagon
 
-_DIM = 0.25
+_DIM = 0.55  # what is not selected must still be read
 _FLAG = "#0072B2"
 
 Line = tuple[str, float, bool, str | None]  # text, size, bold, status mark
@@ -50,12 +50,12 @@ def diagram_scene(diagram: Diagram, active: Collection[Call] | None = None, room
     order = {box: at for at, box in enumerate(blocks)}
     wires = {}
     for link in sorted(diagram.links, key=lambda link: order[link.target]):
-        label, ends = printable(link.label), (blocks[link.source], blocks[link.target])
+        label, ends = fit(link.label, _ROOM, SMALL), (blocks[link.source], blocks[link.target])
         wires[link] = Wire(
             *ends, label, width(label, SMALL), link.both_ways, aside=link.target.kind == "tool"
         )
-    lay_out(top, list(wires.values()))
-    wrap_layout(top, list(wires.values()), room)
+    gaps = lay_out(top, list(wires.values()))
+    wrap_layout(top, list(wires.values()), gaps, room)
 
     scene = Scene(top.width, top.height)
     wanted = None if active is None else set(active)
@@ -65,7 +65,7 @@ def diagram_scene(diagram: Diagram, active: Collection[Call] | None = None, room
             _draw_frame(scene, box, block, lines[box], box in lit)
     for link, wire in sorted(wires.items(), key=lambda pair: pair[0].taken):
         dim = wanted is not None and link.target not in lit
-        _draw_link(scene, link, wire, _DIM * 1.6 if dim else 1.0)
+        _draw_link(scene, link, wire, _DIM if dim else 1.0)
     for box, block in blocks.items():
         if not box.children:
             part = Scene()
@@ -126,13 +126,18 @@ def _write(scene: Scene, x: float, y: float, lines: list[Line]) -> None:
 
 
 def _draw_frame(scene: Scene, box: Box, block: Block, lines: list[Line], lit: bool) -> None:
-    outline = rounded(block.x, block.y, block.width, block.height, 9)
     failed = box.status in FAILURES
     colour = STYLES[box.status].colour if failed else GREY
     dashed = box.status == NOT_TAKEN
     weight = 2.4 if lit else 0.9
-    scene.shapes.append(Shape(outline, "frame", colour, GREY, 0.06, weight, dashed, 0.8 if failed else 0.65))
+    opacity = 0.8 if failed else 0.65
+    for part in [(block.x, block.y, block.width, block.height), *block.continued]:
+        outline = rounded(*part, 9)
+        scene.shapes.append(Shape(outline, "frame", colour, GREY, 0.06, weight, dashed, opacity))
     _write(scene, block.x + PADDING, block.y + 7, lines)
+    for x, y, wide, _ in block.continued:
+        label = fit(f"{box.name}, continued", wide - 2 * PADDING, SMALL)
+        scene.texts.append(Text(x + PADDING, y + 13, label, opacity=MUTED))
 
 
 def _outline(kind: str, x: float, y: float, wide: float, high: float) -> list[Segment]:

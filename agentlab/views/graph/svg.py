@@ -3,9 +3,9 @@
 from html import escape
 
 from agentlab.record.calls import Call
-from agentlab.views.drawing.lettering import printable
 from agentlab.views.drawing.scene import INK, MARGIN, Scene, Shape, Text
 from agentlab.views.graph.scene import graph_scene
+from agentlab.views.words.wording import line
 
 
 def pixels(points: float) -> float:
@@ -22,7 +22,7 @@ def scene_svg(scene: Scene, label: str) -> str:
     width, height = scene.width + 2 * MARGIN, scene.height - scene.top + 2 * MARGIN
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" '
-        f'aria-label="{escape(printable(label))}" '
+        f'aria-label="{escape(line(label, 200))}" '
         f'viewBox="{-MARGIN:g} {scene.top - MARGIN:g} {width:.0f} {height:.0f}" '
         f'width="{pixels(width):.0f}" height="{pixels(height):.0f}" '
         f'style="max-width:none" font-family="system-ui,sans-serif">'

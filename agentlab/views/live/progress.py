@@ -81,7 +81,7 @@ class Progress:
             return
         self.statuses[call.status] += 1
         self._recent.append(call)
-        if not call.exchanges:
+        if not (call.exchanges or call.marks.reported):
             return
         if call.cached:
             self.replayed["reused" if call.marks.reused else "cached"] += 1
@@ -156,6 +156,10 @@ def _streamed(call: Call) -> str:
     return frame.streamed if frame else ""
 
 
+def _is_asked(call: Call) -> bool:
+    return call.kind == "human" and call.status == "running"
+
+
 def _row(call: Call, now: float) -> list[str]:
     status, seconds = call.status, call.seconds
     if status != "running":
@@ -168,6 +172,8 @@ def _row(call: Call, now: float) -> list[str]:
             said = dim(f"will retry after {brief(error, 100)}")
         elif call.kind == "human":
             said = "waiting for your answer"
+        elif call.kind == "tool" and any(_is_asked(each) for each in call.children[:]):
+            said = dim(f"waiting for approval: {brief(call.input, 70)}")
         else:
             doing = "queued" if call.exchanges and not call.attempts else "working on"
             said = dim(f"{doing}: {brief(call.input, 70)}")

@@ -7,7 +7,7 @@ from itertools import pairwise
 from agentlab.record.calls import Call
 from agentlab.record.timing import Schedule
 from agentlab.views.graph.slots import Slot, foldings
-from agentlab.views.words.captions import cause, counted, duration, own_cause, provenance, score
+from agentlab.views.words.captions import cause, counted, duration, provenance, score
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import count
 
@@ -62,7 +62,7 @@ class Row:
         if retried := [each for call in calls for each in call.attempts[:-1] if each.error]:
             codes = ", ".join(dict.fromkeys(str(each.http_status) for each in retried if each.http_status))
             words.append(count(len(retried), "retry", "retries") + f" ({codes})" * bool(codes))
-        why = own_cause(calls) if slot.is_frame else cause(calls)
+        why = cause(calls, own=slot.is_frame)
         return [" · ".join(filter(None, [*words, *provenance(slot.contents())])), *filter(None, [why])]
 
 

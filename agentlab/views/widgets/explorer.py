@@ -9,6 +9,7 @@ from agentlab.record.places import placed_calls
 from agentlab.views.cards.html_call import call_detail, call_title
 from agentlab.views.cards.markup import dim, div, panel, picture
 from agentlab.views.cards.summary import listed_calls
+from agentlab.views.drawing.scene import PAGE
 from agentlab.views.graph.diagram import diagram_of
 from agentlab.views.graph.scene import diagram_scene
 from agentlab.views.graph.svg import pixels, scene_svg
@@ -18,7 +19,7 @@ from agentlab.views.words.wording import count
 
 _MESSAGE = 100_000  # characters
 _SMOOTH = 500  # calls up to which the view follows the slider while it is dragged
-_ROOM = 440.0  # points of width for the graph, which leave room for the messages beside it
+_BESIDE, _TALLEST = 440.0, 400.0  # points, for a graph that has the messages beside it
 
 
 class Explorer(Panel):
@@ -42,13 +43,15 @@ def explore(root: Call, rerun: StartRerun | None = None) -> Explorer:
         value=1, min=1, max=len(rows), continuous_update=len(rows) <= _SMOOTH, layout={"flex": "1 1 auto"}
     )
     diagram = diagram_of(root)
+    # Wrapped narrowly, a graph with frames could get too tall to see beside the messages.
+    room = _BESIDE if diagram_scene(diagram, room=_BESIDE).height <= _TALLEST else PAGE
     graph = ipywidgets.HTML(layout={"min_width": "0"})
     detail = ipywidgets.HTML(layout={"max_height": "40em", "overflow": "auto"})
     editor = Editor(root, rerun) if rerun else None
 
     def show(_: Any = None) -> None:
         row = rows[slider.value - 1]
-        scene = diagram_scene(diagram, [row.call], _ROOM)
+        scene = diagram_scene(diagram, [row.call], room)
         detail.value = panel(div(call_title(row)), div(call_detail(row, _MESSAGE)))
         graph.value = panel(picture(scene_svg(scene, f"Routing graph of {root.name}")))
         # A wide graph takes a line of its own, where it need not scroll.
@@ -67,7 +70,7 @@ def explore(root: Call, rerun: StartRerun | None = None) -> Explorer:
         button("Next", lambda: go_to(slider.value + 1)),
         *([button("Next failure", next_failure)] if failures else []),
         slider,
-        ipywidgets.Label(f"of {count(len(rows), 'call')}", layout={"flex": "none"}),
+        ipywidgets.Label(f"of {len(rows):,}", layout={"flex": "none"}),
     ]
     slider.observe(show, "value")
     show()

@@ -18,15 +18,18 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
-def cause(calls: Iterable[Call]) -> str:
-    """The commonest error among the failed calls. A timeout's says no more than its status does."""
-    errors = Counter(call.error for call in calls if call.error and call.status == "failed")
-    return errors.most_common(1)[0][0] if errors else ""
+def cause(calls: Iterable[Call], *, own: bool = False) -> str:
+    """An error of the commonest kind, and how many had that kind unless all that failed did.
 
-
-def own_cause(patterns: Iterable[Call]) -> str:
-    """The cause of those that failed by themselves. A lost quorum's score says more than its error."""
-    return cause(call for call in patterns if not call.tally and failed_itself(call))
+    With `own`, only of those that failed by themselves. A timeout's status and a quorum's score say enough.
+    """
+    failed = [call for call in calls if call.status == "failed"]
+    errors = [call.error or "" for call in failed if not own or (not call.tally and failed_itself(call))]
+    if not errors:
+        return ""
+    ((kind, number),) = Counter(error.partition(":")[0] for error in errors).most_common(1)
+    error = Counter(error for error in errors if error.partition(":")[0] == kind).most_common(1)[0][0]
+    return error if number == len(failed) else f"{number:,} with {error}"
 
 
 def provenance(calls: Sequence[Call]) -> list[str]:

@@ -13,13 +13,15 @@ from agentlab.views.words.status_style import STYLES
 # Every clock figure in a card has this one form, so that nbval can blank them with one expression.
 CLOCK = r"\d+\.\d\d s\b"
 
-# Terminal escapes, overrides of the writing direction, and halves of a character that UTF-8 refuses.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
+# Terminal escapes, and what UTF-8 or XML refuses.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+# These are invisible, and would reorder the text around them.
+_DIRECTIONS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _NOUNS = ("call", "decision", "function", "tool use", "question")
 
 
 def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+    return _UNPRINTABLE.sub("\ufffd", _DIRECTIONS.sub("", text.replace("\r\n", "\n")))
 
 
 def line(text: object, length: int = 60) -> str:
