@@ -53,6 +53,12 @@ def test_an_edit_is_never_put_down_to_a_model(server):
     assert "output, as edited Mine." in words(edited)
 
 
+def test_an_edited_item_is_marked_among_the_others():
+    mapper = MapReduce(says("ada"))
+    edited = mapper.rerun(mapper.run([1, 2]), outputs={"1.2": "Mine."})
+    assert "0 ada says 1 Mine. edited" in at_a_glance(edited)
+
+
 def test_the_diff_marks_the_graph_and_the_words():
     a, b = (
         Chain([says("same"), says("writer", text), *more]).run("x")
@@ -124,9 +130,24 @@ def test_changes_in_the_explorer_add_up_and_can_be_undone():
     assert "ok → failed" in press(explorer, "Fail it")
     assert explorer.result.call("critic").output == "Flutter."
     assert not explorer.result.ok
+    button(explorer, "Next").click()
+    assert parts(explorer, ipywidgets.Textarea)[0].value == "Flutter."  # the edit, and not what was recorded
     button(explorer, "Undo changes").click()
     assert explorer.result is None
     assert "→" not in words(html_of(explorer))
+
+
+def test_the_explorer_says_when_an_edit_is_no_longer_reached():
+    router = agentlab.Router([says("ada"), says("bob")], classifier=lambda _: "ada")
+    explorer = router.run("x").explore(router)
+    (box,) = parts(explorer, ipywidgets.Textarea)
+    button(explorer, "Next").click()
+    box.value = "Mine."
+    assert "did not come" not in press(explorer, "Use this output")
+    button(explorer, "Previous").click()
+    box.value = "bob"
+    assert "ada (1.2) edited, but the rerun did not come to it" in press(explorer, "Use this output")
+    assert explorer.result.output == "bob says"
 
 
 def test_json_is_edited_as_json_and_a_slip_is_explained():

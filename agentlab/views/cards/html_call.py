@@ -10,7 +10,7 @@ from agentlab.record.text import to_text
 from agentlab.record.usage import price_unknown
 from agentlab.views.cards.html_files import file_list, thumbnail
 from agentlab.views.cards.markup import brief, chips, dim, div, esc, fitting, fold, mark, pre, table
-from agentlab.views.failures import failed_itself
+from agentlab.views.listing import failed_itself
 from agentlab.views.words.decision_reason import reason
 from agentlab.views.words.wording import clock, count, decider, money, shown_model, tags
 

@@ -133,22 +133,27 @@ def _answer(root: Call, limits: _Limits) -> str:
     else:
         body = markdown(root.output, limits.answer)
     cut = any(call.exchanges[-1].truncated for call in root.producers if call.exchanges)
-    edited = any(call.marks.edited for call in (root, *root.producers))
     notes = [
         "This reply was cut at the token limit." * cut,
-        "This holds an edit, not a model's reply." * edited,
+        "This holds an edit, not a model's reply." * _is_edit(root),
     ]
     return div(body, kind="answer") + div(dim(*notes))
+
+
+def _is_edit(call: Call) -> bool:
+    return any(each.marks.edited for each in (call, *call.producers))
 
 
 def _listed(root: Call, values: list[Any], most: int) -> str:
     items = root.items if root.items and len(root.items.labels) == len(values) else None
     gaps = {call.item: status_word(call.status) for call in root.children if call.status != "ok"}
     gaps |= dict.fromkeys(items.skipped if items else (), "skipped")
+    edited = {call.item for call in root.children if _is_edit(call)}
     rows = (
         [
             dim(brief(item_label(items, at) if items else at, 30)),
-            brief(to_text(value), 300) or dim(gaps.get(at, "none")),
+            (brief(to_text(value), 300) or dim(gaps.get(at, "none")))
+            + f" {chips(['edited'])}" * (at in edited),
         ]
         for at, value in enumerate(values[:most])
     )

@@ -27,7 +27,8 @@ max-height:24em;overflow:auto}
 max-width:none;overflow-wrap:break-word}
 .al.al th{font-weight:600;border-bottom:1px solid var(--al-line)}
 .al.al .al-n{text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums}
-.al.al .al-wide{overflow-wrap:anywhere}
+.al.al .al-wide{overflow-wrap:anywhere;min-width:12em}
+.al.al td>b{display:inline-block;max-width:18em;vertical-align:top}
 .al.al summary{cursor:pointer;display:list-item;padding:.1em 0}
 .al.al details>div{margin:.2em 0 .4em 1.1em;overflow-x:auto}
 .al b,.al small,.al i,.al .al-fact{unicode-bidi:isolate}

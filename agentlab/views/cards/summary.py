@@ -1,7 +1,6 @@
 """What a card says about a record, before it is put as HTML or as plain text."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +10,7 @@ from agentlab.record.places import Placed, item_label, placed_calls
 from agentlab.record.tags import reply_tags
 from agentlab.record.text import to_text
 from agentlab.record.usage import price_unknown, usage_of
-from agentlab.views.failures import failed_itself, is_listed
+from agentlab.views.listing import failed_itself, listed_calls
 from agentlab.views.words.wording import (
     calls_by_kind,
     clock,
@@ -86,22 +85,6 @@ def _item_labels(labels: list[Any]) -> str:
     shown = ", ".join(line(label, 20) for label in labels[:_LABELS])
     more = f" and {len(labels) - _LABELS:,} more" if len(labels) > _LABELS else ""
     return f"item{'s' * (len(labels) > 1)} {shown}{more}"
-
-
-def listed_calls(calls: Iterable[Placed]) -> list[Placed]:
-    """The rows, and each pattern that failed by itself after the calls inside it, since it ended after them."""
-    listed: list[Placed] = []
-    failed: list[Placed] = []
-    for each in calls:
-        while failed and not _is_inside(each.call, failed[-1].call):
-            listed.append(failed.pop())
-        if is_listed(each.call):
-            (listed if each.call.has_row else failed).append(each)
-    return listed + failed[::-1]
-
-
-def _is_inside(call: Call, outer: Call) -> bool:
-    return call.parent is not None and (call.parent is outer or _is_inside(call.parent, outer))
 
 
 class Summary:

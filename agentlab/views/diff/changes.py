@@ -8,9 +8,9 @@ from agentlab.record.comparison import Comparison, Pair
 from agentlab.record.places import Placed, placed_calls
 from agentlab.views.diff.words import Piece, changed_words
 from agentlab.views.drawing.scene import Scene
-from agentlab.views.failures import is_listed
 from agentlab.views.graph.diagram import diagram_of
 from agentlab.views.graph.scene import diagram_scene
+from agentlab.views.listing import is_listed
 from agentlab.views.words.wording import count, counted_tags, line, quorum_outcome, status_word, tags
 
 

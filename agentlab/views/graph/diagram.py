@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from agentlab.record.calls import FAILURES, SUCCESSES, Call
 from agentlab.record.routes import route_label, routes_not_taken
 from agentlab.record.text import clip
-from agentlab.views.failures import is_listed
 from agentlab.views.graph.boxes import Box, Diagram, Link, Note
 from agentlab.views.graph.flow import NOT_TAKEN, returns
 from agentlab.views.graph.slots import Slot, foldings, slots_of
 from agentlab.views.graph.untangling import bundle, frame_discussions
+from agentlab.views.listing import is_listed
 from agentlab.views.words.captions import cause, provenance, score, status_counts
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import count

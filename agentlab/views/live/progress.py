@@ -7,7 +7,7 @@ from agentlab.record.calls import UNFINISHED, Call
 from agentlab.record.secrets import redact
 from agentlab.record.usage import price_unknown
 from agentlab.views.cards.markup import badge, brief, chips, dim, div, esc, mark, panel, table
-from agentlab.views.failures import is_listed
+from agentlab.views.listing import is_listed
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import clock, count, line, money, tags
 

@@ -16,7 +16,7 @@ from agentlab.record.calls import FAILURES, Call
 from agentlab.record.tags import reply_tags
 from agentlab.record.timing import Schedule
 from agentlab.views.drawing.scene import GREY, Point
-from agentlab.views.failures import failed_itself
+from agentlab.views.listing import failed_itself
 from agentlab.views.timeline.rows import BAR, Row
 from agentlab.views.words.status_style import STYLES
 

@@ -8,11 +8,11 @@ from agentlab.record.calls import FAILURES, Call
 from agentlab.record.places import placed_calls
 from agentlab.views.cards.html_call import call_detail, call_title
 from agentlab.views.cards.markup import dim, div, panel, picture
-from agentlab.views.cards.summary import listed_calls
 from agentlab.views.drawing.scene import PAGE
 from agentlab.views.graph.diagram import diagram_of
 from agentlab.views.graph.scene import diagram_scene
 from agentlab.views.graph.svg import pixels, scene_svg
+from agentlab.views.listing import listed_calls
 from agentlab.views.widgets.editor import Editor, StartRerun
 from agentlab.views.widgets.parts import Panel, button
 from agentlab.views.words.wording import count

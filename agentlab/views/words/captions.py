@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from agentlab.record.calls import Call
 from agentlab.record.tags import TRUNCATED, tags_of
-from agentlab.views.failures import failed_itself
+from agentlab.views.listing import failed_itself
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import calls_by_kind, count
 

@@ -17,7 +17,7 @@ CLOCK = r"\d+\.\d\d s\b"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 # These are invisible, and would reorder the text around them.
 _DIRECTIONS = re.compile("[\u202a-\u202e\u2066-\u2069]")
-_NOUNS = ("call", "decision", "function", "tool use", "question")
+_NOUNS = ("call", "decision", "function", "tool use", "question", "pattern")
 
 
 def printable(text: str) -> str:
@@ -57,7 +57,7 @@ def calls_by_kind(calls: Iterable[Call]) -> list[str]:
 def _noun(call: Call) -> str:
     if call.kind == "agent" or call.exchanges or call.attempts:
         return "call"
-    return {"tool": "tool use", "human": "question"}.get(call.kind, call.kind)
+    return {"tool": "tool use", "human": "question", "group": "pattern"}.get(call.kind, call.kind)
 
 
 def quorum_outcome(tally: Tally) -> str:
