@@ -3,7 +3,7 @@
     python benchmarks/growth.py [--turns 200] [--items 1000] [CASE ...]
 
 Every measurement is made in a process of its own, with a model that answers at once, so the figures are
-agentlab's. Memory is what is still allocated for the record and the cache after the run (tracemalloc).
+agentlab's. Memory is the size of the Python objects that the run leaves behind: its record and the cache.
 A time is processor time, the best of three. The exit status is 1 if a figure grew more than twelvefold.
 """
 
@@ -15,7 +15,6 @@ import random
 import sys
 import tempfile
 import time
-import tracemalloc
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -23,8 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import agentlab
-from agentlab import Agent, IgnoreMessage, MapReduce, Result, Session
-from agentlab.models.base import Model, Reply, Request
+from agentlab import Agent, IgnoreMessage, MapReduce, Model, Reply, Request, Result, Session
 
 MOST_GROWTH = 12
 NOISE = 0.05  # seconds; the growth of a shorter time says nothing
@@ -87,6 +85,17 @@ def timed(action: Callable[[], object]) -> float:
     return min(times)
 
 
+def bytes_held() -> int:
+    """Counted afterwards, since tracing allocations would make a long session take many minutes."""
+    gc.collect()
+    waiting, sizes = gc.get_objects(), {}
+    while waiting:
+        if id(each := waiting.pop()) not in sizes:
+            sizes[id(each)] = sys.getsizeof(each)
+            waiting += gc.get_referents(each)
+    return sum(sizes.values())
+
+
 def draw(recorded: Result | Session) -> object:
     import matplotlib.pyplot as plt
 
@@ -104,11 +113,9 @@ def measure(case: str, size: int) -> dict[str, float]:
         agentlab.configure(cache=Path(folder, "warm-up.jsonl"))
         draw(play(2))  # so that no import is measured
         agentlab.configure(cache=cache)
-        tracemalloc.start()
+        before = bytes_held()
         recorded = play(size)
-        gc.collect()
-        memory = tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
+        memory = bytes_held() - before
         saving = timed(lambda: recorded.save(saved))
         figures = {
             "saved run, MB": saved.stat().st_size / 1e6,
@@ -123,7 +130,9 @@ def measure(case: str, size: int) -> dict[str, float]:
             resumed = Session(agents, recorded.policy, history=loaded, window=recorded.window)
             assert resumed.history == recorded.history
             figures["go on, s"] = timed(
-                lambda: Session(agents, recorded.policy, history=loaded).broadcast("Where were we?")
+                lambda: Session(agents, recorded.policy, history=loaded, window=recorded.window).broadcast(
+                    "Where were we?"
+                )
             )
         return figures
 

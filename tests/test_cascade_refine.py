@@ -167,3 +167,8 @@ def test_bad_arguments():
         Cascade([sure], "yes")
     with pytest.raises(ValueError, match="max_rounds"):
         Refine(sure, sure, max_rounds=0)
+
+
+def test_a_judge_s_mark_is_no_acceptance():
+    with pytest.raises(DecisionError, match="must answer yes or no, but said '2'"):
+        Cascade([says("a"), says("b")], says("judge", "2", output_type=int)).run("q")

@@ -299,3 +299,8 @@ def test_no_call_keeps_the_whole_conversation_as_its_input():
     assert "message 27" not in str(
         [(call.input, call.input_data) for call in session.turns[-1].record.walk()]
     )
+
+
+def test_a_window_that_is_set_later_is_checked():
+    with pytest.raises(ValueError, match="window must be a whole number"):
+        Session([says("a")]).window = 0

@@ -25,9 +25,7 @@ def agent(request):
 
 def test_a_cascade_goes_on_only_from_a_poor_answer(agent):
     tiers = [agent("hasty", max_tokens=1), agent("patient"), agent("spare")]
-    result = Cascade(tiers, lambda answer: "Paris" in answer).run(
-        "Name a city in France, in a whole sentence."
-    )
+    result = Cascade(tiers, lambda answer: len(answer.split()) > 2).run("Why is the sky blue?")
     assert (result.responder, result.facts["passed_over"]) == ("patient", "hasty (refused)")
     assert result.usage.calls == 2
 

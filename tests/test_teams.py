@@ -189,3 +189,8 @@ def test_a_quorum_may_be_a_share(build):
     members = [says("a"), says("b"), boom]
     assert build(members, 0.6).run("q").quorums.needed.tolist() == [2]
     assert not build(members, 0.7).run("q", raises=False).ok
+
+
+def test_a_manager_is_not_sent_a_function_s_repr():
+    with pytest.raises(TypeError, match="must be text"):
+        Supervisor("lead", lambda request: "Be brief.", [says("a")])

@@ -37,7 +37,9 @@ async def holds(predicate: Any, input: Any, *, graded: bool = False) -> bool:
         return bool(verdict)
     speaks = predicate.kind != "function"
     for last_try in (not speaks, True):
-        if not (isinstance(verdict, str) or (speaks and isinstance(to_data(verdict), str | dict))):
+        data = to_data(verdict) if speaks else None
+        is_mark = graded and isinstance(data, int | float) and data not in (0, 1)  # 2 of 10 is no pass
+        if not (isinstance(verdict, str) or isinstance(data, str | dict) or is_mark):
             return bool(verdict)
         with suppress(UnreadableError):
             return read_verdict(verdict, graded=graded)

@@ -7,9 +7,7 @@ from typing import Any, NoReturn
 from agentlab.core.quorum import QuorumResult
 from agentlab.record import template
 from agentlab.record.calls import Items
-from agentlab.record.tables import column_values
-from agentlab.record.tables import is_missing as is_missing
-from agentlab.record.tables import records as records
+from agentlab.record.tables import column_values, records
 from agentlab.record.text import to_data
 
 _REMEDY = 'Fill it in, or give missing="skip" (leave the row out) or missing="blank" (use empty text).'

@@ -65,6 +65,8 @@ class Supervisor(Step):
         **model_options: Any,
     ) -> None:
         super().__init__(name=name, description=description)
+        if callable(instructions):
+            raise TypeError(f"The instructions of {name} must be text. Only an Agent takes a function.")
         check_count("max_iterations", max_iterations)
         check_model_options(Supervisor, model_options)
         steps = as_steps(workers.values() if isinstance(workers, Mapping) else workers, "The list of workers")

@@ -95,8 +95,6 @@ class Session(Recorded):
         check_unique("A session's agents", (step.name for step in steps))
         if not isinstance(policy, IgnoreMessage | OrchestrationAgent | None):
             raise TypeError(f"policy must be None, IgnoreMessage() or OrchestrationAgent(), not {policy!r}.")
-        if window is not None:
-            check_count("window", window)
         self.agents = {step.name: step for step in steps}
         if isinstance(policy, OrchestrationAgent):
             policy._chooser.check_labels(self.agents)
@@ -118,6 +116,17 @@ class Session(Recorded):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_listeners": []}
+
+    @property
+    def window(self) -> int | None:
+        """How many of the user's latest messages agents are sent, or None for all. It may be changed."""
+        return self._window
+
+    @window.setter
+    def window(self, window: int | None) -> None:
+        if window is not None:
+            check_count("window", window)
+        self._window = window
 
     @property
     def history(self) -> list[tuple[str | None, str]]:
