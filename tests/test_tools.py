@@ -439,6 +439,12 @@ def test_a_verdict_from_a_table():
     assert [told(tool, "add", {"a": a})[:19] for a in (5, 6)] == ["6", "Error: RefusedError"]
 
 
+@pytest.mark.parametrize("alone", [add, Tool(add), "add"])
+def test_a_tool_without_its_list(alone):
+    with pytest.raises(TypeError, match="must be a list"):
+        Agent("a", tools=alone)
+
+
 def test_langchain_tools():
     from langchain_core import tools
 
