@@ -158,6 +158,22 @@ def test_a_trial_opens_as_an_ordinary_result(tmp_path):
         simulation.trial(20)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "line", ["no", " no ", "", "<think>hm</think>no", "IGNORE_MESSAGE", RuntimeError("x")]
+)
+@pytest.mark.parametrize("input", ["x", " ", {"a": 1}])
+def test_the_table_says_what_each_opened_trial_shows(line, input):
+    shared = Scripted("yes", line, "yes", "last")
+    voters = [faulty(Agent(name, model=shared), 0.3, latency=spread) for name in "abc"]
+    team = MoA(proposers=voters, aggregator=Agent("editor", model=shared)) >> Agent(
+        "end", model=Scripted("ok")
+    )
+    simulation = simulate(team, input, trials=12, expected="ok")
+    opened = [simulation.trial(number) for number in range(12)]  # it warns of any other difference
+    assert simulation.trials.score.tolist() == [each.output == "ok" for each in opened]
+
+
 def test_a_trial_that_does_not_repeat_says_so():
     numbers = itertools.count(1)
     simulation = simulate(faulty(str, latency=lambda rng: next(numbers)), "x", trials=2)

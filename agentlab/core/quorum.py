@@ -60,6 +60,8 @@ class QuorumResult(Subscriptable[Out]):
     def __str__(self) -> str:
         return format_references(self)
 
+    _snapshot_ = __str__
+
     def __repr__(self) -> str:
         return f"QuorumResult(succeeded={self.succeeded!r}, failed={self.failed!r})"
 

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from agentlab.core.frame import current_frame
+from agentlab.core.frame import Trial, current_frame
 from agentlab.core.functions import call_function
 from agentlab.models.base import Model, OnText, Reply, Request, ToolCall
 from agentlab.record.text import to_text
@@ -36,13 +36,15 @@ class Scripted(Model):
     def price(self, options: dict[str, Any]) -> tuple[float, float]:
         return 0.0, 0.0
 
-    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
-        trial = current_frame().run.trial
+    def _next(self, trial: Trial | None) -> Any:
         played = trial.state if trial else self._played
         key = self if trial else None
         position = played.get(key, 0)
         played[key] = position + 1
-        reply = self.replies[min(position, len(self.replies) - 1)]
+        return self.replies[min(position, len(self.replies) - 1)]
+
+    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        reply = self._next(current_frame().run.trial)
         if callable(reply) and not isinstance(reply, type):
             reply = await call_function(reply, copy.deepcopy(request.messages))
         if type(reply) is not str:

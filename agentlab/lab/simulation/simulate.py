@@ -6,6 +6,7 @@ import random
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentlab.core.checks import check_count
@@ -16,6 +17,7 @@ from agentlab.core.step import Step, StepLike, as_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.scoring import as_scorer
 from agentlab.lab.faults.injection import check_seed
+from agentlab.lab.simulation.fixed_replies import FixedReplies
 from agentlab.lab.simulation.stand_ins import Recordings
 from agentlab.lab.simulation.trials import Experiment, seconds_of
 from agentlab.lab.stats import mean_interval, percentile, wilson
@@ -310,7 +312,7 @@ def run_trials(experiment: Experiment, trials: int) -> Simulation:
         row = read_trial(result)
         return row._replace(score=experiment.score(result)) if experiment.scorer else row
 
-    return Simulation(experiment, *experiment.run(range(trials), read))
+    return Simulation(experiment, *replace(experiment, fixed_replies=FixedReplies()).run(range(trials), read))
 
 
 def simulate(

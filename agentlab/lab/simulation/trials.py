@@ -19,6 +19,7 @@ from agentlab.core.settings import Settings
 from agentlab.core.step import Step
 from agentlab.lab.cases import own_copy
 from agentlab.lab.simulation.clock import VirtualLoop
+from agentlab.lab.simulation.fixed_replies import FixedReplies
 from agentlab.lab.simulation.stand_ins import Recordings
 from agentlab.record.text import clip
 
@@ -39,6 +40,7 @@ class Experiment:
     seed: int | str
     recordings: Recordings | None = None
     scorer: Step | None = None  # takes a function that gives a trial's result
+    fixed_replies: FixedReplies | None = None
     _scores: dict[tuple[str | None, str | None], float] = field(default_factory=dict, init=False)
 
     def run(self, numbers: Iterable[int], read: Callable[[Result], T]) -> tuple[list[T], list[str]]:
@@ -94,6 +96,8 @@ class Experiment:
                     f"A simulation cannot ask {step.name!r}. Put a function in its place, or pass like= with "
                     "runs in which they answered."
                 )
+            if recorded is None and self.fixed_replies:
+                return self.fixed_replies.stand_in(step, frame, input)
             return recorded
 
         loop.rewind()
