@@ -37,6 +37,7 @@ def runs(calls: int) -> dict[str, Callable[[], Result]]:
         "fan-out": lambda: MapReduce(agent("rater", 50), min_success=1).run(range(calls)),
         "routers": lambda: MapReduce(desk).run(range(calls // 2)),
         "quorums": lambda: MapReduce(panel).run(range(calls // 4)),
+        "two fan-outs": lambda: (MapReduce(agent("a")) >> MapReduce(agent("b"))).run(range(calls // 2)),
         "all names differ": lambda: Chain([agent(f"step {n}") for n in range(calls)]).run("Go"),
     }
 

@@ -3,7 +3,7 @@
 import pytest
 from helpers import boom, says
 
-from agentlab import MoA
+from agentlab import MoA, Session
 
 expect = pytest.importorskip("playwright.sync_api").expect
 nbformat = pytest.importorskip("nbformat")
@@ -82,17 +82,23 @@ def test_live_view_stop_inspector_and_chat(notebook, tmp_path):
 
 def test_hostile_text_themes_and_a_notebook_that_is_not_trusted(notebook):
     saved = MoA(proposers=[says("ada"), boom], aggregator=says("editor", "Saved answer")).run("x")
-    output = nbformat.v4.new_output("display_data", {"text/html": saved._repr_html_()})
+    session = Session([says("chef"), says("coach")])
+    session.broadcast("Eggs?")
+    outputs = [
+        nbformat.v4.new_output("display_data", {"text/html": each._repr_html_()}) for each in (saved, session)
+    ]
     lab = notebook(
         f"from agentlab import *\ntext = {HOSTILE!r}\nagent = Agent(text, text, model=Scripted(text))\n"
-        "result = Chain([agent, agent]).run(text)\ndisplay(result, result.explore())",
+        "chain = Chain([agent, agent])\nresult = chain.run(text)\ndisplay(result, result.explore(chain))",
         "from IPython.display import HTML\nHTML('$y^2$')",
-        nbformat.v4.new_code_cell("pass", outputs=[output]),
+        nbformat.v4.new_code_cell("pass", outputs=outputs),
     )
     requests = []
     lab.page.on("request", lambda request: requests.append(request.url))
     shown = lab.run(0)
     expect(shown.locator(".al")).to_have_count(3)
+    shown.get_by_role("button", name="Fail it").click()
+    expect(shown.locator("del").first).to_have_text(HOSTILE)
     expect(lab.run(1).locator("mjx-container")).to_have_count(1)  # so MathJax has had its turn
     expect(shown.locator(".al-answer")).to_have_text(HOSTILE)
     expect(shown.locator("mjx-container, .al img, .al script, .al a[href^=javascript]")).to_have_count(0)
@@ -103,8 +109,9 @@ def test_hostile_text_themes_and_a_notebook_that_is_not_trusted(notebook):
     expect(untrusted.locator("style, .al svg")).to_have_count(0)
     expect(untrusted.locator(".al-answer")).to_have_text("Saved answer")
     expect(untrusted.get_by_text("RuntimeError: boom", exact=True).first).to_be_visible()
-    expect(untrusted.locator(".al-graph")).to_be_hidden()
-    expect(untrusted.get_by_text("once you trust this notebook")).to_be_visible()
+    expect(untrusted.locator(".al-graph:visible")).to_have_count(0)
+    untrusted.get_by_text("Graph", exact=True).click()  # a session's is folded away
+    expect(untrusted.get_by_text("once you trust this notebook").filter(visible=True)).to_have_count(2)
     expect(shown.get_by_text("once you trust this notebook").first).to_be_hidden()
 
     label = shown.locator(".al svg text").first
@@ -147,6 +154,8 @@ def test_the_chat_sends_all_that_was_typed_and_shows_turns_from_cells(notebook, 
 SMALLEST_TEXT = """area => Math.min(...[...area.querySelectorAll(".al *")]
     .filter(tag => tag.checkVisibility() && [...tag.childNodes].some(node => node.data?.trim()))
     .map(tag => parseFloat(getComputedStyle(tag).fontSize) * (tag.getScreenCTM?.().a ?? 1)))"""
+OVERFLOWING = """area => [...area.querySelectorAll(".al, .al-graph, .widget-html")]
+    .filter(tag => tag.scrollWidth > tag.clientWidth + 1).map(tag => tag.className)"""
 
 
 def test_text_is_legible_and_the_live_view_shows_who_waits(notebook, tmp_path):
@@ -156,12 +165,14 @@ def test_text_is_legible_and_the_live_view_shows_who_waits(notebook, tmp_path):
         "for step in (chain, Router({'a': chain}, classifier=lambda _: 'a')):\n"
         "    display(step.run('x'), step.run('x').explore())",
         "Debate([says('pro', 'Yes.'), teller], Human('judge'), rounds=1).run('Tea?').output",
+        "word = 'W' * 200\n"
+        "long = Chain([says(word, ValueError(word))]).run(word, raises=False)\n"
+        "display(long, long.explore())",
     )
     shown = lab.run(0)
     expect(shown.locator(".al svg")).to_have_count(4)
     assert shown.evaluate(SMALLEST_TEXT) >= 9.9
-    for graph in shown.locator(".al-graph").all()[:2]:  # the chain wraps, and only the router's scrolls
-        assert graph.evaluate("graph => graph.scrollWidth <= graph.clientWidth")
+    assert shown.evaluate(OVERFLOWING) == []
     expect(shown.locator(".al pre").first).to_have_css("word-break", "normal")
 
     live = lab.start(1)
@@ -173,6 +184,10 @@ def test_text_is_legible_and_the_live_view_shows_who_waits(notebook, tmp_path):
     live.locator(".jp-Stdin-input").fill("Tea it is.")
     live.locator(".jp-Stdin-input").press("Enter")
     expect(lab.wait(1)).to_contain_text("'Tea it is.'")
+
+    long_words = lab.run(2)
+    expect(long_words.locator(".al")).to_have_count(3)
+    assert long_words.evaluate(OVERFLOWING) == []
 
 
 def test_an_edit_in_the_explorer_mends_a_lost_quorum(notebook, tmp_path):

@@ -140,9 +140,9 @@ def test_hostile_text_stays_text_everywhere(text, tmp_path):
 
 
 def test_terminal_escapes_and_half_characters_are_replaced(tmp_path):
-    result = Chain([says("a\x1b[2J", "x\x1b]0;title\x07\ud800"), str]).run("\ud800")
+    result = Chain([says("a\x1b[2J", "x\x1b]0;title\x07\ud800\u202e\u2067"), str]).run("\ud800")
     for shown in (plain(result), result._repr_html_()):
-        assert not re.search("[\x1b\x07\ud800]", shown)
+        assert not re.search("[\x1b\x07\ud800\u202e\u2067]", shown)
 
 
 def test_a_lost_quorum_is_understood_at_a_glance():
@@ -167,6 +167,30 @@ def test_a_failure_is_not_lost_among_many_members_or_items():
 
 def test_functions_are_not_counted_as_calls():
     assert "ok · 1 call · 2 functions · " in plain(Chain([str, says("a"), str.upper]).run("x"))
+
+
+def test_what_a_function_reports_has_its_cost_on_the_card_and_in_the_live_view():
+    def foreign(text):
+        agentlab.report_usage(10, 5, 0.02)
+        return text
+
+    result = MapReduce(foreign).run(["x"])
+    progress = Progress(result.record)
+    progress.look()
+    assert re.search(r"foreign function .* 10 5 \$0.0200", words(result))
+    assert "15 tokens | $0.0200" in progress.line(0.0)
+    assert list(result.items.cost) == [0.02]
+
+
+def test_a_tool_that_awaits_approval_does_not_seem_to_run():
+    tool = agentlab.Tool(picture_runs.lookup, approve=agentlab.Human())
+    handle = Agent("a", tools=[tool], model=Scripted(ToolCall("lookup", {"city": "Oslo"}))).start("x")
+    until(lambda: handle.questions)
+    progress = Progress(handle.record)
+    progress.look()
+    shown = words(progress.html(0.0))
+    handle.cancel()
+    assert re.search("lookup .{0,10} waiting for approval", shown)
 
 
 def test_skipped_rows_are_named():

@@ -435,6 +435,24 @@ def test_a_fan_out_folds_into_one_node_with_counts():
     assert strips == {"_ok": 989, "_failed": 11}
 
 
+def test_a_list_of_sources_that_many_calls_share_is_read_once():
+    class Counted(list):
+        reads = 0
+
+        def __iter__(self):
+            self.reads += 1
+            return super().__iter__()
+
+    result = (MapReduce(agent("first", 0)) >> MapReduce(agent("second", 0))).run(range(30))
+    first, second = result.record.children
+    shared = Counted(first.children)
+    for call in second.children:
+        call.sources = shared
+    assert result.graph.edges["first", "second"]["count"] == 30 * 30
+    assert ("first", "second") in links(result)
+    assert shared.reads == 2
+
+
 def test_a_crowd_folds_but_its_failure_stays_in_view():
     names = [box.name for box in diagram_of(run("crowd").record).top.walk()]
     assert {"odd", "twin", "14 more"} <= set(names)

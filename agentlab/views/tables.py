@@ -89,11 +89,7 @@ def attempts(root: Call) -> pandas.DataFrame:
 
 def recorded_cost(root: Call) -> float | None:
     """What the replies below a call cost when they were made, cached or not; None if a price is unknown."""
-    costs = [
-        _row_cost(call)
-        for call in root.walk()
-        if call.marks.reported or any(each.reply is not None for each in call.exchanges)
-    ]
+    costs = [_row_cost(call) for call in root.walk() if call.answered]
     return None if None in costs else sum(cost or 0.0 for cost in costs)
 
 

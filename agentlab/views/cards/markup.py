@@ -18,7 +18,7 @@ padding:.7em 1em;margin:2px 0;overflow-wrap:anywhere;white-space:normal;text-ali
 .al.al p:last-child,.al.al ul:last-child,.al.al ol:last-child{margin-bottom:0}
 .al.al pre{margin:.2em 0 .5em;padding:.45em .7em;background:var(--al-wash);border-radius:5px;color:inherit;
 white-space:pre-wrap;word-break:normal;font:.88em/1.45 var(--jp-code-font-family,ui-monospace,monospace);
-max-height:24em;overflow:auto}
+max-height:24em;overflow:auto;overflow-wrap:anywhere}
 .al.al pre code{background:none;padding:0;font:inherit}
 .al.al blockquote{margin:.3em 0;padding:0 .8em;border-left:3px solid var(--al-line)}
 .al.al table{border-collapse:collapse;table-layout:auto;margin:.3em 0;font-size:.93em;color:inherit;border:0}

@@ -7,7 +7,7 @@ from agentlab.record.calls import Call
 from agentlab.record.tags import TRUNCATED, tags_of
 from agentlab.views.listing import failed_itself
 from agentlab.views.words.status_style import STYLES
-from agentlab.views.words.wording import calls_by_kind, count
+from agentlab.views.words.wording import calls_by_kind, count, fault_word
 
 
 def duration(seconds: float) -> str:
@@ -38,7 +38,7 @@ def provenance(calls: Sequence[Call]) -> list[str]:
     shares = [(tag, number) for tag, number in found.shares.items() if tag != TRUNCATED]
     words = ["simulated"] * found.simulated
     words += [tag if number == found.replies else f"{number:,} {tag}" for tag, number in shares]
-    return [*words, f"injected {', '.join(found.injected)}"] if found.injected else words
+    return [*words, f"injected {', '.join(map(fault_word, found.injected))}"] if found.injected else words
 
 
 def status_counts(calls: Iterable[Call]) -> dict[str, int]:

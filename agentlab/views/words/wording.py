@@ -72,6 +72,10 @@ def money(dollars: float | None) -> str:
     return f"${dollars:,.{0 if dollars == 0 else 2 if dollars >= 1 else 4 if dollars >= 0.001 else 6}f}"
 
 
+def fault_word(fault: str) -> str:
+    return "wrong answer" if fault == "wrong" else line(fault, 20)
+
+
 def tags(call: Call) -> list[str]:
     return counted_tags([call], name_faults=True)
 
@@ -82,7 +86,7 @@ def counted_tags(calls: Iterable[Call], *, name_faults: bool = False) -> list[st
     words = ["simulated"] * found.simulated
     words += [tag if n == found.replies else f"{n:,} {tag}" for tag, n in found.shares.items()]
     if name_faults:
-        words += [f"injected {line(fault, 20)}" for fault in found.injected]
+        words += [f"injected {fault_word(fault)}" for fault in found.injected]
     elif found.injected:
         words.append(count(found.injected.total(), "injected fault"))
     return [*words, count(found.retries, "retry", "retries")] if found.retries else words
