@@ -3,6 +3,7 @@
 import base64
 import gc
 import io
+import json
 import pickle
 import random
 import tracemalloc
@@ -232,3 +233,10 @@ def test_a_long_pdf_s_text_is_in_memory_once():
 
     held(1, 10)  # so that no import is measured
     assert held(20, 10_010) - held(20, 10) < 1.5 * 20 * 10_000
+
+
+def test_a_history_that_lost_its_files_is_refused():
+    session = Session([says("a")])
+    session.broadcast(["Look.", File(picture(), name="chart.png")])
+    with pytest.raises(ValueError, match=r"names \[image chart.png.*session.save"):
+        Session([says("a")], history=json.loads(json.dumps(session.history)))

@@ -32,6 +32,7 @@ def test_a_mentioned_tag_cuts_nothing(text):
         ("<think>\n\n</think>\n\nit is 7", "it is 7"),
         ("So it is seven.</think>**7**", "**7**"),
         ("hm</think>7", "7"),
+        pytest.param("<think>hm</think>\n" * 2000 + "7", "7", id="a model in a loop"),
         ("应该是七。</think>答案是七", "答案是七"),
         ("应该是七</think>\n\n答案是七", "答案是七"),
     ],

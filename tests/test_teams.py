@@ -194,3 +194,14 @@ def test_a_quorum_may_be_a_share(build):
 def test_a_manager_is_not_sent_a_function_s_repr():
     with pytest.raises(TypeError, match="must be text"):
         Supervisor("lead", lambda request: "Be brief.", [says("a")])
+
+
+def test_one_agent_in_two_seats_hears_the_other_seat_under_its_plain_name():
+    solver = says("solver", "4")
+    result = Debate([solver, solver], parrot("judge"), rounds=2).run("q")
+    assert "#" not in result.output
+    assert [message["content"] for message in result.call(result.transcript.call[2]).messages[1:]] == [
+        "q",
+        "4",
+        "solver: 4",
+    ]

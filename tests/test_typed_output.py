@@ -100,7 +100,7 @@ def test_the_answer_is_found_without_asking_again(kind, reply, output):
         (Contact, r'{"name": "\alpha + \beta"}', "backslash"),
         (Contact, r'{"name": "C:\temp\new"}', "backslash"),
         (list[int], "As [1] shows, they are 4 and 8.", "Invalid JSON"),
-        (Literal["positive", "negative"], "not positive", "'positive' or 'negative'"),
+        (Literal["positive", "negative"], "not positive", "Invalid JSON"),
         (str, '"It was cut', "Invalid JSON"),
         (str, "<thinking>It was cut", "no answer"),
         (Contact, f'{{"name": "Contact", "arguments": {GOOD}}}', "no field 'arguments'"),
@@ -133,3 +133,10 @@ def test_an_edit_becomes_the_typed_value(edit):
 def test_an_edit_that_does_not_fit_is_refused(edit):
     with pytest.raises(ValueError, match="The edit does not fit the output_type of a"):
         says("a", output_type=Contact).accept_edit(edit)
+
+
+def test_the_complaint_that_caches_hold_stays_as_it_is():
+    assert says("a", "It is four", "4", output_type=int).run("q").messages[-1]["content"] == (
+        "That reply could not be used. It must be JSON that follows the schema. "
+        "value: Invalid JSON: expected ident at line 1 column 2."
+    )

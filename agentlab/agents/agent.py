@@ -239,7 +239,7 @@ class Agent(Step):
             if toolbox.with_written_calls(reply).tool_calls:
                 return True
             if not can_read(read, reply):
-                return not asked_again
+                return not asked_again  # the first misfit leads to the second try, which may be cached too
             return reader is None or can_read(reader, read(reply))
 
         while True:
@@ -251,14 +251,7 @@ class Agent(Step):
                     return read(reply)
                 except UnreadableError as complaint:
                     if asked_again:
-                        cause = (
-                            "It was cut at the token limit: raise max_tokens."
-                            if reply.truncated
-                            else complaint
-                        )
-                        raise ModelError(
-                            f"The reply of {self.name} does not fit its output_type, even after asking again. {cause}"
-                        ) from None
+                        raise self._misfit(reply, complaint) from None
                     asked_again, messages = True, with_complaint(messages, reply.text, complaint)
                     continue
             turns += 1
@@ -280,6 +273,12 @@ class Agent(Step):
                 current_frame().call.marks.chosen = [targets[0].name]
                 return _Handoff(targets[0], findings)
             messages = messages + tool_turn(reply, results, messages)
+
+    def _misfit(self, reply: Reply, complaint: UnreadableError) -> ModelError:
+        cause = "It was cut at the token limit: raise max_tokens." if reply.truncated else complaint
+        return ModelError(
+            f"The reply of {self.name} does not fit its output_type, even after asking again. {cause}"
+        )
 
 
 _NO_TOOLS = Toolbox((), ())

@@ -68,6 +68,12 @@ def as_content(prompt: str) -> Any:
     return parts
 
 
+def lost_file(prompt: str) -> str | None:
+    """A label in the text whose file it no longer carries."""
+    carried = {file.label for file in files_of(prompt)}
+    return next((label for label in _LABEL.findall(prompt) if label not in carried), None)
+
+
 def _text_part(text: str) -> list[dict[str, Any]]:
     return [{"type": "text", "text": text.strip()}] if text.strip() else []
 

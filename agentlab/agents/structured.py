@@ -66,12 +66,11 @@ class OutputType:
     def _bare(self, text: str) -> Any:
         """A word, a number or a date without the quotes of JSON."""
         word = exact_choice(text, self._words)
-        if text.startswith(('"', "{")) and not word:  # JSON that is cut or has more
-            return self._from_json(text, text)
-        try:
-            return self._from_json(json.dumps(word or text), text)
-        except UnreadableError:
-            return self._from_json(json.dumps(text.removesuffix(".").strip("*`").removesuffix(".")), text)
+        if word or not text.startswith(('"', "{")):  # else it is JSON that is cut or has more
+            for bare in (word or text, text.removesuffix(".").strip("*`").removesuffix(".")):
+                with suppress(UnreadableError):
+                    return self._from_json(json.dumps(bare), text)
+        return self._from_json(text, text)  # this complaint is in the prompts that users' caches hold
 
     def _find(self, text: str) -> Any:
         answers: list[Any] = []

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from agentlab.agents.reader import NEGATIONS, UnreadableError, answer_of, json_spans, undecorated
@@ -161,7 +162,7 @@ def _cues(clause: str, after: str) -> Iterator[_Cue]:
         return
     if after == "contrast" and re.fullmatch(r"it( is not| isn't|'s not)", clause):
         yield _Cue(False, after=after)
-    grades = list(_GRADE.finditer(clause))
+    grades = list(islice(_GRADE.finditer(clause), 10))  # a model in a loop may repeat one without end
     answer = _ANSWER_IN_PROSE.search(clause)
     if _HEDGE.fullmatch(clause) or (_HEDGE.search(clause) and (grades or answer or _DENIAL.search(clause))):
         yield _Cue(None, after=after)

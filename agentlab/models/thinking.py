@@ -26,8 +26,11 @@ def split_thinking(text: str) -> tuple[str, str]:
         before, after = _block(body.removeprefix(_OPEN))
         if before in ("", "...", "…") and _SENTENCE_GOES_ON.match(after):  # "<think>...</think> wraps it"
             return text, ""
-    answer, more = split_thinking(after) if after.lstrip().startswith(_OPEN) else (after, "")
-    return answer.lstrip(), f"{before.strip()}\n{more}".strip()
+    thoughts = [before.strip()]
+    while (after := after.lstrip()).startswith(_OPEN) and not _ABOUT_THE_TAG.match(after, len(_OPEN)):
+        before, after = _block(after.removeprefix(_OPEN))
+        thoughts.append(before.strip())
+    return after, "\n".join(thoughts).strip()
 
 
 def _block(text: str) -> tuple[str, str]:

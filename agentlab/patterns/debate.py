@@ -1,6 +1,5 @@
 """Debate: speakers take turns, then a judge rules."""
 
-from collections import Counter
 from collections.abc import Iterable
 from itertools import permutations
 from typing import Any
@@ -53,12 +52,13 @@ class Debate(Step):
         return Structure.sequence(Structure(self.debaters, links=links, last=seats), self.judge)
 
     def _labels(self) -> list[str]:
-        """Namesakes are numbered, or nobody could tell the sides apart."""
-        uses: Counter[str] = Counter()
+        """Different debaters of one name are numbered, or nobody could tell the sides apart."""
+        namesakes: dict[str, dict[int, int]] = {}
         labels = []
-        for name in (label(debater.name) for debater in self.debaters):
-            uses[name] += 1
-            labels.append(name if uses[name] == 1 else f"{name}#{uses[name]}")
+        for debater in self.debaters:
+            numbers = namesakes.setdefault(name := label(debater.name), {})
+            number = numbers.setdefault(id(debater.graph_identity()), len(numbers) + 1)
+            labels.append(name if number == 1 else f"{name}#{number}")
         return labels
 
     async def execute(self, input: Any) -> Any:
@@ -67,7 +67,7 @@ class Debate(Step):
         said: list[tuple[str, str]] = []
         for turn in range(self.rounds * size):
             speaker = labels[turn % size]
-            turns = [(text, who, who == speaker) for who, text in said]
+            turns = [(text, who, at % size == turn % size) for at, (who, text) in enumerate(said)]
             unheard = speeches[max(turn - size + 1, 0) :]
             heard = derive(conversation([(topic, None, False), *turns]), *unheard)
             speeches.append(await self.debaters[turn % size].arun(heard))

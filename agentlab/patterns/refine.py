@@ -19,7 +19,7 @@ from agentlab.record.text import to_text
 _APPROVED, _REVISE = "approved", "revise"
 # Each is a whole sentence. The word that was asked for may follow a clause, as in "Clear and short: APPROVED".
 _APPROVAL = re.compile(
-    r"(.*[,:–—-] )?\W*((i|it|s|this|the|draft|is|now)\W+)*(approved?|lgtm)( as is| with thanks)?\W*"
+    r"(.*[,:–—-] )?\W{0,9}((i|it|s|this|the|draft|is|now)\W+)*(approved?|lgtm)( as is| with thanks)?\W*"
 )
 _CONTENT = re.compile(
     r"\W*((it|this|the draft) )?(yes|true|pass|(looks|is) (good|great)( to me| now)?"

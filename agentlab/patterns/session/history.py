@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from agentlab.agents.prompts import from_content
+from agentlab.agents.prompts import from_content, lost_file
 from agentlab.core.result import Result, recorded_result
 from agentlab.core.step import Step
 from agentlab.patterns._speakers import find_name, with_its_files
@@ -46,6 +46,11 @@ def read_history(history: Any, name: str, agents: Mapping[str, Step]) -> list[Tu
         speaker, text = _checked_pair(position, entry)
         if not text.strip():
             continue
+        if speaker is None and (label := lost_file(text)):
+            raise ValueError(
+                f"history[{position}] names {label}, but plain text does not hold that file. "
+                "Keep such a conversation with session.save(path), and give agentlab.load(path)."
+            )
         if speaker is None or not spoken:
             spoken.append(_Spoken(text if speaker is None else ""))
         if speaker is not None:
