@@ -1,4 +1,4 @@
-"""Make the README's pictures in docs/images. The replies are scripted, and the pictures say so.
+"""Make the pictures in docs/images. The replies are scripted, and the pictures say so.
 
 python docs/make_pictures.py
 """
@@ -31,7 +31,7 @@ def panel() -> Layer:
     proposers = [
         agent("historian", 0.8),
         agent("engineer", 1.3),
-        agent("critic", 0.4, ConnectionError("provider overloaded")),
+        agent("critic", 0.4, ConnectionError("503")),
         faulty(agent("physicist", 1.0), hang_rate=1),
     ]
     return Layer(proposers, agent("editor", 0.7), min_success=2, timeout=2)
@@ -49,7 +49,7 @@ def main() -> None:
     IMAGES.mkdir(exist_ok=True)
     agentlab.configure(progress=False)
     routes = {"hard": MoA([panel()], name="panel"), "easy": agent("assistant", 0.3)}
-    desk = Router(routes, model=Scripted("hard"), name="triage")
+    desk = Router(routes, classifier=lambda _: "hard", name="triage")
     save(desk.run(QUESTION).plot(), "graph.png")
 
     reviewers = [agent("fact checker", 0.6), agent("stylist", 0.9), agent("sceptic", 1.6)]
@@ -61,7 +61,7 @@ def main() -> None:
     experts = [
         agent("historian", 0.1, "It fell in November 1940, four months after it opened."),
         agent("engineer", 0.1),
-        agent("critic", 0.1, ConnectionError("provider overloaded")),
+        agent("critic", 0.1, ConnectionError("overloaded")),
     ]
     editor = agent("editor", 0.1, "Aeroelastic flutter, not resonance, brought it down in 1940.")
     strict = MoA(proposers=experts, aggregator=editor, min_success=3, name="panel")
