@@ -6,10 +6,12 @@ import importlib.util
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Literal
@@ -26,6 +28,9 @@ from agentlab.models.local.mistral_rs import MistralRs
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("xllamacpp") is None, reason="the local extra has no engine on this platform"
+)
+needs_mistral_rs = pytest.mark.skipif(
+    importlib.util.find_spec("mistralrs") is None, reason="mistral.rs has no wheel here"
 )
 
 TINY = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -129,7 +134,7 @@ def own_hub(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def test_a_first_download_that_is_killed_and_then_cut_off_is_resumed(own_hub):
+def test_a_first_download_that_is_killed_keeps_its_whole_files_and_one_that_is_cut_off_resumes(own_hub):
     own_hub.files = {file.name: file.read_bytes() for file in hub.locate(TINY).iterdir()}
     weights = "model.safetensors"
     with subprocess.Popen(
@@ -156,6 +161,7 @@ def test_of_a_gguf_repository_one_file_is_downloaded_and_can_be_fetched(own_hub,
     code = f"""
 from agentlab.models import hub
 import os
+import re
 {ASK}
 os.environ["AGENTLAB_MODELS_DIR"] = str(hub.fetch({str(tmp_path)!r}, "local/owner/model:q8_0"))
 print(hub.locate("local/owner/model/m-Q8_0.gguf"))
@@ -202,8 +208,13 @@ def test_a_gguf_file_runs_by_its_path_and_a_damaged_one_says_so(gguf_file, tmp_p
     assert "Paris" in answer(gguf_file)
 
 
-def test_two_kernels_convert_a_model_at_once(folder, gguf_file):
+def test_after_one_was_killed_in_mid_conversion_two_kernels_convert_at_once(folder, gguf_file):
     environment = os.environ | {"AGENTLAB_MODEL": f"local/{folder}"}
+    with subprocess.Popen([sys.executable, "-c", ASK], env=environment) as killed:
+        while killed.poll() is None and not list(folder.parent.glob("converted/*/*/model.part")):
+            time.sleep(0.02)
+        killed.kill()
+    assert [file.name for file in folder.parent.glob("converted/*/*/model.*")] == ["model.part"]
     with ThreadPoolExecutor() as pool:
         both = list(pool.map(lambda _: helpers.python(ASK, env=environment), range(2)))
     assert [("Paris" in done.stdout, done.stderr) for done in both] == [(True, "")] * 2
@@ -211,21 +222,30 @@ def test_two_kernels_convert_a_model_at_once(folder, gguf_file):
     assert written.read_bytes() == gguf_file.read_bytes()
 
 
-def test_half_a_conversion_is_not_kept_and_an_edited_model_is_converted_anew(folder, monkeypatch):
+def test_an_edited_model_is_converted_anew_and_its_old_conversion_deleted(folder, monkeypatch):
     from agentlab.models.local.conversion import converted
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr("gguf.quantize", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            converted("m", folder)
-    assert not list((folder.parent / "converted").rglob("model.*"))
+    monkeypatch.setattr("agentlab.models.local.tensors.Tensor.pieces", lambda _: ())  # the header is enough
     before, _ = converted("m", folder)
     edit(folder / "config.json", max_position_embeddings=512)
     assert gguf_header.read(converted("m", folder)[0]).window == 512
     assert not before.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does the wheel need libgomp")
+def test_without_libgomp_the_remedy_is_named(gguf_file, tmp_path):
+    (tmp_path / "libgomp.so.1").touch()
+    broken = {"LD_LIBRARY_PATH": str(tmp_path), "AGENTLAB_MODEL": f"local/{gguf_file}"}
+    done = helpers.python(ASK, env=os.environ | broken)
+    assert re.search("ModelError: .*apt install libgomp1", done.stderr)
+
+
+@needs_mistral_rs
+def test_where_no_conversion_can_be_kept_the_second_engine_takes_over(folder, monkeypatch, capsys):
+    (folder.parent / "converted").touch()
+    monkeypatch.setattr(loading, "MistralRs", lambda *_: "second")
+    assert loading.load(f"local/{folder}") == "second"
+    assert re.search("slower engine.*converted", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(
@@ -247,7 +267,7 @@ def test_a_model_of_another_kind_is_not_converted(folder, file, change):
     assert converted("m", folder) is None
 
 
-@pytest.mark.skipif(importlib.util.find_spec("mistralrs") is None, reason="mistral.rs has no wheel here")
+@needs_mistral_rs
 def test_it_runs_on_the_second_engine_which_agrees_with_the_first(folder):
     class City(pydantic.BaseModel):
         name: Literal["Paris", "Rome"]

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from contenders import CONTENDERS, LITELLM, OURS, OURS_LITELLM, PEERS, REQUESTS, STEPS, WAIT_MS, WIDTH
 from harness import Child, child, line_from, print_table, say, solo
-from solo import RUNS
+from solo import RUNS, TYPING_SECONDS
 
 PACKAGES = (
     "langgraph",
@@ -94,7 +94,10 @@ def raced_rows(wall: Medians) -> Iterator[list[str]]:
 
 
 def solo_rows(url: str, rounds: int) -> Iterator[list[str]]:
-    say("Quorum, MapReduce and kernel")
+    say("Kernels, quorum and MapReduce")
+    typed, at_once = solo("litellm_kernel", url)
+    title = f"a notebook's first reply, litellm, {TYPING_SECONDS} s after the agent's cell"
+    yield compared(title, typed, at_once, "s", "at once")
     seconds, third = solo("quorum", url)
     yield compared("3 of 5 proposers, one ten times slower", seconds, third, "s", "third-fastest reply")
     for measure, what, unit, repeats in (

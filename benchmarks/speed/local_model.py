@@ -61,7 +61,8 @@ def panel(model: Any, draw: random.Random) -> list[Result[Any]]:
         agent(name, f"Answer as a {name}.", model, 48) for name in ("historian", "engineer", "critic")
     ]
     editor = agent("editor", "Merge the answers into one.", model, 48)
-    return [MoA(proposers, aggregator=editor, min_success=3).run("Why did the Tacoma Narrows bridge fail?")]
+    team = MoA(proposers=proposers, aggregator=editor, min_success=3)
+    return [team.run("Why did the Tacoma Narrows bridge fail?")]
 
 
 JOBS: dict[str, Job] = {

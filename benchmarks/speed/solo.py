@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from agentlab import Agent, Endpoint, MapReduce, MoA, configure
 
 RUNS, SETTLING_RUNS = 2000, 200
+TYPING_SECONDS = 8
 
 _KERNEL_SETUP = """
 import gc, psutil
@@ -26,6 +27,16 @@ def megabytes_after(runs):
     return psutil.Process().memory_info().rss / 2**20
 """
 
+_LITELLM_SETUP = """
+import time
+from agentlab import Agent
+agent = Agent("agent", model="openai/gpt-4o-mini", api_base={url!r}, api_key="no-key")
+def seconds_to_reply():
+    began = time.perf_counter()
+    agent.run("ping")
+    return time.perf_counter() - began
+"""
+
 _LOCAL_SETUP = """
 import os, resource, sys
 os.environ["HF_ASSETS_CACHE"] = {empty!r}  # so that the model is converted, as on first use
@@ -34,12 +45,12 @@ def peak():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 def lesson():
     roles, editor = ("historian", "engineer", "critic"), Agent("editor", "Merge the answers into one.")
-    panel = MoA([Agent(role, f"Answer as a {{role}}.") for role in roles], aggregator=editor)
+    panel = MoA(proposers=[Agent(role, f"Answer as a {{role}}.") for role in roles], aggregator=editor)
     result = Router({{"bridges": panel, "cooking": str}}).run("Why did the Tacoma Narrows bridge fail?")
     result.transcript, result.plot().figure.canvas.draw()
     return peak()
 def whole_window():
-    Agent("wordy", max_tokens=8000, stop=" ").run("Name a bridge.", raises=False)
+    Agent("wordy", max_tokens=8000, stop=" ").run("Name a bridge.")
     return peak()
 """
 
@@ -109,6 +120,16 @@ def kernel(url: str) -> list[float]:
         return [value_of(f"megabytes_after({runs})") for runs in (SETTLING_RUNS, RUNS)]
 
 
+def litellm_kernel(url: str) -> list[float]:
+    """Seconds that a notebook's first reply through litellm takes, after a pause for typing and without one."""
+    seconds = []
+    for pause in (TYPING_SECONDS, 0):
+        with _new_kernel(_LITELLM_SETUP.format(url=url)) as value_of:
+            time.sleep(pause)
+            seconds.append(value_of("seconds_to_reply()"))
+    return seconds
+
+
 def local_kernel(model: str) -> list[float]:
     """A kernel's peak memory after a routed panel, and after a request that takes the whole context window."""
     with tempfile.TemporaryDirectory() as empty:
@@ -119,7 +140,4 @@ def local_kernel(model: str) -> list[float]:
 
 if __name__ == "__main__":
     configure(progress=False)
-    measure = {each.__name__: each for each in (quorum, map_seconds, map_megabytes, kernel, local_kernel)}[
-        sys.argv[1]
-    ]
-    print(json.dumps(measure(sys.argv[2])))
+    print(json.dumps(globals()[sys.argv[1]](sys.argv[2])))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from agentlab.core.errors import ModelError
 from agentlab.models import native
 from agentlab.models.base import OnText, Reply
 from agentlab.models.local import gguf_header, images
@@ -32,7 +33,15 @@ _SAMPLING = {
 def library() -> Any:
     # By default a waiting thread spins for milliseconds, which on a busy machine starves the one it waits for.
     with environment(GOMP_SPINCOUNT="1000"):
-        import xllamacpp
+        try:
+            import xllamacpp
+        except ImportError as error:
+            if "libgomp" not in str(error):
+                raise
+            raise ModelError(
+                f"llama.cpp needs the system library libgomp ({error}). "
+                "Install it with `apt install libgomp1` or `dnf install libgomp`."
+            ) from None
     return xllamacpp
 
 

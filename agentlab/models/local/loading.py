@@ -1,5 +1,6 @@
 """Which engine runs a model. Each model is loaded once, and belongs to the process."""
 
+import importlib.util
 import os
 import sys
 import threading
@@ -57,8 +58,9 @@ def _from_safetensors(name: str, folder: Path) -> Engine:
         from agentlab.models.local.conversion import converted
 
         files = converted(name, folder)
-    except (ImportError, OSError) as error:  # such as no libgomp, or a cache that is read-only or full
-        engine = MistralRs(name, folder)
-        print(f"{name} runs on the slower engine, since llama.cpp cannot be set up: {error}", file=sys.stderr)
-        return engine
+    except (ImportError, ModelError, OSError) as error:  # such as no libgomp, or a read-only or full cache
+        if not importlib.util.find_spec("mistralrs"):
+            raise
+        print(f"{name} runs on the slower engine, mistral.rs: {error}", file=sys.stderr)
+        files = None
     return llama_cpp.LlamaCpp(name, *files) if files else MistralRs(name, folder)
