@@ -25,6 +25,7 @@ from agentlab import (
     MoA,
     ModelError,
     OrchestrationAgent,
+    Reply,
     Router,
     RoutingError,
     Scripted,
@@ -86,6 +87,17 @@ def test_a_seed_repeats_a_reply_whatever_was_asked_between():
     assert story(seed=7) == first
 
 
+def test_the_converted_model_splits_text_as_the_original_does():
+    from tokenizers import Tokenizer
+
+    text = "In 2024, it's  12.50€\n\n\tdef f(x):\r\n    pass # Zoë 你好 🦆 I'LL \x04 end"
+    turns = f"<|im_start|>system\nS<|im_end|>\n<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n"
+    original = Tokenizer.from_file(str(hub.locate(TINY) / "tokenizer.json"))
+    assert tiny("a", "S", max_tokens=1, temperature=0).run(text).usage.tokens_in == len(
+        original.encode(turns)
+    )
+
+
 def test_text_streams_in_pieces_and_a_cut_reply_is_counted():
     async def watch():
         return [event async for event in tiny("a", **{**NEVER_ENDS, "max_tokens": 8}).stream("Tell a story.")]
@@ -115,6 +127,12 @@ def test_output_type_is_enforced_even_where_the_model_would_ramble():
     result = Agent("triage", "Write a poem.", model=TINY, output_type=Ticket).run("The site is down!")
     assert isinstance(result.output, Ticket)
     assert result.usage.calls == 1
+
+
+def test_a_grammar_leaves_the_choice_to_the_model():
+    schema = prompt.enforced({"enum": ["Rome", "Paris", "Prague"]}, bounded=True)
+    job = Job([{"role": "user", "content": "Capital of France?"}], {"temperature": 0, "max_tokens": 8}, schema)
+    assert loading.load(TINY).generate(job, lambda _: None, threading.Event()).text == '"Paris"'
 
 
 @pytest.mark.parametrize(
@@ -147,8 +165,9 @@ def test_a_timeout_stops_the_generation(monkeypatch):
     assert len(replies[0].text.split()) < 500
 
 
-def test_waiting_for_the_engine_does_not_run_down_a_timeout():
+def test_waiting_for_the_engine_does_not_run_down_a_timeout(monkeypatch):
     engine = loading.load(TINY)
+    monkeypatch.setattr(engine, "_write", lambda *_: Reply("Hello."))  # so that only waiting takes time
     engine.busy.acquire()  # as while it reads the long prompt of a cancelled request
 
     async def release_late(_):

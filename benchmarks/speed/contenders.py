@@ -14,6 +14,7 @@ from typing import Annotated, Any, TypedDict
 
 MODEL, KEY, SYSTEM = "gpt-4o-mini", "no-key", "Be brief."
 STEPS, WIDTH, WAIT_MS = 100, 500, 200
+TIMEOUT = 600  # the openai package gives a connection 5 s, which a busy machine overruns in a fan-out
 SLOW = [f"item {number}, wait={WAIT_MS}" for number in range(WIDTH)]
 REQUESTS = {"first": 1, "chain": STEPS, "parallel": WIDTH}
 
@@ -57,7 +58,7 @@ def fast_transport() -> Any:
 def openai_client(url: str) -> Any:
     import openai
 
-    return openai.AsyncOpenAI(base_url=url, api_key=KEY, http_client=fast_transport())
+    return openai.AsyncOpenAI(base_url=url, api_key=KEY, timeout=TIMEOUT, http_client=fast_transport())
 
 
 def agentlab(url: str, *, through_litellm: bool = False) -> Jobs:
@@ -81,7 +82,9 @@ def langgraph(url: str) -> Jobs:
     from langgraph.graph import START, StateGraph
     from langgraph.types import Send
 
-    model = ChatOpenAI(model=MODEL, base_url=url, api_key=KEY, http_async_client=fast_transport())
+    model = ChatOpenAI(
+        model=MODEL, base_url=url, api_key=KEY, timeout=TIMEOUT, http_async_client=fast_transport()
+    )
 
     class Text(TypedDict):
         text: str
