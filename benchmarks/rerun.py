@@ -6,6 +6,7 @@ The model answers at once, so the times are agentlab's. Each is the best of the 
 """
 
 import argparse
+import gc
 import tempfile
 import time
 from collections.abc import Callable
@@ -32,6 +33,7 @@ def shapes(calls: int) -> dict[str, tuple[Step, list[str]]]:
 
 
 def seconds(work: Callable[[], Result], requests: int) -> float:
+    gc.collect()  # or each would clear up after the other
     began = time.perf_counter()
     result = work()
     took = time.perf_counter() - began

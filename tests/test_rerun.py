@@ -168,6 +168,15 @@ def test_a_name_stands_for_all_its_calls_and_an_id_for_one():
     assert mapped.rerun(result, {"a": "all", second: "one"}).output == ["all", "one", "all"]
 
 
+def test_an_edited_pattern_has_a_row_and_is_not_credited_to_the_agent_before_it(kept):
+    chain = Chain([says("before"), Chain([says("a")], name="inner"), parrot("after")])
+    again = kept(chain.rerun(chain.run("q"), {"inner": "Mine"}))
+    assert origins(again) == {"before": "reused", "inner": "edited", "after": "live"}
+    assert list(again.graph.edges) == [("before", "inner"), ("inner", "after")]
+    assert origins(chain.rerun(again)) == {"before": "reused", "inner": "edited", "after": "reused"}
+    assert chain.rerun(again, fresh=["inner"]).output == "a says"
+
+
 def test_an_edited_decision_takes_the_other_route():
     router = Router({"bill": says("billing"), "bug": says("support")}, model=agentlab.Scripted("bill"))
     again = router.rerun(router.run("q"), {"Router": "bug"})

@@ -273,9 +273,11 @@ class Frame:
         outer, trial = FRAME.get(), self.run.trial
         FRAME.set(self)
         try:
-            stand_in = trial.stand_in(step, self, value) if trial and trial.stand_in else None
+            stand_in: Awaitable[Any] | None
             if self.rerun:
                 stand_in = self.rerun.perform(self, step, value)
+            else:
+                stand_in = trial.stand_in(step, self, value) if trial and trial.stand_in else None
             output = await (stand_in or step.execute(value))
             if type(output) is Result and isinstance(output.error, Exception):
                 raise output.error

@@ -98,6 +98,17 @@ class Member:
         if self.timeout is not None:
             self._deadline += seconds
 
+    def spend(self, seconds: float) -> bool:
+        """Take the seconds off its timeout instead of letting them pass. False if it would run out."""
+        if self.timeout is None:
+            return True
+        if self._paused_at is not None or not self._timer or self._clock.time() + seconds >= self._deadline:
+            return False
+        self._timer.cancel()
+        self._deadline -= seconds
+        self._timer = self._clock.call_at(self._deadline, self.time_out)
+        return True
+
     def lineage(self) -> "Iterator[Member]":
         """This member and those that enclose it."""
         member: Member | None = self

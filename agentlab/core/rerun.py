@@ -1,9 +1,10 @@
 """Running a record again. Each new call is paired with its earlier one, and takes from it what still holds."""
 
 import asyncio
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from agentlab.core.errors import EditError, RunEndingError
@@ -46,6 +47,8 @@ class _Selection:
                 self.calls |= dict.fromkeys(recorded, (which, value))
 
     def value_for(self, call: Call, earlier: Call | None) -> Any:
+        if not (self.calls or self._names):
+            return _ABSENT
         found = (self.calls.get(earlier) if earlier else None) or self._names.get((call.name, call.has_row))
         if found is None:
             return _ABSENT
@@ -75,17 +78,23 @@ class Rerun:
         self._pairing = Pairing(earlier)
         self._named = _with_ancestors([*self._edits.calls, *self._fresh.calls])
         self.knows_draws = not (earlier.marks.from_version_1 or earlier.marks.simulated)
-        self._requests: defaultdict[tuple[Any, ...], deque[tuple[Call, Exchange]]] = defaultdict(deque)
         self._used: set[int] = set()
         self.requests_to: Counter[object] = Counter()  # by model, reused ones too
-        planned_names = {call.name for call in planned.walk()}
-        self._new_names = planned_names - {call.name for call in earlier.walk()}
-        for call in earlier.walk():
-            for exchange in call.exchanges:
+        self._planned_names = {call.name for call in planned.walk()}
+        self._new_names = self._planned_names - {call.name for call in self._pairing.calls}
+        self._prompts = {each.messages for call in self._pairing.calls for each in call.exchanges}
+
+    @cached_property
+    def _requests(self) -> dict[tuple[Any, ...], list[tuple[Call, Exchange]]]:
+        """For a recorded prompt that now turns up in another place. `pop` gives the earliest."""
+        requests = defaultdict(list)
+        for call in reversed(self._pairing.calls):
+            for exchange in reversed(call.exchanges):
                 if exchange.ended and not _ends_the_run(exchange.error):
-                    self._requests[call.name, exchange.messages, exchange.settings].append((call, exchange))
-                    if call.name not in planned_names and exchange.settings:  # it may have a new name
-                        self._requests[None, exchange.messages, exchange.settings].append((call, exchange))
+                    requests[call.name, exchange.messages, exchange.settings].append((call, exchange))
+                    if call.name not in self._planned_names and exchange.settings:  # it may have a new name
+                        requests[None, exchange.messages, exchange.settings].append((call, exchange))
+        return requests
 
     @property
     def unreached(self) -> list[str]:
@@ -187,7 +196,7 @@ class Rerun:
     def earlier_exchange(self, frame: Frame, exchange: Exchange) -> tuple[Call, Exchange] | None:
         """The recording of a model request that the frame's call is about to make. It may have been cut off."""
         call, earlier = frame.call, frame.earlier
-        if frame.fresh:
+        if frame.fresh or exchange.messages not in self._prompts:
             return None
         for own in earlier.exchanges[len(call.exchanges) - 1 :][:1] if earlier else ():
             assert earlier is not None
@@ -202,9 +211,9 @@ class Rerun:
         if call.name in self._new_names:
             keys.append((None, exchange.messages, exchange.settings))
         for key in keys:
-            spare = self._requests.get(key, deque())
+            spare = self._requests.get(key, [])
             while spare:
-                other, found = spare.popleft()
+                other, found = spare.pop()
                 if id(found) not in self._used and (found.settings or other.model == call.model):
                     self._used.add(id(found))
                     return other, found

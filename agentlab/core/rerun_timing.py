@@ -25,8 +25,15 @@ async def _sleep(frame: Frame, seconds: float) -> None:
 
 async def pass_time(frame: Frame, seconds: float) -> None:
     """Let recorded seconds go by for the timeouts and races around the call. Nobody waits for them."""
-    if frame.clock:
+    if frame.clock and not (frame.member and _only_its_timeout_cares(frame) and frame.member.spend(seconds)):
         await _sleep(frame, seconds)
+
+
+def _only_its_timeout_cares(frame: Frame) -> bool:
+    """The call is itself a member of an outermost quorum that waits for all, so the order decides nothing."""
+    parent = frame.call.parent
+    is_member = frame.member and frame.member.frame is frame and frame.clock and frame.clock.top is parent
+    return bool(is_member and parent and parent.tally and parent.tally.wait == "all")
 
 
 def _timeout_that_cut(earlier: Call) -> float | None:

@@ -28,7 +28,7 @@ class SkippingClock:
     """Serves the calls below `top`. It has the timer methods of an event loop."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, top: Call, earlier_start: float) -> None:
-        self._loop, self._top = loop, top
+        self._loop, self.top = loop, top
         self.earlier_start = earlier_start  # the earlier run's time when this clock shows zero
         self._now = 0.0
         self._running_since: float | None = None
@@ -71,7 +71,7 @@ class SkippingClock:
         self._changed()
 
     def _resume(self, call: Call) -> None:
-        if call.frame is not None and call is not self._top and not self._open_children[call]:
+        if call.frame is not None and call is not self.top and not self._open_children[call]:
             self._working.add(call)
 
     async def sleep(self, call: Call, seconds: float) -> None:

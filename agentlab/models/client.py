@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentlab.core.errors import ModelError, RunEndingError
-from agentlab.core.frame import Frame, current_frame, refuse_if_over
+from agentlab.core.frame import Frame, Run, current_frame, refuse_if_over
 from agentlab.core.member import Member
 from agentlab.models import local
 from agentlab.models.base import Message, Model, Reply, Request
@@ -27,6 +27,7 @@ from agentlab.record.text import to_data
 Accept = Callable[[Reply], object]
 
 _EMBEDDER = Embedder()
+_PLAIN = (str, int, float, bool)
 
 
 class SimulationError(RunEndingError):
@@ -81,11 +82,11 @@ async def _ask(
         await refuse_if_over(frame)
     exchange = Exchange(prompt_of(map(_redacted, request.messages)))
     request = _with_text_parts_joined(request)
-    settings = None if run.trial else request_settings(model, request)
+    settings = None
+    if not run.trial:
+        settings, exchange.settings = _settings_and_digest(run, model, request)
     if model.scripted:
         call.marks.scripted = True
-    if settings:
-        exchange.settings = settings_digest(model, settings)
     before = call.model, call.exchanges
     call.model, call.exchanges = model.name, (*call.exchanges, exchange)
     if frame.rerun and (earlier := await reusable(frame, model, exchange)):
@@ -105,6 +106,19 @@ async def _ask(
         call.model, call.exchanges = before
         return None
     return await _send(LiveRequest(frame, model, request, stream=stream), exchange, lookup)
+
+
+def _settings_and_digest(run: Run, model: Model, request: Request) -> tuple[dict[str, Any], str]:
+    """Worked out once a run for the usual request, whose options are plain values."""
+    options = request.options
+    usual = not (request.tools or request.schema) and all(type(each) in _PLAIN for each in options.values())
+    key = (request_settings, id(model), repr(options)) if usual else None
+    if (found := run.shared.get(key)) is None:
+        settings = request_settings(model, request)
+        found = settings, settings_digest(model, settings), model  # held, so that its id stays its own
+        if usual:
+            run.shared[key] = found
+    return found[0], found[1]
 
 
 async def _from_cache(frame: Frame, lookup: CacheLookup, accept: Accept | None) -> RequestOutcome | None:

@@ -129,7 +129,7 @@ class Call:
 
     @property
     def has_row(self) -> bool:
-        return self.kind in ROW_KINDS
+        return self.kind in ROW_KINDS or self.marks.edited  # an edited pattern has no rows inside it
 
     @property
     def answered(self) -> bool:
@@ -165,7 +165,7 @@ class Call:
         """The rows that stand for its output in the graph."""
         if self.outlets is not None:
             return self.outlets
-        return (self,) if self.kind in ROW_KINDS else self.sources
+        return (self,) if self.has_row else self.sources
 
     def ordered_children(self) -> "list[Call]":
         return sorted(self.children, key=_position) if len(self.children) > 1 else self.children[:]

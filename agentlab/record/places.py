@@ -71,10 +71,9 @@ def placed_calls(root: Call, names: Names | None = None) -> Iterator[Placed]:
 
 def calls_named(root: Call, which: str) -> list[Call]:
     """The call with this id, else the rows with this name, else the patterns with it."""
-    placed = list(placed_calls(root))
-    if by_id := [each.call for each in placed if each.call.id == which]:
-        return by_id
-    named = [each.call for each in placed if which in (each.name, each.call.name)]
+    if by_id := which[:1].isdigit() and next((call for call in root.walk() if call.id == which), None):
+        return [by_id]
+    named = [each.call for each in placed_calls(root) if which in (each.name, each.call.name)]
     return [call for call in named if call.has_row] or named
 
 

@@ -41,7 +41,7 @@ def tags_of(calls: Iterable[Call]) -> Tags:
     for call in calls:
         found.simulated |= call.marks.simulated
         tags = reply_tags(call)
-        if tags or call.model or (call.status == "planned" and call.kind == "agent"):
+        if tags or call.model or call.marks.reported or (call.status == "planned" and call.kind == "agent"):
             found.replies += 1
             found.shares.update(tags)
             found.retries += retries(call)

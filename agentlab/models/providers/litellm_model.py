@@ -154,7 +154,7 @@ def _find_route(name: str, given_provider: str | None) -> _Route:
     except library.BadRequestError:
         raise ModelError(
             f"litellm knows no provider for the model {name!r}. Put the provider first, as in "
-            '"openai/gpt-4o-mini" or "ollama/mistral", or use an Endpoint.'
+            '"openai/gpt-4o-mini", "ollama/mistral" or "local/<Hugging Face id>", or use an Endpoint.'
         ) from None
     if given_provider:
         target = f"{provider}/{model}"
