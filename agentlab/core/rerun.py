@@ -87,7 +87,7 @@ class Rerun:
     @cached_property
     def _requests(self) -> dict[tuple[Any, ...], list[tuple[Call, Exchange]]]:
         """For a recorded prompt that now turns up in another place. `pop` gives the earliest."""
-        requests = defaultdict(list)
+        requests: defaultdict[tuple[Any, ...], list[tuple[Call, Exchange]]] = defaultdict(list)
         for call in reversed(self._pairing.calls):
             for exchange in reversed(call.exchanges):
                 if exchange.ended and not _ends_the_run(exchange.error):
