@@ -200,7 +200,7 @@ def test_an_edit_in_the_explorer_mends_a_lost_quorum(notebook, tmp_path):
         "explorer.result.ok, 'Flutter, not resonance.' in explorer.result.output",
     )
     explorer = lab.run(0)
-    expect(explorer.locator("svg")).to_contain_text("1 of 2, needed 2")
+    expect(explorer.locator(".al svg")).to_contain_text("1 of 2, needed 2")
     explorer.get_by_role("button", name="Next failure").click()
     expect(explorer.get_by_placeholder("What if critic")).to_be_visible()
     explorer.locator("textarea").press_sequentially("Flutter, not resonance.")

@@ -45,7 +45,9 @@ def drive_the_made_up_quorum(lab, tmp_path):
     expect(lab.get_by_label("The members of a sample run")).to_contain_text("of 5 · lost")
     expect(lab.get_by_label("Success rate by quorum")).to_be_visible()
     lab.screenshot(path=tmp_path / "quorum.png")
-    set_slider(lab, "shared outage", "1")
+    set_slider(lab, "error rate", "30%")
+    expect(lab).to_contain_text("error_rate=0.3)")
+    set_slider(lab, "shared outage", "100")
     expect(lab).to_contain_text("holds in 0.0%")
     expect(lab).to_contain_text("injected outage")
 

@@ -52,7 +52,7 @@ border-radius:5px;vertical-align:bottom}
 .al.al del,.al.al ins{border-radius:3px;padding:0 .1em}
 .al.al del{background:rgba(213,94,0,.22)}
 .al.al ins{background:rgba(0,158,115,.25)}
-.al .al-untrusted{display:none}
+.al .al-graph:has(svg)+.al-untrusted{display:none}
 .al .al-bar{display:flex;height:6px;border-radius:3px;overflow:hidden;background:var(--al-line)}
 """.replace("\n", "")
 
