@@ -159,7 +159,7 @@ class Frame:
         self.count = self.forks = 0
         self.task: asyncio.Task[Any] | None = None  # to cancel when this call is cut short
         self.chosen: tuple[Call, Any] | None = None  # the latest decision made here, and for what
-        self.item_sources: Sequence[Sequence[Call]] = ()  # of each item, where its input is a list of results
+        self.item_sources: Sequence[Call | None] = ()  # where its input is a list of results
         self.streamed = ""  # the reply so far, for live views
         # `place` tells parallel branches apart, and so the samples of one prompt.
         self.place: tuple[int, ...] = outer.place if outer else ()

@@ -241,7 +241,7 @@ async def run_members(
             call = member.frame.call
             call.item, call.marks.batch = next(positions, None), batch
             if call.item is not None and call.item < len(of_item) and call.sources is frame.call.sources:
-                call.sources = of_item[call.item] or call.sources
+                call.sources = behind.producers if (behind := of_item[call.item]) else call.sources
             member.start(context.copy())
             if len(running) == window:
                 return

@@ -337,8 +337,8 @@ class ItemSources(list[Call]):
 
     def __init__(self, value: Any, parts: Sequence[Any]) -> None:
         self.value_id = id(value)  # a pattern that passes on another value inherits these sources too
-        self.of_item = [part.record.producers if type(part) is Result else () for part in parts]
-        super().__init__(call for calls in self.of_item for call in calls)
+        self.of_item = [part.record if type(part) is Result else None for part in parts]
+        super().__init__(producer for call in self.of_item if call for producer in call.producers)
 
 
 def derive(value: Any, *results: "Result | list[Result | None]") -> Any:
