@@ -11,27 +11,31 @@ from typing import cast
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _WAIT = re.compile(rb"wait=(\d+)")
+_STREAM = re.compile(rb'"stream": ?true')  # a notebook's live view asks for that
 
 
-def response(content: object) -> bytes:
-    body = json.dumps(content).encode()
-    return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (
-        len(body),
-        body,
+def response(body: str, kind: str = "application/json") -> bytes:
+    return f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+def completion(kind: str, part: str) -> str:
+    return json.dumps(
+        {
+            "id": "chatcmpl-1",
+            "object": kind,
+            "created": 1,
+            "model": "gpt-4o-mini",
+            "choices": [
+                {"index": 0, part: {"role": "assistant", "content": "pong"}, "finish_reason": "stop"}
+            ],
+            "usage": {"prompt_tokens": 11, "completion_tokens": 1, "total_tokens": 12},
+        }
     )
 
 
-_REPLY = response(
-    {
-        "id": "chatcmpl-1",
-        "object": "chat.completion",
-        "created": 1,
-        "model": "gpt-4o-mini",
-        "choices": [
-            {"index": 0, "message": {"role": "assistant", "content": "pong"}, "finish_reason": "stop"}
-        ],
-        "usage": {"prompt_tokens": 11, "completion_tokens": 1, "total_tokens": 12},
-    }
+_WHOLE = response(completion("chat.completion", "message"))
+_STREAMED = response(
+    f"data: {completion('chat.completion.chunk', 'delta')}\n\ndata: [DONE]\n\n", "text/event-stream"
 )
 
 
@@ -49,17 +53,18 @@ class Connection(asyncio.Protocol):
             return
         self.received = b""
         if head.startswith(b"GET"):
-            self.transport.write(response(Connection.requests))
+            self.transport.write(response(str(Connection.requests)))
             return
         Connection.requests += 1
+        reply = _STREAMED if _STREAM.search(body) else _WHOLE
         if wait := _WAIT.search(body):
-            asyncio.get_running_loop().call_later(int(wait[1]) / 1000, self.reply)
+            asyncio.get_running_loop().call_later(int(wait[1]) / 1000, self.send, reply)
         else:
-            self.reply()
+            self.send(reply)
 
-    def reply(self) -> None:
+    def send(self, reply: bytes) -> None:
         if not self.transport.is_closing():
-            self.transport.write(_REPLY)
+            self.transport.write(reply)
 
 
 async def main() -> None:
