@@ -7,7 +7,7 @@ import ipywidgets
 import pytest
 from helpers import hang, says, until
 from test_card import HOSTILE, assert_inert, at_a_glance, button, html_of, parts, plain, soup, words
-from test_pictures import label_boxes
+from test_pictures import label_boxes, links
 from test_pictures import words as plotted
 
 import agentlab
@@ -51,6 +51,13 @@ def test_an_edit_is_never_put_down_to_a_model(server):
     assert "test-model" not in words(edited) + plain(edited) + str(edited.transcript.model.tolist())
     assert "an edit, not a model's reply" in at_a_glance(edited)
     assert "output, as edited Mine." in words(edited)
+
+
+def test_an_edited_pattern_is_not_put_down_to_the_agent_before_it():
+    chain = Chain([says("ada"), Chain([says("bob")], name="inner")])
+    edited = chain.rerun(chain.run("x"), outputs={"inner": "Mine."})
+    assert "an edit, not a model's reply" in at_a_glance(edited)
+    assert set(links(edited)) == {("Input", "ada"), ("ada", "inner"), ("inner", "Output")}
 
 
 def test_an_edited_item_is_marked_among_the_others():
