@@ -150,6 +150,10 @@ def scored(cells, reply, **options):
         ("1000|many", "1,000"),
         ('"1,000"', "1000"),
         ("0.5|many", ".5"),
+        ("2024-01-05", "January 5, 2024."),
+        ("2024/01/05", "2024-01-05"),
+        ("05-Jan-2024", "2024-01-05"),
+        ("05/01/2024", "05/01/2024"),
         ("Cafe\N{COMBINING ACUTE ACCENT}", "Café"),
         ("\"['a', 'b']\"", ["a", "b"]),
         ('"{""a"": 1, ""b"": 2}"', {"b": 2, "a": 1}),
@@ -174,6 +178,8 @@ def test_equal_values_score(cells, reply):
         ("7|x", "007"),
         ("1.10|x", "1.1"),
         ("5", None),
+        ("2024-01-05", "May 1, 2024"),
+        ("20240105|x", "2024-01-05"),
     ],
 )
 def test_other_values_do_not(cells, reply):
@@ -199,6 +205,19 @@ def test_other_number_types_score():
 )
 def test_a_date_scores(cell, reply, score):
     assert scored(cell, reply, parse_dates=["a"]) == score
+
+
+def test_a_date_that_could_be_two_days_is_not_guessed():
+    with pytest.warns(UserWarning, match="day or the month.*to_datetime"):
+        assert scored("05/01/2024", "2024-01-05") == 0
+
+
+def test_the_card_points_out_answers_that_miss_by_punctuation_only():
+    found = evaluate(
+        {"near": says("p", "lima."), "far": says("q", "Quito"), "right": says("r", "Lima")}, PERU
+    )
+    assert found.summary.score.tolist() == [0, 0, 1]
+    assert "refused 1 answer only for case or punctuation, such as 'lima.' for 'Lima'" in repr(found)
 
 
 def test_a_blank_row_is_reported_and_does_not_turn_numbers_into_floats():

@@ -10,15 +10,16 @@ from agentlab.core.result import Result
 from agentlab.core.step import StepLike, as_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation import storage
+from agentlab.lab.evaluation.exact import is_near_miss
 from agentlab.lab.evaluation.marks import Share
 from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
 from agentlab.lab.evaluation.reruns import LeaveOneOut
 from agentlab.lab.evaluation.runner import EvaluationRun
-from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer
+from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact
 from agentlab.record.calls import FAILURES
 from agentlab.record.storage import PathLike
 from agentlab.record.text import clip
-from agentlab.views.words.wording import clock, money
+from agentlab.views.words.wording import clock, count, money
 
 if TYPE_CHECKING:
     import pandas
@@ -194,12 +195,24 @@ class Evaluation(Report):
     def _remarks(self) -> list[str]:
         runner = self._runner
         remarks = [*self._troubles("failed", FAILURES), *self._scoring_troubles()]
-        remarks += skipped_remarks(self.skipped)
+        remarks += [*self._near_misses(), *skipped_remarks(self.skipped)]
         if runner.repeats > 1:
             remarks.append(f"Each row was answered {runner.repeats} times. The intervals count rows.")
         if unfinished := int((self.rows.status == "unfinished").sum()):
             remarks.append(f"It was stopped early: {unfinished} of {len(self.rows)} answers are not counted.")
         return remarks + ["Replies are scripted."] * is_scripted(runner)
+
+    def _near_misses(self) -> list[str]:
+        name = next((name for name, scorer in self._runner.scorers.items() if scorer is exact), None)
+        if name is None:
+            return []
+        wrong = self.rows[(self.rows.status == "ok") & (self.rows[name] == 0)]
+        near = [pair for pair in zip(wrong.output, wrong.expected, strict=True) if is_near_miss(*pair)]
+        return [
+            f"Exact match refused {count(len(near), 'answer')} only for case or punctuation, such as "
+            f"{clip(output, 40)!r} for {clip(str(expected), 40)!r}. To accept them, give score= a function."
+            for output, expected in near[:1]
+        ]
 
     def _scoring_troubles(self) -> list[str]:
         troubles = self._troubles("could not be scored", {"unscored"})

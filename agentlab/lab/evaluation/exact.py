@@ -11,12 +11,14 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
+from agentlab.patterns._ballots import ballot
 from agentlab.record.text import clip, to_data, to_text
 
 _NUMBER = re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?", re.IGNORECASE)
 _LEADING_ZERO = re.compile(r"0\d")
 # 01/02/2024 is left out, since it is another day in another country.
-_DATE_FORMS = ("%Y/%m/%d", "%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y")
+_DATE_FORMS = ("%Y/%m/%d", "%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y", "%d-%b-%Y")
+_AMBIGUOUS_DATE = re.compile(r"\d\d?([/.-])\d\d?\1\d{4}")
 
 
 def is_match(output: Any, expected: Any) -> bool:
@@ -59,7 +61,7 @@ def _is_written_as(got: str, expected: Any, wanted: str) -> bool:
         return got.lower() == wanted.lower()
     number = _number(got)
     if number is None:
-        return False
+        return _is_same_date(got, wanted)
     if isinstance(expected, float):  # pandas' reader of CSV files may miss the last digit
         return number == expected if expected.is_integer() else math.isclose(number, expected, rel_tol=1e-14)
     if isinstance(expected, Real | Decimal):
@@ -67,6 +69,23 @@ def _is_written_as(got: str, expected: Any, wanted: str) -> bool:
     # One word in a column makes all its cells text. Their zeros count: "007" is a code, "1.10" a version.
     cell = None if _LEADING_ZERO.match(got) or _LEADING_ZERO.match(wanted) else _number(wanted)
     return cell is not None and cell.as_tuple() == number.as_tuple()
+
+
+def _is_same_date(got: str, wanted: str) -> bool:
+    """pandas leaves the dates of a CSV file as text, unless it is told otherwise."""
+    if _number(wanted) is not None or (moment := _moment(got)) is None:
+        return False
+    if _AMBIGUOUS_DATE.fullmatch(wanted):
+        raise TypeError(
+            f"Exact match cannot tell whether the day or the month comes first in {wanted!r}. "
+            "Convert the column with pandas.to_datetime(column, dayfirst=True), or False."
+        )
+    return moment == _moment(wanted)
+
+
+def is_near_miss(output: Any, expected: Any) -> bool:
+    """Whether only case, quotes, emphasis or a closing stop keep a text from matching."""
+    return isinstance(output, str) and ballot(output, keyed=False) == ballot(expected, keyed=False)
 
 
 def _number(text: str) -> Decimal | None:
