@@ -1,7 +1,7 @@
 """`Router(examples=)` beside semantic-router, with the same embedder and the same examples.
 
-    python -m venv /tmp/peers && /tmp/peers/bin/pip install ".[local]" "semantic-router>=1.1,<2"
-    /tmp/peers/bin/python benchmarks/routing_examples.py EXAMPLES.csv QUERIES.csv ROUTES.json
+    python -m venv peers && peers/bin/pip install ".[local]" "semantic-router>=1.1,<2"
+    peers/bin/python benchmarks/routing_examples.py EXAMPLES.csv QUERIES.csv ROUTES.json
     python benchmarks/routing_examples.py EXAMPLES.csv QUERIES.csv ROUTES.json --scale 5000 50000
 
 Both CSV files have the columns `text` and `route`, with "nobody" for a query that is out of scope. The
@@ -83,10 +83,14 @@ def answers(choose: Choose, queries: pandas.DataFrame) -> pandas.DataFrame:
     return queries.join(pandas.DataFrame(rows, columns=["chosen", "best", "score", "seconds"]))
 
 
-def show(count: int, name: str, rows: pandas.DataFrame, fit: float) -> None:
+def show(count: int, name: str, rows: pandas.DataFrame, fit: float | None = None) -> None:
+    """Without `fit`, the rows were worked out from another run's scores and have no times of their own."""
     right, outside = rows.chosen == rows.route, rows.route == NOBODY
-    figures = f"{right[~outside].mean():.1%} | {right[outside].mean():.0%} | {fit:.2f} s"
-    print(f"| {count} | {name} | {figures} | {rows.seconds.median() * 1000:.1f} ms |", flush=True)
+    times = "|" if fit is None else f"{fit:.1f} s | {rows.seconds.median() * 1000:.1f} ms"
+    print(
+        f"| {count} | {name} | {right[~outside].mean():.1%} | {right[outside].mean():.0%} | {times} |",
+        flush=True,
+    )
 
 
 def compare(
@@ -103,24 +107,16 @@ def compare(
         choose, fit = timed(ours, examples, descriptions)
         own = answers(choose, queries)
         show(count, "agentlab", own, fit)
-        show(count, "agentlab, never refusing", own.assign(chosen=own.best), fit)
         choose, fit = timed(theirs, examples, encoder, calibrated=False)
         rows = answers(choose, queries)
-        show(count, "semantic-router, never refusing", rows, fit)
         # Its best case: a threshold taken from the test's own out-of-scope queries.
         bar = numpy.quantile(rows.score[outside], (own.chosen[outside] == NOBODY).mean())
-        show(
-            count,
-            "semantic-router, same refusals",
-            rows.assign(chosen=rows.chosen.where(rows.score > bar, NOBODY)),
-            fit,
-        )
-        try:
-            choose, fit = timed(theirs, examples, encoder, calibrated=True)
-        except ValueError as error:
-            print(f"| {count} | semantic-router, calibrated | it refused to fit: {error} |")
-        else:
-            show(count, "semantic-router, calibrated", answers(choose, queries), fit)
+        refusing = rows.assign(chosen=rows.chosen.where(rows.score > bar, NOBODY))
+        show(count, "semantic-router, same refusals", refusing)
+        choose, calibration = timed(theirs, examples, encoder, calibrated=True)
+        show(count, "semantic-router, calibrated", answers(choose, queries), calibration)
+        show(count, "agentlab, never refusing", own.assign(chosen=own.best))
+        show(count, "semantic-router, never refusing", rows, fit)
 
 
 def scale(

@@ -83,6 +83,7 @@ def test_a_cost_cap_gives_a_cheaper_team_from_the_frontier():
     assert found.teams.frontier[picks].all()
     assert not found.teams.frontier["vote(large, small, tiny)"]
     assert "No team beats the best single agent" in repr(found)
+    assert found.winner is None
     with pytest.raises(ValueError, match=r"cheapest is tiny, at 0\.5"):
         found.best(max_cost=0.1)
 

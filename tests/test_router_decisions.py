@@ -1,9 +1,23 @@
 """What a router's classifier is told, and decisions that a rerun is given."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from helpers import says, taken
 
-from agentlab import Human, OrchestrationAgent, Router, Scripted, Session, Supervisor, branch, decide, step
+from agentlab import (
+    Human,
+    OrchestrationAgent,
+    Router,
+    Scripted,
+    Session,
+    Supervisor,
+    branch,
+    configure,
+    decide,
+    step,
+)
 
 ROUTES = {
     "billing": step(lambda _: "paid", name="pay", description="Money"),
@@ -95,3 +109,12 @@ def test_a_session_takes_a_speaker_as_an_edit():
     session = Session([says("ann"), says("bob")], OrchestrationAgent(Scripted("ann")))
     chat = step(lambda text: session.fork(0).broadcast(text), name="chat")
     assert chat.rerun(chat.run("Hello"), outputs={"Session": "bob"}).output == "bob says"
+
+
+def test_decisions_that_the_first_release_cached_still_hit(tmp_path):
+    cache = shutil.copy(Path(__file__).parent / "formats" / "router-cache-v1.jsonl", tmp_path)
+    about = {"billing": "Invoices, payments and refunds", "bugs": "Crashes and errors"}
+    router = Router({label: step(str, description=text) for label, text in about.items()})
+    messages = ["I want my money back", "It froze and closed", "Who painted the Mona Lisa?"]
+    with configure(cache=cache, cache_mode="replay"):
+        assert [router.run(each, raises=False).route for each in messages] == ["billing", "bugs", None]

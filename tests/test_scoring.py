@@ -48,6 +48,7 @@ def judged(*replies):
         ("80 percent", 0.8),
         ("Four out of five.", 0.8),
         ("4 of 5", 0.8),
+        ("four stars out of five", 0.8),
         ("8,5/10", 0.85),
         ("８/１０", 0.8),
         ('"8/10"', 0.8),

@@ -92,8 +92,10 @@ class TeamSearch:
 
     @property
     def winner(self) -> str | None:
-        """The name of the best team, if on the held-out rows it clearly beats every other single agent."""
+        """The name of the picked vote or cascade, if on the held-out rows it clearly beats every single agent."""
         picked: str = self.teams.index[0]
+        if self._teams[picked].kind == "single":
+            return None
         return picked if all(self._gain(picked, rival)[1] > 0 for rival in self._rivals()) else None
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -150,9 +152,7 @@ class TeamSearch:
     def _shown(self) -> tuple[list[str], list[list[str]], list[str]]:
         """The headings and cells of the card's table, and the remarks below it."""
         teams = self.teams
-        frontier = teams[teams.frontier]
-        names = [*frontier.index[:_MOST_SHOWN], *(name for name in self._agents if not teams.frontier[name])]
-        names = list(dict.fromkeys([*names, *self._agents]))
+        names = [*teams.index[teams.frontier][:_MOST_SHOWN], *self._agents]
         head = ["", "picking", "held out (95% interval)", "calls a row", "cost a row", ""]
         cells = [
             [
