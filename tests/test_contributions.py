@@ -138,6 +138,15 @@ def test_the_plot_shows_names_as_text():
     assert "scripted" in ax.get_title("left")
 
 
+def test_the_table_shows_names_as_text_and_the_teams_score():
+    team = Consensus([says("<b>$a$", "no"), says("b", "yes")])
+    shown = evaluate({"team": team}, [{"input": "x", "expected": "yes"}]).contributions("team")._repr_html_()
+    assert shown.startswith('<div class="tex2jax_ignore mathjax_ignore">')
+    assert "&lt;b&gt;$a$" in shown
+    assert "scores 0.000, and would score 1.000" in shown
+    assert "Replies are scripted" in shown
+
+
 def test_a_loaded_evaluation_is_the_saved_one(tmp_path):
     def short(output, expected):
         return len(output) < 3

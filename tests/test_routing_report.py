@@ -54,6 +54,13 @@ def test_out_of_scope_messages_belong_to_the_default():
     assert rows.in_scope.tolist() == [True, True, True, False, False]
 
 
+def test_skipped_rows_are_reported():
+    data = [{"input": "x", "expected": "a"}, {"input": None, "expected": "a"}]
+    report = evaluate_routing(Router({"a": str}, classifier=lambda text: "a"), data, missing="skip")
+    assert (report.accuracy, report.skipped) == (1, [1])
+    assert "Skipped for a missing cell: 1 row (1)." in repr(report)
+
+
 def test_labels_need_not_be_text():
     router = Router({0: str, 1: str}, classifier=lambda n: n % 2 if n else None)
     data = pandas.DataFrame({"input": [0, 1, 2], "expected": [None, 1, 0]})

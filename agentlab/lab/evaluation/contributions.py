@@ -8,6 +8,7 @@ from typing import Any
 import pandas
 
 from agentlab.core.budget import Budget
+from agentlab.lab.evaluation.reports import with_remarks
 from agentlab.lab.evaluation.reruns import LeaveOneOut, seats
 from agentlab.lab.evaluation.scoring import SCORE, Grade
 from agentlab.lab.evaluation.tables import estimate, gain, requests_of
@@ -38,6 +39,16 @@ class Contributions(pandas.DataFrame):  # type: ignore[misc]
     @property
     def plot(self) -> _Plot:
         return _Plot(self)
+
+    def _repr_html_(self) -> str:
+        about, remarks = self.attrs, []
+        if "oracle" in about:  # some of pandas' operations drop the attrs
+            remarks.append(
+                f"The team scores {about['score']:.3f}, and would score {about['oracle']:.3f} if the best "
+                "answer were always picked." + " Replies are scripted." * about["scripted"]
+            )
+        scores = dict.fromkeys(_COLUMNS[:5], 3)
+        return with_remarks(pandas.DataFrame(self).round(scores).to_html(border=0), remarks)
 
 
 def contributions(

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
@@ -14,7 +14,6 @@ from agentlab.lab.evaluation.exact import is_near_miss
 from agentlab.lab.evaluation.marks import Share
 from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
 from agentlab.lab.evaluation.reruns import LeaveOneOut
-from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact
 from agentlab.record.calls import FAILURES
 from agentlab.record.storage import PathLike
@@ -34,10 +33,6 @@ class Evaluation(Report):
     `.flips(a, b)` shows where two patterns differ, `.contributions(name)` who in a team helps, and
     `.save(path)` keeps it all. `.skipped` lists the rows that `missing="skip"` left out.
     """
-
-    def __init__(self, runner: EvaluationRun, skipped: Sequence[Any]) -> None:
-        super().__init__(runner)
-        self.skipped = list(skipped)
 
     @functools.cached_property
     def rows(self) -> "pandas.DataFrame":

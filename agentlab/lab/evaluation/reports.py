@@ -29,8 +29,8 @@ def last_evaluation() -> Any:
 
 
 class Report:
-    def __init__(self, runner: EvaluationRun) -> None:
-        self._runner = runner
+    def __init__(self, runner: EvaluationRun, skipped: Sequence[Any]) -> None:
+        self._runner, self.skipped = runner, list(skipped)
 
     def _fill(self, executor: Executor | None) -> None:
         _latest.report = self
@@ -54,9 +54,14 @@ class Report:
 
     def _repr_html_(self) -> str:
         table, remarks = self._shown()
-        lines = "".join(f"<p>{html.escape(remark)}</p>" for remark in remarks)
-        # The classes keep MathJax from reading "$5 to $6" as a formula.
-        return printable(f'<div class="tex2jax_ignore mathjax_ignore">{table.to_html(border=0)}{lines}</div>')
+        return with_remarks(table.to_html(border=0), remarks)
+
+
+def with_remarks(table: str, remarks: Sequence[str]) -> str:
+    """`table` is HTML, and the remarks are text."""
+    lines = "".join(f"<p>{html.escape(remark)}</p>" for remark in remarks)
+    # The classes keep MathJax from reading "$5 to $6" as a formula.
+    return printable(f'<div class="tex2jax_ignore mathjax_ignore">{table}{lines}</div>')
 
 
 def is_scripted(runner: EvaluationRun) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from agentlab.agents.learning.examples import NOBODY
 from agentlab.core.result import Result
 from agentlab.lab.routing.probe import FAILED, STOPPED, destination
 from agentlab.record.calls import Call
@@ -36,9 +37,8 @@ def emptied(typed: Mapping[Any, str], used: Mapping[str, str]) -> str:
 
 def _scores(decision: Call) -> str:
     scores, threshold = ranked_scores(decision)[:_LISTED], decision.marks.threshold or 0.0
-    full = max(
-        [0.3, threshold * 1.2, *(score for _, score in scores)]
-    )  # a poor best fit does not fill its bar
+    # A poor best fit does not fill its bar.
+    full = max([0.3, threshold * 1.2, *(score for _, score in scores)])
 
     def row(name: str, score: float, colour: str) -> list[str]:
         filled = f'<div style="width:{max(score, 0) / full:.0%};background:{colour}"></div>'
@@ -96,7 +96,7 @@ def card(result: Result, before: Mapping[str, str], now: Mapping[str, str], taug
     if record.status == "cancelled":
         return panel(div(mark("cancelled"), "Stopped before it had decided."), *_earlier(before, now, taught))
     head = [
-        mark("ok" if result.ok else "failed"),
+        mark("failed" if not result.ok else "ignored" if destination(result) == NOBODY else "ok"),
         f'Route: <b class="al-name">{brief(destination(result))}</b>',
     ]
     error, details = record.error, []

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from agentlab.agents.learning.examples import NOBODY, label_named, means_nobody, plain
 from agentlab.agents.prompts import as_prompt
 from agentlab.lab.cases import Source, read_cases
-from agentlab.lab.evaluation.reports import Report, is_scripted
+from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks
 from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import as_scorer
 from agentlab.lab.routing.probe import FAILED, UNREADABLE, RouteProbe, destination, scores_of
@@ -26,10 +26,15 @@ if TYPE_CHECKING:
 
 
 class RoutingReport(Report):
-    """What `evaluate_routing` found: `.accuracy`, `.confusion`, `.misrouted`, `.rows` and three plots."""
+    """What `evaluate_routing` found: `.accuracy`, `.confusion`, `.misrouted`, `.rows` and three plots.
 
-    def __init__(self, runner: EvaluationRun, probe: RouteProbe, outside: set[int]) -> None:
-        super().__init__(runner)
+    `.skipped` lists the rows that `missing="skip"` left out.
+    """
+
+    def __init__(
+        self, runner: EvaluationRun, probe: RouteProbe, outside: set[int], skipped: list[Any]
+    ) -> None:
+        super().__init__(runner, skipped)
         self._probe, self._outside = probe, outside
         taught = {plain(text) for texts in probe.examples.values() for text in texts}
         known = sum(plain(as_prompt(case.input)) in taught for case in runner.cases) if taught else 0
@@ -161,6 +166,7 @@ class RoutingReport(Report):
             for each in (summary if summary.rows.all() else summary[:1]).itertuples()
             if each.rows
         ]
+        remarks += skipped_remarks(self.skipped)
         if self._caveat:
             remarks.append(self._caveat)
         if overlaps := sum(len(names) > 1 for names in rows.answered.dropna()):
@@ -249,7 +255,7 @@ def evaluate_routing(
     runner = EvaluationRun(
         "evaluate_routing", {probe.name: probe}, routed, as_scorer("exact", has_expected=True)
     )
-    report = RoutingReport(runner, probe, outside)
+    report = RoutingReport(runner, probe, outside, cases.skipped)
     if report._caveat:
         warnings.warn(report._caveat, stacklevel=2)
     report._fill(executor)

@@ -12,8 +12,8 @@ from agentlab.views.drawing.fonts import literal
 from agentlab.views.words.wording import line
 
 _KINDS = {
-    "vote": ("votes", {"marker": "s", "color": "#0072B2", "alpha": 0.45, "markersize": 5}),
-    "cascade": ("cascades", {"marker": "^", "color": "#009E73", "alpha": 0.45, "markersize": 5}),
+    "vote": ("votes", {"marker": "s", "color": "#0072B2", "alpha": 0.6, "markersize": 6}),
+    "cascade": ("cascades", {"marker": "^", "color": "#009E73", "alpha": 0.6, "markersize": 7}),
     "single": ("single agents", {"marker": "o", "color": "#333333", "markersize": 7}),
 }
 _FRONTIER = "#D55E00"
@@ -42,7 +42,7 @@ def plot_frontier(
         markersize=9,
     )
     labels.append("frontier: best for its cost on the picking rows")
-    ax.vlines(picked[price], interval[0], interval[1], color=_FRONTIER)
+    ax.plot([picked[price]] * 2, interval, color="black", linewidth=0.9, marker="_", markersize=10)
     handles += ax.plot(picked[price], picked.held_out, "*", color=_FRONTIER, markersize=16)
     labels.append(f"picked (95% interval): {line(picked.name, 72)}")
     singles = teams[teams.kind == "single"]
@@ -64,7 +64,7 @@ def _name_points(ax: Axes, prices: pandas.Series, scores: pandas.Series) -> None
     width, height = right - left, top - bottom
     placed: list[tuple[float, float]] = []
     for name, score in scores.dropna().sort_values(ascending=False).items():
-        x, y = prices[name] + width * 0.025, score - height * 0.035
+        x, y = prices[name] + width * 0.025, score - height * 0.045
         y = min([y, *(at - height * 0.05 for beside, at in placed if abs(beside - x) < width * 0.25)])
         placed.append((x, y))
         shown, font = literal(line(name, 24))

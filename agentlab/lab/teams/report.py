@@ -96,7 +96,7 @@ class TeamSearch:
         picked: str = self.teams.index[0]
         if self._teams[picked].kind == "single":
             return None
-        return picked if all(self._gain(picked, rival)[1] > 0 for rival in self._rivals()) else None
+        return picked if all(self._beats(picked, rival) for rival in self._agents) else None
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw every team's held-out score against its cost, with the frontier.
@@ -114,10 +114,8 @@ class TeamSearch:
     def _unpriced(self) -> list[str]:
         return [name for name in self._agents if math.isnan(self.teams.cost[name])]
 
-    def _rivals(self) -> list[str]:
-        """The single agents but the picked one, the best on the held-out rows first."""
-        others = [name for name in self._agents if name != self.teams.index[0]]
-        return sorted(others, key=lambda name: -self.teams.held_out[name])
+    def _beats(self, name: str, rival: str) -> bool:
+        return self._gain(name, rival)[1] > 0
 
     def _held_out_scores(self, name: str) -> list[float]:
         scores: list[float] = self._sheet.outcome(self._teams[name])[0][self._held_out].tolist()
@@ -132,19 +130,21 @@ class TeamSearch:
 
     def _verdict(self) -> tuple[str, str]:
         """The headline, and the figures behind it."""
-        picked, rivals = self.teams.index[0], self._rivals()
         if not self._held_out.any():
             return "One row is too few to compare teams.", "No row is left to test the best team on."
-        # Where the best rival is beaten but another is not, that one is the reason.
-        rival = next((name for name in rivals if not self._gain(picked, name)[1] > 0), rivals[0])
+        picked = self.teams.index[0]
         figures = (
             f"{picked} did best on the {count(int((~self._held_out).sum()), 'picking row')}. On the "
             f"{count(int(self._held_out.sum()), 'held-out row')} it scores "
-            f"{with_interval(self._estimate(picked), '.3f')}, and its gain over {rival} alone is "
-            f"{with_interval(self._gain(picked, rival), '+.3f')}."
+            f"{with_interval(self._estimate(picked), '.3f')}"
         )
         if self._teams[picked].kind == "single":
-            return "No team beats the best single agent.", figures
+            caution = "A team that scores higher there may owe it to luck, since so many were tried."
+            return "No team beats the best single agent.", f"{figures}. {caution}"
+        # Where the best agent is beaten but another is not, that one is the reason.
+        rivals = sorted(self._agents, key=lambda name: -self.teams.held_out[name])
+        rival = next((name for name in rivals if not self._beats(picked, name)), rivals[0])
+        figures += f", and its gain over {rival} alone is {with_interval(self._gain(picked, rival), '+.3f')}."
         if self.winner:
             return f"{picked} beats the best single agent.", figures
         return "The best team does not beat the best single agent by more than chance would.", figures
@@ -152,7 +152,11 @@ class TeamSearch:
     def _shown(self) -> tuple[list[str], list[list[str]], list[str]]:
         """The headings and cells of the card's table, and the remarks below it."""
         teams = self.teams
-        names = [*teams.index[teams.frontier][:_MOST_SHOWN], *self._agents]
+        names = [
+            *teams.index[teams.frontier][:_MOST_SHOWN],
+            teams.index[teams.kind != "single"][0],
+            *self._agents,
+        ]
         head = ["", "picking", "held out (95% interval)", "calls a row", "cost a row", ""]
         cells = [
             [
