@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +21,9 @@ _WATCH = """\
 import agentlab as _agentlab
 
 _runs = []
-_agentlab.configure(on_result=_runs.append)
+_agentlab.configure(on_result=_runs.append, budget=None)
 """
+_NO_BUDGET = "_agentlab.configure(budget=None)"
 _REPORT = """\
 import json
 _exchanges = (exchange for run in _runs for call in run.record.walk() for exchange in call.exchanges)
@@ -35,6 +37,8 @@ class Played:
     unsolved: str  # what the check printed before the solution ran
     solved: str  # and after it
     used: set[tuple[str, str]]  # the key and sample of each cache entry that was needed
+    early: str  # what the check printed before any cell had run
+    verdicts: list[list[str]]  # for each further answer, what the check printed when run twice
 
 
 def environment(mode: str, personal: Path, scratch: Path) -> dict[str, str]:
@@ -62,6 +66,11 @@ def tagged(notebook: NotebookNode, tag: str) -> NotebookNode:
     return cell
 
 
+def solution_of(notebook: NotebookNode) -> str:
+    (code,) = re.findall(r"```python\n(.*?)```", tagged(notebook, "solution").source, re.DOTALL)
+    return code
+
+
 def printed(cell: NotebookNode) -> str:
     return "".join(output.text for output in cell.outputs if output.get("name") == "stdout").strip()
 
@@ -73,13 +82,24 @@ def new_kernel() -> AsyncKernelManager:
     return kernel
 
 
-def play(notebook: NotebookNode, kernel: AsyncKernelManager, variables: dict[str, str]) -> Played:
-    """Run all cells, then the folded solution, then the check again. A cell that raises is an error."""
-    (solution,) = re.findall(r"```python\n(.*?)```", tagged(notebook, "solution").source, re.DOTALL)
+def play(
+    notebook: NotebookNode,
+    kernel: AsyncKernelManager,
+    variables: dict[str, str],
+    answers: Sequence[str] = (),
+) -> Played:
+    """Run all cells, then the folded solution and the check, then each answer and the check twice.
+
+    A cell that raises is an error.
+    """
     check = tagged(notebook, "check")
-    again, report = new_code_cell(check.source), new_code_cell(_REPORT)
+    early, again, report = map(new_code_cell, (check.source, check.source, _REPORT))
+    checks = [[new_code_cell(check.source), new_code_cell(check.source)] for _ in answers]
     whole = nbformat.v4.new_notebook()
-    whole.cells = [new_code_cell(_WATCH), *notebook.cells, new_code_cell(solution), again, report]
+    whole.cells = [new_code_cell(_WATCH), early, *notebook.cells]
+    whole.cells += [new_code_cell(solution_of(notebook)), again, report]
+    for answer, twice in zip(answers, checks, strict=True):
+        whole.cells += [new_code_cell(_NO_BUDGET), new_code_cell(answer), *twice]
     client = NotebookClient(
         whole, km=kernel, record_timing=False, store_widget_state=False, iopub_timeout=60
     )
@@ -90,4 +110,5 @@ def play(notebook: NotebookNode, kernel: AsyncKernelManager, variables: dict[str
         if client.kc:
             client.kc.stop_channels()
     used = {(key, sample) for key, sample in json.loads(printed(report))}
-    return Played(notebook, printed(check), printed(again), used)
+    verdicts = [list(map(printed, twice)) for twice in checks]
+    return Played(notebook, printed(check), printed(again), used, printed(early), verdicts)

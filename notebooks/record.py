@@ -1,17 +1,21 @@
 """Record the replies that the lessons lack, drop those they no longer use, and save fresh outputs.
 
-The model is the default one: AGENTLAB_MODEL, else the local model. With nothing to record, none is loaded.
+The model is AGENTLAB_MODEL, else the local default, or the larger one where a lesson asks for it.
+With nothing to record, none is loaded.
 """
 
 import argparse
 import base64
 import io
+import json
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import nbformat
+from agentlab.models.cache_file import CacheFile
 from jupyter_core.utils import run_sync
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
@@ -29,6 +33,8 @@ def _play(lesson: Path, mode: str) -> Played:
     kernel = new_kernel()
     with tempfile.TemporaryDirectory() as scratch:
         variables = model | keys | environment(mode, recording_of(lesson).parent, Path(scratch))
+        if mode == "auto":
+            variables["WORKSHOP_RECORDING"] = "1"
         try:
             return play(nbformat.read(lesson, 4), kernel, variables)
         finally:
@@ -36,11 +42,10 @@ def _play(lesson: Path, mode: str) -> Played:
                 run_sync(kernel.shutdown_kernel)(now=True)
 
 
-def _entries(lesson: Path) -> dict[tuple[str, str], str]:
+def _entries(recording: Path) -> dict[tuple[str, str], bytes]:
     """The recording's lines. A later one replaces an earlier one, as in the cache."""
-    recording = recording_of(lesson)
     lines = recording.read_bytes().splitlines()[1:] if recording.exists() else []
-    return {entry_id(line.decode()): line.decode() for line in lines}
+    return {entry_id(line.decode()): line for line in lines}
 
 
 def _replay(lesson: Path) -> Played | None:
@@ -49,16 +54,31 @@ def _replay(lesson: Path) -> Played | None:
         played = _play(lesson, "replay")
     except CellExecutionError:
         return None  # if the cell itself is broken, the live run will say so
-    return played if played.used <= _entries(lesson).keys() else None
+    return played if played.used <= _entries(recording_of(lesson)).keys() else None
 
 
-def _prune(lesson: Path, used: set[tuple[str, str]]) -> None:
-    recording = recording_of(lesson)
-    if kept := [line.encode() for entry, line in _entries(lesson).items() if entry in used]:
-        recording.write_bytes(b"\n".join([recording.read_bytes().splitlines()[0], *kept, b""]))
-    else:
+def prune(recording: Path, used: set[tuple[str, str]]) -> None:
+    """Keep only these entries, in the recording's own format version."""
+    if not used:
         recording.unlink(missing_ok=True)
+    elif len(recording.read_bytes().splitlines()) - 1 > len(used):
+        with tempfile.TemporaryDirectory() as scratch:
+            shutil.copyfile(_pruned(recording, used, Path(scratch, recording.name)), recording)
     Path(f"{recording}.lock").unlink(missing_ok=True)
+
+
+def _pruned(recording: Path, used: set[tuple[str, str]], target: Path) -> Path:
+    header = recording.read_bytes().splitlines()[0]
+    kept = {entry: line for entry, line in _entries(recording).items() if entry in used}
+    if json.loads(header)["version"] == 1:  # its lines stand alone, and keep the keys of their time
+        target.write_bytes(b"\n".join([header, *kept.values(), b""]))
+        return target
+    # A line may refer to messages that a dropped one holds, so the cache writes each entry anew.
+    old, new = CacheFile(recording), CacheFile(target)
+    old.refresh()
+    for key, sample in kept:
+        new.append(old.entries[key][sample])
+    return target
 
 
 def _smaller(png: str) -> str:
@@ -93,15 +113,13 @@ def record(lesson: Path, *, anew: bool) -> Played:
         recording_of(lesson).unlink(missing_ok=True)
     played = None if anew else _replay(lesson)
     if played is None:
-        print(
-            f"{lesson.name}: recording {os.environ.get('AGENTLAB_MODEL') or 'the local model'}",
-            flush=True,
-        )
+        model = os.environ.get("AGENTLAB_MODEL") or "its local model"
+        print(f"{lesson.name}: recording {model}", flush=True)
         _play(lesson, "auto")
         played = _replay(lesson)
     if played is None:
         sys.exit(f"{lesson.name} sends other prompts each time it runs, so it cannot be replayed.")
-    _prune(lesson, played.used)
+    prune(recording_of(lesson), played.used)
     _save(lesson, played.notebook)
     return played
 

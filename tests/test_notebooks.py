@@ -3,16 +3,35 @@
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 
 import nbformat
 import pytest
+from cases.exercise_answers import ANSWERS, SOLVED
 from jupyter_core.utils import run_sync
-from playback import HERE, LESSONS, entry_id, environment, new_kernel, play, recording_of, tagged
+from playback import (
+    HERE,
+    LESSONS,
+    entry_id,
+    environment,
+    new_kernel,
+    play,
+    printed,
+    recording_of,
+    solution_of,
+    tagged,
+)
+from record import prune
+
+import agentlab
+from agentlab import Agent, Endpoint, Session
+from agentlab.models.cache_file import CacheFile
 
 ROOT = HERE.parent
+RELEASED = ROOT / "tests" / "formats" / "lessons-v1"
 QUICKSTART, CHAINS, ROUTING = LESSONS[:3]
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.stem)
 
@@ -33,11 +52,11 @@ def learner(tmp_path_factory):
     """Plays a lesson with these variables. All share one kernel, since starting one takes seconds."""
     kernel, scratch = new_kernel(), tmp_path_factory.mktemp("kernel")
 
-    def run(notebook, personal, mode="replay", **model):
+    def run(notebook, personal, mode="replay", answers=(), **model):
         variables = {"AGENTLAB_MODEL": "", "AGENTLAB_BASE_URL": ""} | model
         variables |= {"AGENTLAB_CACHE_MODE": mode, "WORKSHOP_PERSONAL": str(personal)}
         notebook.cells.insert(0, nbformat.v4.new_code_cell(f"import os; os.environ.update({variables})"))
-        return play(notebook, kernel, environment(mode, personal, scratch))
+        return play(notebook, kernel, environment(mode, personal, scratch), answers)
 
     yield run
     if kernel.has_kernel:
@@ -57,11 +76,29 @@ def run_in(folder, *arguments, **variables):
 
 
 @each_lesson
-def test_only_the_solution_passes_and_the_recording_holds_just_what_is_used(lesson, learner, tmp_path):
-    played = learner(nbformat.read(lesson, 4), tmp_path)
+def test_each_answer_gets_its_verdict_and_the_recording_holds_just_what_is_used(lesson, learner, tmp_path):
+    notebook = nbformat.read(lesson, 4)
+    cases = [(solution_of(notebook), SOLVED), *ANSWERS[int(lesson.name[:2])]]
+
+    played = learner(notebook, tmp_path, answers=[answer for answer, _ in cases])
+
+    assert played.early.startswith("✗ Run the cells above first")
     assert played.unsolved.startswith("✗ Not yet.")
-    assert played.solved == "✓ Solved."
+    misjudged = [
+        f"{answer}\nshould give {reason!r}, but gave {first!r} and then {second!r}"
+        for (answer, reason), (first, second) in zip(cases, played.verdicts, strict=True)
+        if first != second or reason not in first
+    ]
+    assert not misjudged, "\n\n".join(misjudged)
     assert sorted(played.used) == sorted(entry_id(line) for line in entries(recording_of(lesson)))
+
+
+def test_a_check_that_comes_before_its_exercise_names_what_is_missing(learner, tmp_path):
+    notebook = nbformat.read(CHAINS, 4)
+    notebook.cells = [cell for cell in notebook.cells if "sturdy = " not in cell.source or "<" in cell.source]
+    notebook.cells.append(nbformat.v4.new_code_cell("first_words = str"))
+    played = learner(notebook, tmp_path)
+    assert played.unsolved == "✗ Run the cells above first, the exercise's too. Not defined so far: sturdy."
 
 
 @each_lesson
@@ -71,7 +108,8 @@ def test_it_is_saved_to_be_read_without_a_kernel(lesson):
     # nbval would not compare a cell that has no count, or one that is marked for it.
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     assert "nbval" not in text.lower()
-    assert '"image/png"' in text
+    assert '"image/png"' in text or "<svg" in text
+    assert "...</td>" not in text  # pandas cut a reply short
     assert not re.search(
         r"vnd\.jupyter\.widget|\"stderr\"|site-packages|ipykernel_|/(home|Users|tmp)/\w+/", text
     )
@@ -94,9 +132,10 @@ def test_a_class_server_gets_only_the_edited_prompts(learner, server, tmp_path):
     committed = recording_of(QUICKSTART).read_bytes()
     server.reply = lambda seen: "From the class server."
     assert attend(nbformat.read(ROUTING, 4)) == []
-    changed = edited(QUICKSTART, "You are a support agent.", "You are a poet.")
-    editor = "Merge the answers into one short answer."  # it reads the poet, in two panels
-    assert attend(changed) == ["You are a poet. Give one tip, in one sentence.", editor, editor]
+    changed = edited(QUICKSTART, "the app crashes for 40 customers", "all is well")
+    support = "You found that all is well. Report this in one short sentence."
+    editor = "Merge the answers into one sentence. Keep every fact."  # it reads that, in two panels
+    assert attend(changed) == [support, editor, editor]
     assert {seen.body["model"] for seen in server.requests} == {"big"}
     assert "From the class server." in nbformat.writes(changed)
 
@@ -104,6 +143,53 @@ def test_a_class_server_gets_only_the_edited_prompts(learner, server, tmp_path):
     assert len(entries(tmp_path / f"{QUICKSTART.stem}.jsonl")) == 3
     assert not entries(tmp_path / f"{ROUTING.stem}.jsonl")
     assert recording_of(QUICKSTART).read_bytes() == committed
+
+
+def test_an_edited_prompt_goes_to_the_default_model_and_not_the_recorded_one(learner, tmp_path):
+    changed = edited(QUICKSTART, "the app crashes in the PDF export", "all is well")
+    # In replay mode the miss names the model that would have been loaded.
+    changed.cells.insert(4, nbformat.v4.new_code_cell("print(miss.transcript.model[0])"))
+    changed.cells[3].source = changed.cells[3].source.replace(
+        "developer.run(question)", "miss = developer.run(question, raises=False)"
+    )
+    changed.cells.insert(5, nbformat.read(QUICKSTART, 4).cells[3])
+    shown = changed.cells[4]
+    learner(changed, tmp_path)
+    assert printed(shown) == "local/HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@pytest.mark.parametrize("name", ["01_quickstart", "07_mixture", "09_debate"])
+def test_the_recordings_of_the_first_release_still_hit(name):
+    recording = RELEASED / f"{name}.jsonl"
+    lesson = runpy.run_path(str(RELEASED / "prompts.py"))[name[3:]]
+    with agentlab.configure(cache=recording, cache_mode="replay"):
+        replies = {
+            exchange.reply for run in lesson() for call in run.record.walk() for exchange in call.exchanges
+        }
+    assert replies == {json.loads(line)["reply"]["text"] for line in entries(recording)}
+
+
+def test_pruning_keeps_the_messages_that_a_dropped_entry_held(server, tmp_path):
+    def read():
+        file = CacheFile(recording)
+        file.refresh()
+        return {
+            (key, sample): (list(entry.request["messages"]), entry.reply)
+            for key, samples in file.entries.items()
+            for sample, entry in samples.items()
+        }
+
+    recording = tmp_path / "recording.jsonl"
+    session = Session([Agent("clerk", "Be brief. " * 20, model=Endpoint(f"{server.url}/v1", "big"))])
+    with agentlab.configure(cache=recording):
+        for text in ["One", "Two", "Three"]:
+            session.broadcast(text)
+    *_, (last, whole) = read().items()
+
+    prune(recording, {last})
+
+    assert len(whole[0]) == 6
+    assert read() == {last: whole}
 
 
 def test_one_command_records_a_lesson_on_another_model(copy, server):

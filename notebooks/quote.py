@@ -1,0 +1,33 @@
+"""The team of lesson 13's exercise. Its members are scripted, and reading on gives the answer away."""
+
+import re
+from collections.abc import Callable
+
+from agentlab import Agent, Chain, Scripted, parallel
+
+ORDER = (
+    "6 lamps at 14 dollars each and 2 shades at 9 dollars each. "
+    "Shipping is 7 dollars, and free if the goods cost 100 dollars or more."
+)
+
+
+def _clerk(name: str, instructions: str, work: Callable[[list[int]], int]) -> Agent:
+    def reply(messages: list[dict]) -> str:
+        return str(work([int(each) for each in re.findall(r"\d+", messages[-1]["content"])]))
+
+    return Agent(name, instructions, model=Scripted(reply))
+
+
+team = Chain(
+    [
+        parallel(
+            _clerk("lamps", "What do the lamps cost?", lambda numbers: numbers[0] * numbers[1]),
+            _clerk("shades", "What do the shades cost?", lambda numbers: numbers[2] + numbers[3]),
+        ),
+        _clerk("goods", "Add up the prices.", sum),
+        _clerk("shipping", "What does shipping cost?", lambda numbers: 7 * (numbers[0] < 100)),
+        "Goods: {goods}. Shipping: {shipping}.",
+        _clerk("total", "Add up the bill.", sum),
+    ],
+    name="quote",
+)
