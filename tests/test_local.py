@@ -131,7 +131,9 @@ def test_output_type_is_enforced_even_where_the_model_would_ramble():
 
 def test_a_grammar_leaves_the_choice_to_the_model():
     schema = prompt.enforced({"enum": ["Rome", "Paris", "Prague"]}, bounded=True)
-    job = Job([{"role": "user", "content": "Capital of France?"}], {"temperature": 0, "max_tokens": 8}, schema)
+    job = Job(
+        [{"role": "user", "content": "Capital of France?"}], {"temperature": 0, "max_tokens": 8}, schema
+    )
     assert loading.load(TINY).generate(job, lambda _: None, threading.Event()).text == '"Paris"'
 
 
