@@ -208,3 +208,10 @@ def test_a_damaged_file_says_so(tmp_path, change, message):
 def test_load_still_opens_a_run(tmp_path):
     says("a", "hello").run("hi").save(tmp_path / "run.json")
     assert load(tmp_path / "run.json").output == "hello"
+
+
+def test_members_whose_answers_a_later_step_reads_get_a_warning():
+    vote = Consensus([says("a", "It is 4"), says("b", "It is 4")]) >> (lambda text: text.split()[-1])
+    found = evaluate({"vote": vote}, pandas.DataFrame({"input": ["2+2"], "expected": [4]}))
+    with pytest.warns(UserWarning, match="No member scores alone.*score="):
+        found.contributions("vote")

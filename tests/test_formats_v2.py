@@ -18,7 +18,7 @@ NOTES = "Zoë's notes: the ferry leaves at nine, and returns at five. " * 3  # l
 
 def panel():
     members = [says("ann", "At nine."), says("ben", ConnectionError("down"))]
-    return MoA(proposers=members, aggregator=says("editor", lambda _: "Nine."), min_success=2)
+    return MoA(proposers=members, aggregator=says("editor", "Nine."), min_success=2)
 
 
 def mended_run():

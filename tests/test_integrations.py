@@ -1,6 +1,7 @@
 """Other frameworks' spending, by `report_usage`, and an observer of every run, by `on_result`."""
 
 import asyncio
+import time
 import warnings
 
 import pandas as pd
@@ -64,6 +65,24 @@ def test_a_budget_ends_a_run_of_reporting_functions_alone():
     with pytest.raises(BudgetError):
         agentlab.loop(foreign, until=lambda _: False, max_iterations=50).run("q", budget=budget)
     assert budget.spent.cost == 1.25  # the fifth request is known only once it has been made
+
+
+def spends_in_a_loop(question):
+    for _ in range(50):
+        time.sleep(0.005)
+        foreign(question)
+
+
+async def never_waits(question):
+    return foreign(question)
+
+
+@pytest.mark.parametrize("spender", [step(spends_in_a_loop), agentlab.Chain([never_waits] * 50)])
+def test_a_budget_stops_functions_that_would_go_on_spending(spender):
+    budget = Budget(cost=1)
+    with pytest.raises(BudgetError):
+        spender.run("q", budget=budget)
+    assert 1.25 <= budget.spent.cost < 5  # of 12.5; a thread's reports are counted a moment later
 
 
 def test_reports_count_in_an_evaluation():

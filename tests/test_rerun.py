@@ -322,3 +322,87 @@ def test_equal_runs_have_no_first_difference():
     assert diff(a.run("q"), a.run("q")).first is None
     with pytest.raises(TypeError, match="compares two results"):
         diff(a.run("q"), "run.json")
+
+
+def searcher(name, found, arguments='{"query": "x", "limit": 1}', approve=None):
+    def search(query: str, limit: int):
+        found.append(name)
+        return f"{name}'s result"
+
+    script = agentlab.Scripted(ToolCall("search", arguments), lambda messages: messages[-1]["content"])
+    return Agent(name, "Search.", tools=[agentlab.Tool(search, approve=approve)], model=script)
+
+
+def test_an_agent_never_gets_the_result_of_anothers_tool(kept):
+    found = []
+    result = kept(agentlab.parallel(searcher("a", found)).run("q"))
+    again = agentlab.parallel(searcher("a", found), searcher("b", found, '{"query":"x","limit":1}')).rerun(
+        result
+    )
+    assert (again.output, found) == (["a's result", "b's result"], ["a", "b"])
+
+
+def test_a_tool_does_not_run_again_for_a_renamed_agent_or_reordered_arguments(kept):
+    found = []
+    result = kept(searcher("a", found).run("q"))
+    assert searcher("renamed", found).rerun(result).output == "a's result"
+    assert searcher("a", found, '{"limit": 1, "query": "x"}').rerun(result).output == "a's result"
+    assert found == ["a"]
+
+
+@pytest.mark.parametrize("change", [{"outputs": {"boss": "ok"}}, {"fresh": ["boss"]}])
+def test_a_second_approval_does_not_run_the_tool_twice(kept, change):
+    found = []
+    clerk = searcher("a", found, approve=says("boss", "yes"))
+    again = clerk.rerun(kept(clerk.run("q")), **change)
+    assert (again.output, found, again.call("search").record.marks.reused) == ("a's result", ["a"], True)
+
+
+def test_an_approval_in_place_of_a_refusal_runs_the_tool(kept):
+    found = []
+    clerk = searcher("a", found, approve=says("boss", "no"))
+    assert (clerk.rerun(kept(clerk.run("q")), {"boss": "yes"}).output, found) == ("a's result", ["a"])
+
+
+def test_unnamed_patterns_are_told_apart_when_one_is_dropped_or_added(kept):
+    x, y = says("x", "X") >> str.strip, says("y", "Y") >> str.strip
+    both, one = agentlab.parallel(x, y), agentlab.parallel(y)
+    of_both, of_one = kept(both.run("q")), kept(one.run("q"))
+    assert diff(of_both, of_one).rows.change.tolist() == ["removed", "removed", "same", "same"]
+    assert diff(of_one, of_both).rows.change.tolist() == ["added", "added", "same", "same"]
+    assert one.rerun(of_both, {"1.2.2": "edited"}).output == ["edited"]
+    assert both.rerun(of_one, {"1.1.2": "edited"}).output == ["X", "edited"]
+
+
+@pytest.mark.parametrize(
+    "edit", [File(b"new", name="a.txt"), (1, datetime.date(2020, 1, 2)), {1: "a"}, pd.DataFrame({"t": ["b"]})]
+)
+def test_an_edit_keeps_its_type(kept, edit):
+    chain = Chain([str.upper, lambda value: (type(value).__name__, repr(value))])
+    edited = chain.rerun(chain.run("q"), {"upper": edit})
+    assert chain.rerun(kept(edited)).output == edited.output
+
+
+def test_an_edit_that_a_file_cannot_hold_is_asked_for(tmp_path):
+    chain = Chain([str.upper, lambda order: order.number])
+    chain.rerun(chain.run("q", raises=False), {"upper": Order(7)}).save(tmp_path / "run.json")
+    with pytest.raises(agentlab.AgentLabError, match=r"holds a Order.*again in outputs="):
+        chain.rerun(load(tmp_path / "run.json"))
+
+
+def test_a_changed_scripted_function_is_another_model(kept):
+    def saying(word):
+        return says("a", lambda _: word)
+
+    assert saying("new").rerun(kept(saying("old").run("q"))).output == "new"
+    assert saying("old").rerun(kept(saying("old").run("q"))).usage.calls == 0
+    result = kept(says("a", lambda messages: str(len(messages) > 5)).run("q"))
+    assert says("a", lambda messages: str(len(messages) < 5)).rerun(result).output == "True"
+
+
+@pytest.mark.parametrize("table", ["frame", "series", "repeated", "dates"])
+def test_a_table_that_the_first_release_saved_is_rerun_as_a_table(table):
+    result = load(Path(__file__).with_name("formats") / "tables-v1" / f"{table}.json")
+    again = MapReduce(parrot("m")).rerun(result)
+    assert (again.usage.calls, diff(result, again).first) == (0, None)
+    assert again.items.index.equals(result.items.index)

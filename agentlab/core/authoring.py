@@ -89,7 +89,8 @@ def report_usage(
 ) -> None:
     """Count what another framework spent inside your function: in its row, in `.usage` and against budgets.
 
-    Each report counts as one model request. Once a budget is used up, the run sends no further request.
+    Each report counts as one model request. Once a budget is used up, the run sends no further request, and
+    a function that goes on reporting gets a `BudgetError` from here.
 
     tokens_in, tokens_out: the tokens that its model read and wrote.
     cost: in dollars. Without it the run's cost is unknown.
@@ -105,7 +106,11 @@ def report_usage(
     attempt.tokens_in = None if tokens_in is None else int(tokens_in)
     attempt.tokens_out = None if tokens_out is None else int(tokens_out)
     attempt.cost = None if cost is None else float(cost)
+    refusal = next(filter(None, (budget._refusal(free=cost == 0) for budget in frame.budgets)), None)
+    goes_on_spending = frame.call.marks.reported
     if asyncio._get_running_loop() is frame.run.loop or frame.run.trial:
         frame.count_reported(attempt)
     else:  # a sync function's thread; its return reaches the loop after this
         frame.run.loop.call_soon_threadsafe(frame.count_reported, attempt)
+    if refusal and goes_on_spending:  # nothing else can stop a loop inside the function
+        raise refusal

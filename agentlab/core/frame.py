@@ -73,6 +73,8 @@ class Rerunner(Protocol):
 
     async def perform(self, frame: "Frame", step: StepInterface, value: Any) -> Any: ...
 
+    def after_approval(self, frame: "Frame") -> tuple[Any] | None: ...
+
 
 class Run:
     """What all calls of one run share."""

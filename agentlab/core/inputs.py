@@ -7,6 +7,7 @@ from decimal import Decimal
 from pathlib import Path, PurePath
 from typing import Any
 
+from agentlab.record.calls import Call
 from agentlab.record.files import StoredFile, as_stored
 from agentlab.record.secrets import redact
 
@@ -138,3 +139,23 @@ def _restore_table(name: str, parts: Any) -> Any:
         case "NAType" | "NaTType", _:
             return getattr(pandas, name.removesuffix("Type"))
     raise NotRestorableError(name)
+
+
+def input_of_version_1(root: Call) -> Any:
+    """That format has only a table's JSON, with the labels mixed in. A `MapReduce` of the table kept the rest."""
+    mapped = (call.items for call in root.walk() if call.input == root.input)
+    items, cells = next((each for each in mapped if each and each.dtypes), None), root.input_value
+    if items is None or isinstance(cells, str):
+        return cells
+    import pandas
+
+    labels = [tuple(label) if isinstance(label, list) else label for label in items.labels]
+    dates = items.dtypes[0] if items.dtypes[0].startswith("datetime64") else None
+    index = _restore_table("Index", [labels, items.names, dates])
+    if isinstance(cells, dict):
+        cells = list(cells.values())
+    elif items.columns and all(isinstance(row, dict) and row.keys() >= {*items.columns} for row in cells):
+        return pandas.DataFrame(cells, index=index, columns=items.columns, dtype=object)
+    elif index.dtype.kind != "i" or index.name is not None:  # repeated labels, each beside its value
+        cells = [value for _, value in cells]
+    return pandas.Series(cells, index=index, name=next(iter(items.columns), None), dtype=object)

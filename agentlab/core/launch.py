@@ -302,6 +302,8 @@ async def run_async(
         followed = _follow(step, input, raises, budget, events=False, rerun=rerun)
         results: list[Result] = [last async for last in followed]
         return results[0]
+    if outer.run.pending_error:
+        await asyncio.sleep(0)  # steps that never wait would keep the run from ending
     if outer.over:
         await refuse_if_over(outer)
     if outer.rerun:

@@ -9,6 +9,7 @@ from typing import Any
 
 from agentlab.core.errors import EditError, RunEndingError
 from agentlab.core.frame import Frame
+from agentlab.core.inputs import NotRestorableError, exact_form, is_plain, restore
 from agentlab.core.interface import StepInterface
 from agentlab.core.rerun_timing import NOISE, elapsed, let_others_catch_up, pass_time, wait_to_be_cut
 from agentlab.core.result import Result
@@ -75,7 +76,7 @@ class Rerun:
         if both := self._edits.calls.keys() & self._fresh.calls.keys():
             raise ValueError(f"{both.pop().name!r} is in both outputs= and fresh=. Leave it in one of them.")
         self._leave_out = leave_out
-        self._pairing = Pairing(earlier)
+        self._pairing = Pairing(earlier, planned)
         self._named = _with_ancestors([*self._edits.calls, *self._fresh.calls])
         self.knows_draws = not (earlier.marks.from_version_1 or earlier.marks.simulated)
         self._used: set[int] = set()
@@ -160,7 +161,7 @@ class Rerun:
             return _ABSENT
         if earlier.original is not None:
             return earlier.original
-        return rebuild_error(earlier.error) if earlier.error else earlier.value
+        return rebuild_error(earlier.error) if earlier.error else _saved_edit(earlier)
 
     async def _ask_outside(self, frame: Frame, step: StepInterface, value: Any) -> Any:
         """A tool or a person is not asked again what they were asked before."""
@@ -173,7 +174,7 @@ class Rerun:
                 await pass_time(frame, max(earlier.seconds - people, 0.0))
                 if earlier.error:
                     raise rebuild_error(earlier.error, earlier.original)
-                return earlier.value if earlier.data else with_files(earlier.value, *earlier.files)
+                return _output_of(earlier)
             if earlier is frame.earlier and self.was_cut(frame):
                 before = call.marks
                 _copy_outcome(earlier, call)
@@ -181,6 +182,16 @@ class Rerun:
                 call.marks, call.cached, call.children = before, False, []
         call.marks.live = True
         return await step.execute(value)
+
+    def after_approval(self, frame: Frame) -> tuple[Any] | None:
+        """The output of a tool that has already run, where only its approval was edited or asked for again."""
+        call, earlier = frame.call, None if frame.fresh else self._pairing.with_same_input(frame.call)
+        if earlier not in self._named or earlier.status != "ok" or earlier.marks.edited:
+            return None
+        if earlier.children[len(call.children) :]:  # what the tool itself called may be what has changed
+            return None
+        call.marks.live, call.marks.reused, call.cached, call.seconds = False, True, True, earlier.seconds
+        return (_output_of(earlier),)
 
     async def _end_in_order(self, frame: Frame, *, ok: bool) -> None:
         call, earlier = frame.call, frame.earlier
@@ -216,6 +227,7 @@ class Rerun:
                 other, found = spare.pop()
                 if id(found) not in self._used and (found.settings or other.model == call.model):
                     self._used.add(id(found))
+                    self._pairing.renamed[call] = other.name
                     return other, found
         return None
 
@@ -272,10 +284,27 @@ def _edited(call: Call, step: StepInterface, edit: Any) -> Any:
     call.original = edit
     if isinstance(edit, Exception) or (isinstance(edit, type) and issubclass(edit, Exception)):
         raise edit
+    call.exact_edit = None if is_plain(form := exact_form(edit)) else form
     try:
         return step.accept_edit(edit)
     except Exception as error:  # as the call's own failure, a quorum would swallow it
         raise EditError(f"outputs= cannot be the output of {call.name!r}. {describe(error)}") from None
+
+
+def _saved_edit(earlier: Call) -> Any:
+    try:
+        return earlier.value if earlier.exact_edit is None else restore(earlier.exact_edit, earlier.files)
+    except NotRestorableError as error:
+        if earlier.kind == "agent":  # which makes its `output_type` from the JSON again
+            return earlier.value
+        raise EditError(
+            f"The edit of {earlier.name!r} holds a {error}, which a saved run cannot give back. "
+            "Give it again in outputs=, or name the call in fresh=."
+        ) from None
+
+
+def _output_of(earlier: Call) -> Any:
+    return earlier.value if earlier.data else with_files(earlier.value, *earlier.files)
 
 
 def _copy_outcome(earlier: Call, call: Call) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentlab.core.errors import AgentLabError, as_format_error
 from agentlab.core.generics import Out, Subscriptable
-from agentlab.core.inputs import exact_form, is_plain, restore
+from agentlab.core.inputs import exact_form, input_of_version_1, is_plain, restore
 from agentlab.core.seam import views
 from agentlab.record.calls import SUCCESSES, Call
 from agentlab.record.facts import fact, facts
@@ -200,6 +200,8 @@ class Result(Recorded, Subscriptable[Out]):
         if self._given and not isinstance(self._given[0], Iterator):
             value, form = self._given
             return value if exact_form(value) == form else restore(form, self.record.files)
+        if self.record.marks.from_version_1:
+            return input_of_version_1(self.record)
         form = self.record.exact_input
         return self.record.input_value if form is None else restore(form, self.record.files)
 

@@ -1,7 +1,6 @@
 """A request's outcome into the record, and out of it again for a rerun."""
 
 from dataclasses import dataclass
-from types import CodeType
 from typing import Any
 
 from agentlab.core.frame import Frame
@@ -14,7 +13,7 @@ from agentlab.record.calls import Call, Exchange
 from agentlab.record.recorded_errors import rebuild_error
 from agentlab.record.secrets import redact
 from agentlab.record.storage import to_fields
-from agentlab.record.text import describe, to_data, to_text
+from agentlab.record.text import describe, to_data
 
 
 @dataclass(slots=True)
@@ -66,18 +65,8 @@ def _outcome_of(exchange: Exchange) -> RequestOutcome:
 
 
 def settings_digest(model: Model, settings: dict[str, Any]) -> str:
-    """Another script is another model. A function in it counts by its code, since its state changes as it runs."""
-    script = [_script_line(reply) for reply in model.replies] if isinstance(model, Scripted) else None
-    return digest([settings, script], 12)
-
-
-def _script_line(reply: Any) -> Any:
-    code = getattr(reply, "__code__", None)
-    if isinstance(code, CodeType):
-        return [code.co_names, [each for each in code.co_consts if isinstance(each, str | int | float)]]
-    if callable(reply):
-        return getattr(reply, "__name__", type(reply).__name__)
-    return describe(reply) if isinstance(reply, BaseException) else to_text(reply)
+    """Another script is another model."""
+    return digest([settings, model._script() if isinstance(model, Scripted) else None], 12)
 
 
 async def reusable(frame: Frame, model: Model, exchange: Exchange) -> RequestOutcome | None:

@@ -1,12 +1,13 @@
 """Fixed replies for lessons and tests."""
 
 import copy
+from types import CellType, CodeType
 from typing import Any
 
 from agentlab.core.frame import Trial, current_frame
 from agentlab.core.functions import call_function
 from agentlab.models.base import Model, OnText, Reply, Request, ToolCall
-from agentlab.record.text import to_text
+from agentlab.record.text import describe, to_text
 
 
 class Scripted(Model):
@@ -29,12 +30,18 @@ class Scripted(Model):
             raise ValueError('Scripted needs at least one reply, as in Scripted("Hello").')
         self.replies = replies
         self._played: dict[Any, int] = {}
+        # Taken now, since a function's state changes as it runs.
+        self._captured = [text for reply in replies for text in _captured_texts(reply)]
 
     def __repr__(self) -> str:
         return f"Scripted({', '.join(map(repr, self.replies))})"
 
     def price(self, options: dict[str, Any]) -> tuple[float, float]:
         return 0.0, 0.0
+
+    def _script(self) -> list[Any]:
+        """What tells it from another script in a rerun."""
+        return [*map(_script_line, self.replies), *self._captured]
 
     def _next(self, trial: Trial | None) -> Any:
         played = trial.state if trial else self._played
@@ -59,3 +66,27 @@ class Scripted(Model):
         if on_text:
             on_text(reply)
         return Reply(reply)
+
+
+def _script_line(reply: Any) -> Any:
+    code = getattr(reply, "__code__", None)
+    if isinstance(code, CodeType):
+        constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
+        return [code.co_code.hex(), code.co_names, constants]
+    if callable(reply):
+        return getattr(reply, "__name__", type(reply).__name__)
+    return describe(reply) if isinstance(reply, BaseException) else to_text(reply)
+
+
+def _captured_texts(reply: Any) -> list[str]:
+    """Functions from one factory share their code, and differ in these."""
+    cells = getattr(reply, "__closure__", None) or ()
+    values = [*(getattr(reply, "__defaults__", None) or ()), *map(_content, cells)]
+    return [value for value in values if type(value) is str]
+
+
+def _content(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # its variable is assigned later
+        return None

@@ -121,6 +121,7 @@ class Call:
     marks: Marks = field(default_factory=Marks)
     files: Sequence[StoredFile] = ()  # those in its input and output
     exact_input: Any = None  # a run's input with its types, where JSON alone would lose them
+    exact_edit: Any = None  # likewise what a rerun's `outputs=` gave for it
     original: Any = None  # the object behind `error`, or behind an edit; not saved
     frame: Any = None  # its running state; None once it has ended
 

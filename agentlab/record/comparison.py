@@ -41,7 +41,7 @@ def _outcome(call: Call) -> tuple[str | None, ...]:
 
 
 def compare(a: Call, b: Call) -> Comparison:
-    pairing = Pairing(a)
+    pairing = Pairing(a, b)
     found = [(pairing.pair(call), call) for call in b.walk()]
     removed: dict[Call | None, list[Pair]] = {}
     previous = None

@@ -13,6 +13,7 @@ from agentlab.agents.tools.parameters import (
     SignatureParameters,
     without_partials,
 )
+from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function, function_name, is_async
 from agentlab.core.result import unwrap
 from agentlab.core.step import Step, is_step
@@ -85,6 +86,9 @@ class Tool(Step):
         call, arguments = self._parameters.bind(self._function, input)
         if self._approve is not None:
             await require_approval(self._approve, self.name, arguments)
+            frame = current_frame()
+            if frame.rerun and (recorded := frame.rerun.after_approval(frame)):
+                return recorded[0]
         if is_async(self._function):
             output = _collected(await call())
         else:  # collected on the function's own thread, to which a database cursor may be bound

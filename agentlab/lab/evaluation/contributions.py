@@ -91,6 +91,12 @@ def contributions(
             f"The first: {clip(unscored[0], 300)}",
             stacklevel=3,
         )
+    if table.attrs["oracle"] == 0 < table.attrs["score"]:
+        warnings.warn(
+            "No member scores alone, although the team does. A member's answer is scored as it gave it, so if "
+            "a later step takes the result out of the text, do that in score= instead.",
+            stacklevel=3,
+        )
     return table
 
 
