@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlab.record.calls import KINDS, MAX_DEPTH, STATUSES, Call
+from agentlab.record.garbage import collector_paused
 from agentlab.record.shared_parts import SharedParts
 from agentlab.record.storage import (
     LINKS,
@@ -26,11 +27,13 @@ _ID = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})*")
 _json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
+@collector_paused()
 def encode(root: Call, began: float) -> str:
     parts = SharedParts()
     return encode_file(FORMAT, parts, began=began, calls=saved_calls(root, parts))
 
 
+@collector_paused()
 def decode(text: str, source: str) -> tuple[Call, float]:
     with decode_file(text, source, FORMAT) as (document, parts):
         return read_calls(document["calls"], parts), float(document["began"])

@@ -13,6 +13,7 @@ from typing import Any
 
 from agentlab.core.errors import ModelError
 from agentlab.core.loop import close_at_exit
+from agentlab.record.garbage import collector_paused
 from agentlab.record.secrets import remember_environment
 
 loading = threading.RLock()
@@ -46,17 +47,12 @@ def _without_dotenv() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _uncollected() -> Iterator[None]:
-    """The import makes many lasting objects, and each pass of the collector over them stops all threads."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
+    """The import makes many lasting objects."""
+    with collector_paused():
         yield
-    finally:
         if not gc.get_freeze_count():  # together these file them as old, without a pass
             gc.freeze()
             gc.unfreeze()
-        if enabled:
-            gc.enable()
 
 
 @functools.cache
