@@ -1,7 +1,7 @@
 """What a larger local model does better: `python benchmarks/local_tasks.py [MODEL ...]`.
 
 Each model does 40 short tasks at temperature 0, and code checks the replies. The tasks and their answers are
-model-written, and eight of a kind show only large differences. It takes about three minutes on two cores.
+model-written, and eight of a kind show only large differences. It takes about five minutes on two cores.
 """
 
 import re
