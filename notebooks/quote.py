@@ -7,13 +7,15 @@ from agentlab import Agent, Chain, Scripted, parallel
 
 ORDER = (
     "6 lamps at 14 dollars each and 2 shades at 9 dollars each. "
-    "Shipping is 7 dollars, and free if the goods cost 100 dollars or more."
+    "Shipping is 12 dollars, and free if the goods cost 100 dollars or more."
 )
 
 
 def _clerk(name: str, instructions: str, work: Callable[[list[int]], int]) -> Agent:
     def reply(messages: list[dict]) -> str:
-        return str(work([int(each) for each in re.findall(r"\d+", messages[-1]["content"])]))
+        # Several answers arrive as a numbered list, whose numbers are no prices.
+        text = re.sub(r"(?m)^\d+\. ", "", messages[-1]["content"])
+        return str(work([int(each) for each in re.findall(r"\d+", text)]))
 
     return Agent(name, instructions, model=Scripted(reply))
 
@@ -25,7 +27,7 @@ team = Chain(
             _clerk("shades", "What do the shades cost?", lambda numbers: numbers[2] + numbers[3]),
         ),
         _clerk("goods", "Add up the prices.", sum),
-        _clerk("shipping", "What does shipping cost?", lambda numbers: 7 * (numbers[0] < 100)),
+        _clerk("shipping", "What does shipping cost?", lambda numbers: 12 * (numbers[0] < 100)),
         "Goods: {goods}. Shipping: {shipping}.",
         _clerk("total", "Add up the bill.", sum),
     ],

@@ -222,3 +222,12 @@ def test_nbval_fails_a_changed_answer_or_route_whatever_the_environment_says(cop
     assert set(re.findall(r"Cell (\d): Cell outputs differ", report)) == {"1", "3"}, report
     assert "2 failed, 2 passed" in report
     assert server.requests == []
+
+
+def test_one_member_alone_is_wrong_in_the_bill_of_lesson_13():
+    quote = runpy.run_path(str(HERE / "quote.py"))
+    bill = quote["team"].run(quote["ORDER"])
+    mended = quote["team"].rerun(bill, outputs={"shades": "18"})
+
+    assert list(bill.transcript.output) == ["84", "11", "95", "12", "107"]
+    assert list(mended.transcript.output) == ["84", "18", "102", "0", "102"]
