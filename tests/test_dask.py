@@ -116,3 +116,42 @@ def test_results_are_the_same_when_a_worker_is_killed_midway(client, server, tmp
     there = evaluate(risky, NUMBERS, executor=client.get_executor())
     assert marker.exists()
     pandas.testing.assert_frame_equal(untimed(here), untimed(there))
+
+
+def lose_after_fetching(monkeypatch, times):
+    """What the client sees when a worker dies just after it has handed over a result."""
+    fetch, lost = distributed.Future._result, []
+
+    async def fetch_and_lose(future, **options):
+        value = await fetch(future, **options)
+        if len(lost) < times:
+            lost.append(future.key)
+            future._state.lose()
+        return value
+
+    monkeypatch.setattr(distributed.Future, "_result", fetch_and_lose)
+    return lost
+
+
+def test_a_job_runs_again_when_its_worker_is_lost_just_after_it_answered(client, monkeypatch):
+    lost = lose_after_fetching(monkeypatch, times=1)
+    assert list(run_jobs(lambda n: n * 2, range(6), client.get_executor())) == [0, 2, 4, 6, 8, 10]
+    assert len(lost) == 1
+
+
+def test_a_job_is_sent_twice_at_most(client, monkeypatch):
+    lost = lose_after_fetching(monkeypatch, times=10)
+    with pytest.raises(ValueError, match="unpack"):
+        list(run_jobs(lambda n: n * 2, [1], client.get_executor()))
+    assert len(lost) == 2
+
+
+def test_a_job_that_raises_is_not_sent_again(client, tmp_path):
+    def refuse(path):
+        with path.open("a") as log:
+            log.write("ran")
+        raise ValueError("refused")
+
+    with pytest.raises(ValueError, match="refused"):
+        list(run_jobs(refuse, [tmp_path / "log"], client.get_executor()))
+    assert (tmp_path / "log").read_text() == "ran"

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -54,19 +54,34 @@ def run_jobs(
     if executor is None:
         return (function(job) for job in jobs)
     if isinstance(executor, ThreadPoolExecutor):
-        return _results((executor.submit(function, job) for job in jobs), _AHEAD, ordered)
+        return _results(lambda job: executor.submit(function, job), jobs, _AHEAD, ordered)
     return _on_workers(function, jobs, executor, spends, ordered)
 
 
-def _results(futures: "Iterator[Future[T]]", ahead: int, ordered: bool) -> Generator[T, None, None]:
+def _results(
+    submit: "Callable[[Job], Future[T]]",
+    jobs: Iterable[Job],
+    ahead: int,
+    ordered: bool,
+    resend_after: tuple[type[Exception], ...] = (),
+) -> Generator[T, None, None]:
+    """A job whose future fails with one of `resend_after` is submitted once more."""
+    unsent = iter(jobs)
     waiting: list[Future[T]] = []
+    first_tries: dict[Future[T], Job] = {}
     try:
         while True:
-            waiting.extend(islice(futures, ahead - len(waiting)))
+            for job in islice(unsent, ahead - len(waiting)):
+                waiting.append(submit(job))
+                first_tries[waiting[-1]] = job
             if not waiting:
                 return
             # In slices, since on Windows an interrupt does not end a wait.
             for future in wait(waiting[:1] if ordered else waiting, _TICK, FIRST_COMPLETED).done:
+                if future in first_tries and isinstance(future.exception(), resend_after):
+                    waiting[waiting.index(future)] = submit(first_tries.pop(future))
+                    continue
+                first_tries.pop(future, None)
                 yield future.result()
                 waiting.remove(future)
     finally:
@@ -105,7 +120,10 @@ def _on_workers(
         # Dask would take a call with the same arguments for one that it has made already.
         return executor.submit(_work, payload, secrets_in(payload), _process(), os.urandom(8))
 
-    with contextlib.closing(_results(map(submit, jobs), 1 if budget else _AHEAD, ordered)) as outcomes:
+    # Dask's executor raises a ValueError in place of a result whose worker dies just after sending it.
+    # A job's own errors come back inside its outcome, so they are never taken for that.
+    outcomes = _results(submit, jobs, 1 if budget else _AHEAD, ordered, resend_after=(ValueError,))
+    with contextlib.closing(outcomes):
         for outcome in map(cloudpickle.loads, outcomes):
             if budget and outcome.spent:
                 _charge(budget, *outcome.spent)
