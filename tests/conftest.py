@@ -4,7 +4,9 @@ import sys
 
 import pytest
 from jupyter_lab import jupyter_lab, notebook  # noqa: F401 (fixtures)
+from kernels import kernel  # noqa: F401
 from loopback import Server
+from ollama_server import base_url  # noqa: F401
 
 import agentlab
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from agentlab.core.seam import views
-from agentlab.record.storage import StorageError
+from agentlab.store.files import StorageError
 
 if TYPE_CHECKING:
     from agentlab.core.result import Result

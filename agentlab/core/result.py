@@ -13,9 +13,9 @@ from agentlab.core.seam import views
 from agentlab.record.calls import SUCCESSES, Call
 from agentlab.record.facts import fact, facts
 from agentlab.record.places import calls_named, list_names
-from agentlab.record.run_format import decode, encode
-from agentlab.record.storage import PathLike, check_size, write_file
 from agentlab.record.usage import Usage, usage_of
+from agentlab.store.files import PathLike, check_size, write_file
+from agentlab.store.saved_runs import decode, encode
 
 if TYPE_CHECKING:
     import ipywidgets

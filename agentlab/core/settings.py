@@ -11,7 +11,7 @@ from agentlab.core.budget import Budget
 from agentlab.core.checks import check_amount, check_count
 from agentlab.core.options import check_model_options
 from agentlab.record.secrets import remember_secrets
-from agentlab.record.storage import PathLike
+from agentlab.store.files import PathLike
 
 _CACHE_MODES = ("auto", "replay", "refresh", "reuse")
 # Without `model=` any other keyword is more likely a mistyped setting than a model option.

@@ -7,8 +7,8 @@ from agentlab.core.errors import as_format_error
 from agentlab.core.result import recorded_result
 from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.evaluation import Evaluation
-from agentlab.record.run_format import decode
-from agentlab.record.storage import PathLike, read_file
+from agentlab.store.files import PathLike, read_file
+from agentlab.store.saved_runs import decode
 
 _FORMAT = re.compile(r'"format"\s*:\s*"(agentlab-\w+)"')
 

@@ -15,8 +15,7 @@ from agentlab.models.base import Reply
 from agentlab.record.calls import MAX_DEPTH
 from agentlab.record.prompt import EMPTY
 from agentlab.record.secrets import redact
-from agentlab.record.shared_parts import SharedParts
-from agentlab.record.storage import (
+from agentlab.store.files import (
     MAX_FILE_BYTES,
     UnknownFieldError,
     check_header,
@@ -24,6 +23,7 @@ from agentlab.record.storage import (
     from_fields,
     to_fields,
 )
+from agentlab.store.shared_parts import SharedParts
 
 FORMAT = "agentlab-cache"
 VERSION = 2

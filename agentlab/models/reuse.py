@@ -12,8 +12,8 @@ from agentlab.models.scripted import Scripted
 from agentlab.record.calls import Call, Exchange
 from agentlab.record.recorded_errors import rebuild_error
 from agentlab.record.secrets import redact
-from agentlab.record.storage import to_fields
 from agentlab.record.text import describe, to_data
+from agentlab.store.files import to_fields
 
 
 @dataclass(slots=True)

@@ -16,8 +16,8 @@ from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks
 from agentlab.lab.evaluation.reruns import LeaveOneOut
 from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact
 from agentlab.record.calls import FAILURES
-from agentlab.record.storage import PathLike
 from agentlab.record.text import clip
+from agentlab.store.files import PathLike
 from agentlab.views.words.wording import clock, count, money
 
 if TYPE_CHECKING:

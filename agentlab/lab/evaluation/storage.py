@@ -12,10 +12,10 @@ from agentlab.lab.cases import Case, Cases
 from agentlab.lab.evaluation.runner import Answer, EvaluationRun
 from agentlab.lab.evaluation.scoring import Grade, Scorer, exact
 from agentlab.record.files import StoredFile, with_files
-from agentlab.record.run_format import decode_file, encode_file, read_calls, saved_calls
-from agentlab.record.shared_parts import SharedParts
-from agentlab.record.storage import PathLike, check_size, from_fields, to_fields, write_file
 from agentlab.record.text import capture, to_data
+from agentlab.store.files import PathLike, check_size, from_fields, to_fields, write_file
+from agentlab.store.saved_runs import decode_file, encode_file, read_calls, saved_calls
+from agentlab.store.shared_parts import SharedParts
 
 FORMAT = "agentlab-evaluation"
 

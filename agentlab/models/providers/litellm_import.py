@@ -13,8 +13,8 @@ from typing import Any
 
 from agentlab.core.errors import ModelError
 from agentlab.core.loop import close_at_exit
-from agentlab.record.garbage import collector_paused
 from agentlab.record.secrets import remember_environment
+from agentlab.store.garbage import collector_paused
 
 loading = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child that inherits half an import would wait for ever

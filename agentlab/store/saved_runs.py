@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlab.record.calls import KINDS, MAX_DEPTH, STATUSES, Call
-from agentlab.record.garbage import collector_paused
-from agentlab.record.shared_parts import SharedParts
-from agentlab.record.storage import (
+from agentlab.store.files import (
     LINKS,
     StorageError,
     UnknownFieldError,
@@ -18,7 +16,9 @@ from agentlab.record.storage import (
     from_fields,
     to_fields,
 )
-from agentlab.record.version_1 import upgrade
+from agentlab.store.garbage import collector_paused
+from agentlab.store.shared_parts import SharedParts
+from agentlab.store.version_1 import upgrade
 
 FORMAT = "agentlab-run"
 VERSION = 2

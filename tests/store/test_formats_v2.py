@@ -11,7 +11,7 @@ from helpers import says, statuses
 import agentlab
 from agentlab import Agent, Consensus, File, MoA, Session, evaluate, load
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 LOCAL = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
 NOTES = "Zoë's notes: the ferry leaves at nine, and returns at five. " * 3  # long enough to be stored once
 

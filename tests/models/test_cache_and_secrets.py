@@ -175,7 +175,7 @@ def test_the_workers_of_a_fork_pool_inside_a_step_run_agents(server, backend):
 
 
 def test_a_version_1_cache_is_added_to_in_its_own_format(server, cache):
-    shutil.copy(Path(__file__).parent / "formats" / "cache-v1.jsonl", cache)
+    shutil.copy(Path(__file__).parents[1] / "formats" / "cache-v1.jsonl", cache)
     before = cache.read_bytes()
     agent = Agent("a", **server.model())
     assert [agent.run("q").usage.calls for _ in range(2)] == [1, 0]

@@ -84,8 +84,10 @@ for seed in range(60):
 
 
 def test_the_runs_that_the_release_saves_are_run_again_without_asking(tmp_path):
-    tests = Path(__file__).parent
-    source = subprocess.run(["git", "archive", "b9f4236", "agentlab"], cwd=tests.parent, capture_output=True)
+    tests = Path(__file__).parents[1] / "support"
+    source = subprocess.run(
+        ["git", "archive", "b9f4236", "agentlab"], cwd=tests.parents[1], capture_output=True
+    )
     if source.returncode:
         pytest.skip("The release is not in this checkout's history.")
     (tmp_path / "release.tar").write_bytes(source.stdout)

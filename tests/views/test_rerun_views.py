@@ -5,10 +5,10 @@ import re
 
 import ipywidgets
 import pytest
+from cards import HOSTILE, assert_inert, at_a_glance, button, html_of, parts, plain, soup, words
 from helpers import hang, says, until
-from test_card import HOSTILE, assert_inert, at_a_glance, button, html_of, parts, plain, soup, words
-from test_pictures import label_boxes, links
-from test_pictures import words as plotted
+from plots import label_boxes, links
+from plots import words as plotted
 
 import agentlab
 from agentlab import Agent, Chain, MapReduce, MoA, diff

@@ -9,7 +9,7 @@ import agentlab
 from agentlab import Agent, Consensus, FormatError, MapReduce, ModelError, Router, Session, at_least, load
 
 # One file of each released format version. They are never edited or replaced.
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 TABLES = ("transcript", "quorums", "attempts")
 
 

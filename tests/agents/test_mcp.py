@@ -14,11 +14,11 @@ import pandas as pd
 import psutil
 import pytest
 from helpers import python, says, statuses, until
+from kernels import Kernel
 from loopback import Answer
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from test_kernel import Kernel
 
 import agentlab
 from agentlab import (
@@ -33,7 +33,7 @@ from agentlab import (
     simulate,
 )
 
-SCRIPT = str(Path(__file__).with_name("mcp_servers.py"))
+SCRIPT = str(Path(__file__).parents[1] / "support" / "mcp_servers.py")
 COMMAND = [sys.executable, SCRIPT, "stdio"]
 BADGE = {"X-Badge": "open-sesame"}
 

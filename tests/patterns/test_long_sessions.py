@@ -24,7 +24,7 @@ from agentlab import (
     Session,
 )
 
-RELEASED = Path(__file__).with_name("formats") / "session-v1.json"
+RELEASED = Path(__file__).parents[1] / "formats" / "session-v1.json"
 
 
 def crew():

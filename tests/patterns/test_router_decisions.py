@@ -112,7 +112,7 @@ def test_a_session_takes_a_speaker_as_an_edit():
 
 
 def test_decisions_that_the_first_release_cached_still_hit(tmp_path):
-    cache = shutil.copy(Path(__file__).parent / "formats" / "router-cache-v1.jsonl", tmp_path)
+    cache = shutil.copy(Path(__file__).parents[1] / "formats" / "router-cache-v1.jsonl", tmp_path)
     about = {"billing": "Invoices, payments and refunds", "bugs": "Crashes and errors"}
     router = Router({label: step(str, description=text) for label, text in about.items()})
     messages = ["I want my money back", "It froze and closed", "Who painted the Mona Lisa?"]

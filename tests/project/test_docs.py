@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import python
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -23,7 +23,8 @@ from agentlab import (
 
 def cases(name):
     return [
-        json.loads(line) for line in (Path(__file__).parent / "cases" / name).read_text("utf-8").splitlines()
+        json.loads(line)
+        for line in (Path(__file__).parents[1] / "cases" / name).read_text("utf-8").splitlines()
     ]
 
 

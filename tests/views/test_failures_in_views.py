@@ -3,9 +3,9 @@
 import random
 
 import pytest
+from cards import at_a_glance, button, html_of, plain, words
 from helpers import says
-from test_card import at_a_glance, button, html_of, plain, words
-from test_pictures import words as plotted
+from plots import words as plotted
 
 import agentlab
 from agentlab import Chain, MapReduce, MoA, Router, Step, at_least, parallel, race

@@ -10,7 +10,7 @@ import sys
 
 import nbformat
 import pytest
-from cases.exercise_answers import ANSWERS, SOLVED
+from exercise_answers import ANSWERS, SOLVED
 from jupyter_core.utils import run_sync
 from playback import (
     HERE,

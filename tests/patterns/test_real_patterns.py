@@ -4,7 +4,7 @@ import importlib.util
 import shutil
 
 import pytest
-from test_ollama import NAME, base_url  # noqa: F401
+from ollama_server import NAME
 
 import agentlab
 from agentlab import Agent, Cascade, Refine, Session

@@ -402,7 +402,7 @@ def test_a_changed_scripted_function_is_another_model(kept):
 
 @pytest.mark.parametrize("table", ["frame", "series", "repeated", "dates"])
 def test_a_table_that_the_first_release_saved_is_rerun_as_a_table(table):
-    result = load(Path(__file__).with_name("formats") / "tables-v1" / f"{table}.json")
+    result = load(Path(__file__).parents[1] / "formats" / "tables-v1" / f"{table}.json")
     again = MapReduce(parrot("m")).rerun(result)
     assert (again.usage.calls, diff(result, again).first) == (0, None)
     assert again.items.index.equals(result.items.index)

@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 from helpers import python
-from test_kernel import kernel  # noqa: F401 (a fixture)
 
 # In a fresh process, since litellm loads only once.
 FIRST_CALLS = """
@@ -72,7 +71,7 @@ def test_without_litellm_an_endpoint_works_and_a_name_gives_the_remedy(server):
     assert python(code).stdout.startswith("echo hi\nThis model name needs litellm")
 
 
-def test_a_kernel_loads_litellm_between_cells_but_not_for_a_replay(kernel, server, tmp_path):  # noqa: F811
+def test_a_kernel_loads_litellm_between_cells_but_not_for_a_replay(kernel, server, tmp_path):
     loaded = """
         import sys, threading
         for thread in threading.enumerate():

@@ -1,0 +1,1 @@
+"""Files: saved runs, the cache file, and their formats."""
