@@ -1,7 +1,6 @@
 """What a run gives back."""
 
 import copy
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -113,10 +112,10 @@ class Recorded:
         >>> result.explore(panel)
         """
         if pattern is None:
-            return views.explore(self.record)
+            return views.explore(self)
         if not (hasattr(pattern, "_start_rerun") and isinstance(self, Result)):
             raise TypeError("To edit a run, call explore(pattern) on its Result, with the step that ran.")
-        return views.explore(self.record, functools.partial(pattern._start_rerun, self))
+        return views.explore(self, pattern._start_rerun)
 
     def to_mermaid(self) -> str:
         """The routing graph as Mermaid text.

@@ -1,10 +1,12 @@
 """A widget for scrubbing through a run: the graph lights up, with the exact messages beside it."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
 
-from agentlab.record.calls import FAILURES, Call
+from agentlab.record.calls import FAILURES
 from agentlab.record.places import placed_calls
 from agentlab.views.cards.html_call import call_detail, call_title
 from agentlab.views.cards.markup import dim, div, panel, picture
@@ -13,7 +15,7 @@ from agentlab.views.graph.diagram import diagram_of
 from agentlab.views.graph.scene import diagram_scene
 from agentlab.views.graph.svg import pixels, scene_svg
 from agentlab.views.listing import listed_calls
-from agentlab.views.widgets.editor import Editor, StartRerun
+from agentlab.views.widgets.editor import Editor, Rerun
 from agentlab.views.widgets.parts import Panel, button
 from agentlab.views.words.wording import count
 
@@ -32,7 +34,8 @@ class Explorer(Panel):
         return self.editor.result if self.editor else None
 
 
-def explore(root: Call, rerun: StartRerun | None = None) -> Explorer:
+def explore(result: Any, rerun: Callable[..., Rerun] | None = None) -> Explorer:
+    root = result.record
     rows = [row for row in listed_calls(placed_calls(root)) if row.call.status != "planned"]
     label = f"<Inspector of {root.name}: {count(len(rows), 'call')}>"
     if not rows:
@@ -47,7 +50,7 @@ def explore(root: Call, rerun: StartRerun | None = None) -> Explorer:
     room = _BESIDE if diagram_scene(diagram, room=_BESIDE).height <= _TALLEST else PAGE
     graph = ipywidgets.HTML(layout={"min_width": "0"})
     detail = ipywidgets.HTML(layout={"max_height": "40em", "overflow": "auto"})
-    editor = Editor(root, rerun) if rerun else None
+    editor = Editor(root, functools.partial(rerun, result)) if rerun else None
 
     def show(_: Any = None) -> None:
         row = rows[slider.value - 1]
