@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from agentlab.agents.asking import ask_and_read, closed_object
 from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import as_messages
-from agentlab.agents.reader import UnreadableError, answer_of, ask_and_read, closed_object, json_values
-from agentlab.agents.verdict import read_verdict
 from agentlab.core.options import check_model_options
 from agentlab.core.result import Recorded
 from agentlab.core.seam import views
 from agentlab.core.step import as_step
+from agentlab.reading.replies import UnreadableError, answer_of, json_values
+from agentlab.reading.verdicts import read_verdict
 from agentlab.record.calls import ROW_KINDS, Call
 from agentlab.record.places import placed_calls
 from agentlab.record.text import clip

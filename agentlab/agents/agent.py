@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentlab.agents import matching
+from agentlab.agents.asking import with_complaint
 from agentlab.agents.prompts import (
     IGNORE_MESSAGE,
     Briefing,
@@ -16,8 +17,6 @@ from agentlab.agents.prompts import (
     from_content,
     joined,
 )
-from agentlab.agents.reader import UnreadableError, can_read, is_abstention, with_complaint
-from agentlab.agents.structured import OutputType
 from agentlab.agents.tools.messages import tool_turn
 from agentlab.agents.tools.toolbox import Toolbox, as_tools
 from agentlab.core.authoring import note, offer
@@ -33,6 +32,9 @@ from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
 from agentlab.models.base import Message, Reply, Request
 from agentlab.models.client import ask
+from agentlab.reading.replies import UnreadableError, can_read
+from agentlab.reading.turns import is_abstention
+from agentlab.reading.typed_output import OutputType
 from agentlab.record.calls import Call
 from agentlab.record.files import with_files
 from agentlab.record.secrets import redact, remember_secrets

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from typing import Any
 
 from agentlab.agents import matching, topics
+from agentlab.agents.asking import ask_and_read, closed_object
 from agentlab.agents.learning.examples import NOBODY, label_named, means_nobody
 from agentlab.agents.learning.learner import Learner
 from agentlab.agents.prompts import as_content, as_prompt
-from agentlab.agents.reader import ask_and_read, closed_object, read_choice
 from agentlab.core.authoring import offer
 from agentlab.core.checks import check_unique
 from agentlab.core.errors import DecisionError
@@ -17,6 +17,7 @@ from agentlab.core.loop import FRAME
 from agentlab.core.options import check_model_options
 from agentlab.core.settings import check_model
 from agentlab.core.step import Step, as_step
+from agentlab.reading.choices import read_choice
 from agentlab.record.secrets import remember_secrets
 from agentlab.record.text import clip
 

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
+from agentlab.agents.asking import closed_object
 from agentlab.agents.decision import menu
-from agentlab.agents.reader import UnreadableError, closed_object, exact_choice, json_values, read_choice
+from agentlab.reading.choices import exact_choice, read_choice
+from agentlab.reading.replies import UnreadableError, json_values
 from agentlab.record.text import to_text
 
 _FINISH = ("finish", "finished", "done", "final", "final answer", "none")

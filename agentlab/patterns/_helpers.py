@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from agentlab.agents.prompts import Briefing, as_prompt, briefing
-from agentlab.agents.reader import UnreadableError
-from agentlab.agents.verdict import read_verdict
 from agentlab.core.errors import DecisionError
 from agentlab.core.functions import call_function
 from agentlab.core.result import Derived, unwrap
 from agentlab.core.step import Step, as_step, is_step
+from agentlab.reading.replies import UnreadableError
+from agentlab.reading.verdicts import read_verdict
 from agentlab.record.text import clip, to_data, to_text
 
 

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from agentlab.agents.reader import without_label
+from agentlab.reading.turns import without_label
 from agentlab.record.calls import Call
 from agentlab.record.files import with_files
 

@@ -4,8 +4,6 @@ import re
 from typing import Any
 
 from agentlab.agents.prompts import as_prompt
-from agentlab.agents.reader import UnreadableError, answer_of
-from agentlab.agents.verdict import read_verdict
 from agentlab.core.authoring import note
 from agentlab.core.checks import check_count
 from agentlab.core.result import derive
@@ -13,6 +11,8 @@ from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
 from agentlab.patterns._check import Check
 from agentlab.patterns._helpers import as_helper
+from agentlab.reading.replies import UnreadableError, answer_of
+from agentlab.reading.verdicts import read_verdict
 from agentlab.record.files import TextWithFiles, files_of
 from agentlab.record.text import to_text
 

@@ -6,7 +6,6 @@ from typing import Any
 from agentlab.agents.agent import Agent
 from agentlab.agents.decision import Chooser, Decision, menu
 from agentlab.agents.prompts import as_prompt, briefing
-from agentlab.agents.reader import UnreadableError, read_choice
 from agentlab.core.authoring import current_call, note
 from agentlab.core.checks import check_unique
 from agentlab.core.errors import DecisionError, RoutingError
@@ -16,6 +15,8 @@ from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_step, as_steps
 from agentlab.core.structure import Structure
 from agentlab.patterns._helpers import apply, as_helper
+from agentlab.reading.choices import read_choice
+from agentlab.reading.replies import UnreadableError
 from agentlab.record.text import clip, to_text
 
 

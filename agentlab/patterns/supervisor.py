@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from agentlab.agents.asking import ask_and_read
 from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import as_messages, as_prompt, briefing
-from agentlab.agents.reader import UnreadableError, ask_and_read
 from agentlab.core.authoring import fan_out, note
 from agentlab.core.checks import check_count, check_unique
 from agentlab.core.errors import DecisionError
@@ -16,6 +16,7 @@ from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
 from agentlab.patterns._delegation import Orders, Task, narrow_schema, read_orders, schema, system_prompt
 from agentlab.patterns._speakers import as_heard
+from agentlab.reading.replies import UnreadableError
 from agentlab.record.files import with_files
 from agentlab.record.text import describe, to_text
 

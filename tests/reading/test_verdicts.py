@@ -3,8 +3,8 @@ from helpers import says
 from pydantic import BaseModel
 
 from agentlab import Agent, DecisionError, Scripted, loop
-from agentlab.agents.reader import UnreadableError
-from agentlab.agents.verdict import read_verdict
+from agentlab.reading.replies import UnreadableError
+from agentlab.reading.verdicts import read_verdict
 from agentlab.testing import assert_requirements
 
 PASSES = [

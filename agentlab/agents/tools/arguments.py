@@ -5,9 +5,10 @@ Only the spelling changes. What could mean two things stays as it is, to be refu
 
 import ast
 import json
-import re
 import warnings
 from typing import Any
+
+from agentlab.reading.replies import unfenced
 
 Schema = dict[str, Any]
 
@@ -21,19 +22,7 @@ _TYPES = {
     dict: {"object"},
 }
 _WRAPPERS = ("arguments", "parameters", "args", "kwargs", "properties")
-_FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
 _MOST_REFERENCES = 20  # in a row; more is a circle
-
-
-def validation_problems(error: Any) -> str:
-    return "; ".join(
-        f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors()
-    )
-
-
-def unfenced(text: str) -> str:
-    fenced = _FENCED.fullmatch(text.strip())
-    return (fenced[1] if fenced else text).strip()
 
 
 def python_expression(text: str) -> ast.expr:

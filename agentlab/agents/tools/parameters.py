@@ -8,7 +8,8 @@ import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, NamedTuple
 
-from agentlab.agents.tools.arguments import Schema, loosened, validation_problems
+from agentlab.agents.tools.arguments import Schema, loosened
+from agentlab.reading.typed_output import validation_problems
 from agentlab.record.text import clip
 
 if sys.version_info >= (3, 14):

@@ -9,8 +9,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from agentlab.agents.tools.arguments import literal, python_expression, unfenced
+from agentlab.agents.tools.arguments import literal, python_expression
 from agentlab.models.base import ToolCall
+from agentlab.reading.replies import unfenced
 
 _OPENING = re.compile(
     r"<(?:tool_calls?|function_calls?)>|<function=|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call)\|>|```tool_c(?:all|ode)\b"

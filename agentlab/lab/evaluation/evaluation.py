@@ -11,10 +11,10 @@ from agentlab.core.step import StepLike, as_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.exact import is_near_miss
-from agentlab.lab.evaluation.marks import Share
 from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
 from agentlab.lab.evaluation.reruns import LeaveOneOut
 from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact
+from agentlab.reading.grades import Share
 from agentlab.record.calls import FAILURES
 from agentlab.record.text import clip
 from agentlab.store.files import PathLike

@@ -12,9 +12,9 @@ from numbers import Real
 from typing import Any
 
 from agentlab.patterns._ballots import ballot
+from agentlab.reading.numbers import read_number
 from agentlab.record.text import clip, to_data, to_text
 
-_NUMBER = re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?", re.IGNORECASE)
 _LEADING_ZERO = re.compile(r"0\d")
 # 01/02/2024 is left out, since it is another day in another country.
 _DATE_FORMS = ("%Y/%m/%d", "%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y", "%d-%b-%Y")
@@ -59,7 +59,7 @@ def _is_written_as(got: str, expected: Any, wanted: str) -> bool:
         return _moment(got) == moment
     if wanted.lower() in ("true", "false") and got.lower() in ("true", "false"):
         return got.lower() == wanted.lower()
-    number = _number(got)
+    number = read_number(got)
     if number is None:
         return _is_same_date(got, wanted)
     if isinstance(expected, float):  # pandas' reader of CSV files may miss the last digit
@@ -67,13 +67,13 @@ def _is_written_as(got: str, expected: Any, wanted: str) -> bool:
     if isinstance(expected, Real | Decimal):
         return bool(number == expected)
     # One word in a column makes all its cells text. Their zeros count: "007" is a code, "1.10" a version.
-    cell = None if _LEADING_ZERO.match(got) or _LEADING_ZERO.match(wanted) else _number(wanted)
+    cell = None if _LEADING_ZERO.match(got) or _LEADING_ZERO.match(wanted) else read_number(wanted)
     return cell is not None and cell.as_tuple() == number.as_tuple()
 
 
 def _is_same_date(got: str, wanted: str) -> bool:
     """pandas leaves the dates of a CSV file as text, unless it is told otherwise."""
-    if _number(wanted) is not None or (moment := _moment(got)) is None:
+    if read_number(wanted) is not None or (moment := _moment(got)) is None:
         return False
     if _AMBIGUOUS_DATE.fullmatch(wanted):
         raise TypeError(
@@ -86,11 +86,6 @@ def _is_same_date(got: str, wanted: str) -> bool:
 def is_near_miss(output: Any, expected: Any) -> bool:
     """Whether only case, quotes, emphasis or a closing stop keep a text from matching."""
     return isinstance(output, str) and ballot(output, keyed=False) == ballot(expected, keyed=False)
-
-
-def _number(text: str) -> Decimal | None:
-    text = text.replace("\N{MINUS SIGN}", "-")
-    return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else None
 
 
 def _moment(text: str) -> datetime | None:

@@ -3,12 +3,12 @@
 import contextlib
 
 from agentlab.agents.prompts import as_prompt, briefing
-from agentlab.agents.reader import UnreadableError
 from agentlab.core.errors import DecisionError
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step
 from agentlab.lab.cases import Case
-from agentlab.lab.evaluation.marks import as_number, read_mark
+from agentlab.reading.grades import as_number, read_mark
+from agentlab.reading.replies import UnreadableError
 from agentlab.record.files import with_files
 from agentlab.record.text import clip, text_for_model, to_text
 

@@ -13,7 +13,7 @@ from agentlab.core.step import as_step, is_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.exact import is_match
 from agentlab.lab.evaluation.judge import Judge
-from agentlab.lab.evaluation.marks import as_number
+from agentlab.reading.grades import as_number
 from agentlab.record.text import describe
 
 Scorer = Callable[[Case, Result], Awaitable[float]]

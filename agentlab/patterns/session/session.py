@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from agentlab.agents.decision import Decision
 from agentlab.agents.prompts import Conversation, as_prompt
-from agentlab.agents.reader import is_abstention
 from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.budget import Budget
 from agentlab.core.checks import check_count, check_unique
@@ -26,6 +25,7 @@ from agentlab.patterns.session.history import as_pairs, read_history
 from agentlab.patterns.session.policies import IgnoreMessage, OrchestrationAgent
 from agentlab.patterns.session.turns import Round, Turn, joined, round_of, user_round
 from agentlab.patterns.session.viewpoint import Viewpoint
+from agentlab.reading.turns import is_abstention
 from agentlab.record.calls import Call
 from agentlab.record.secrets import redact
 from agentlab.record.text import clip

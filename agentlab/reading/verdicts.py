@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from agentlab.agents.reader import NEGATIONS, UnreadableError, answer_of, json_spans, undecorated
+from agentlab.reading.choices import NEGATIONS
+from agentlab.reading.replies import UnreadableError, answer_of, json_spans, undecorated
 from agentlab.record.text import to_text
 
 _YES = re.compile("yes|yeah|yep|true|ja|oui|sí|sì|sim|да|是|是的|对|はい|네|예")

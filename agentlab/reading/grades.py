@@ -5,8 +5,8 @@ import re
 import unicodedata
 from typing import Any
 
-from agentlab.agents.reader import UnreadableError, answer_of, json_spans
-from agentlab.agents.verdict import read_verdict
+from agentlab.reading.replies import UnreadableError, answer_of, json_spans
+from agentlab.reading.verdicts import read_verdict
 from agentlab.record.text import clip
 
 _FIELDS = ("score", "rating", "grade", "mark", "correct")

@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from agentlab.agents.reader import BROKEN, UnreadableError, answer_of, exact_choice, json_spans
-from agentlab.agents.tools.arguments import unfenced, validation_problems
+from agentlab.reading.choices import exact_choice
+from agentlab.reading.replies import BROKEN, UnreadableError, answer_of, json_spans, unfenced
 
 _WRAPPERS = ("answer", "data", "items", "output", "properties", "response", "result", "value")
 _FOOTNOTE = re.compile(r"\[[\d,\s]*\]")
@@ -147,6 +147,12 @@ class OutputType:
         if lost := _lost_key(value, answer):
             raise UnreadableError(f"{_JSON_ONLY} The schema has no field {lost!r} there.")
         return answer
+
+
+def validation_problems(error: Any) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors()
+    )
 
 
 def _folded(name: Any) -> str:
