@@ -11,6 +11,7 @@ from agentlab.agents.prompts import (
     Briefing,
     Conversation,
     as_content,
+    as_conversation,
     as_messages,
     as_prompt,
     briefing,
@@ -327,10 +328,11 @@ def _with_findings(input: Any, finder: str, findings: list[str]) -> Any:
     found = with_files(
         f"{finder} has already used tools, with these results:\n" + "\n".join(findings), *findings
     )
-    if isinstance(input, Conversation):
+    if isinstance(input := as_conversation(input), Conversation):
         last = joined("\n\n", [found, from_content(input[-1]["content"])])
         told = Conversation([*input[:-1], {"role": "user", "content": as_content(last)}])
         told.news = input.news and joined("\n\n", [found, input.news])
+        told.rules = input.rules
         return told
     if isinstance(input, Briefing):
         background = joined("\n\n", [input.background, found]) if input.background else found

@@ -8,7 +8,7 @@ from agentlab.agents import matching, topics
 from agentlab.agents.asking import ask_and_read, closed_object
 from agentlab.agents.learning.examples import NOBODY, label_named, means_nobody
 from agentlab.agents.learning.learner import Learner
-from agentlab.agents.prompts import as_content, as_prompt
+from agentlab.agents.prompts import as_content, as_prompt, chat_in, transcript
 from agentlab.core.authoring import offer
 from agentlab.core.checks import check_unique
 from agentlab.core.errors import DecisionError
@@ -115,6 +115,9 @@ class Chooser:
     ) -> str | None:
         """`choices` describes each label. `earlier` are the user's turns before this one."""
         text = as_prompt(input)
+        if len(chat := chat_in(input)) > 1 and chat[-1].role == "user":
+            text, earlier = chat[-1].text, [said.text for said in chat[:-1] if said.role == "user"]
+            rules = f"{rules}The conversation before this message:\n{transcript(chat[:-1])}\n\n"
         if self.learner.decides:
             return await self._pick_by_examples(text, choices, rules, earlier)
         if self._by_meaning and (matched := await _match(text, choices, earlier)):

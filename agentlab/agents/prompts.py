@@ -7,11 +7,20 @@ Formatting gives a plain string, so a pattern that builds on prompts ends with `
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
+from agentlab.agents.chat_messages import (
+    Said,
+    as_message,
+    is_content,
+    is_message,
+    read_content,
+    read_messages,
+)
 from agentlab.core.quorum import Directed, QuorumResult, format_references
 from agentlab.models.base import Message
-from agentlab.record.files import TextWithFiles, files_of, store, with_files
+from agentlab.record.files import TextWithFiles, as_stored, files_of, with_files
 from agentlab.record.text import text_for_model
 
 IGNORE_MESSAGE = "IGNORE_MESSAGE"
@@ -79,30 +88,15 @@ def _text_part(text: str) -> list[dict[str, Any]]:
 
 
 def from_content(content: Any) -> str:
-    """The reverse of `as_content`, also for the messages of a user's own history."""
-    if isinstance(content, str):
-        return content
-    if isinstance(content, _Parts):
-        return content.prompt
-    return joined("\n\n", [_from_part(part) for part in content])
-
-
-def _from_part(part: dict[str, Any]) -> str:
-    if part.get("type") == "text":
-        return str(part["text"])
-    url = part["image_url"]["url"] if part.get("type") == "image_url" else ""
-    if not url.startswith("data:image/"):
-        raise ValueError(
-            "A message's parts must be text, or images as data URLs. Pass other files as File(...)."
-        )
-    image = store("image", url.removeprefix("data:").partition(";")[0], url)
-    return with_files(image.label, image)
+    """The reverse of `as_content`."""
+    return content.prompt if isinstance(content, _Parts) else read_content(content, "A message")
 
 
 class Conversation(list[Message]):
     """Message dicts, which an agent takes as they are and not as a list of items."""
 
     may_abstain = False
+    rules: Sequence[str] = ()  # system messages, which join the agent's own
     user_turns: Sequence[str] = ()  # without labels; the last is the one to answer
     news: str | None = None  # what this speaker has not heard before
 
@@ -137,12 +131,56 @@ def conversation(turns: Iterable[tuple[str, str | None, bool]]) -> Conversation:
     return messages
 
 
+def chat_in(value: Any) -> list[Said]:
+    """What is said in a user's list of chat messages, and in any words after them. Empty for other values."""
+    if type(value) is dict and isinstance(value.get("content"), list) and value.keys() == {"role", "content"}:
+        value = [value]
+    elif type(value).__name__ == "ndarray" and value.dtype == object and value.ndim == 1:
+        value = list(value)
+    if not isinstance(value, list | tuple) or isinstance(value, Conversation):
+        return []
+    if is_content(value):
+        value = [{"role": "user", "content": list(value)}]
+    messages = list(takewhile(is_message, value))
+    rest = value[len(messages) :]
+    has_speaker = any("role" in (as_message(each) or ()) for each in messages)
+    if not has_speaker or not all(isinstance(each, str) or as_stored(each) for each in rest):
+        return []
+    added = [{"role": "user", "content": list(rest)}] if rest else []
+    return [said for said in read_messages([*messages, *added], "input") if said.text.strip()]
+
+
+def transcript(chat: Sequence[Said]) -> str:
+    lines = [f"{said.name or said.role.title()}: {said.text}" for said in chat]
+    return with_files("\n\n".join(lines), *(said.text for said in chat))
+
+
+def as_conversation(value: Any) -> Any:
+    """A user's list of chat messages as a `Conversation`. Any other value stays as it is."""
+    if not (chat := chat_in(value)):
+        return value
+    spoken = [said for said in chat if said.role != "system"]
+    if not spoken or (spoken[-1].role == "assistant" and not spoken[-1].is_tool_use):
+        raise ValueError(
+            f"These chat messages end with the {chat[-1].role}'s, so there is nothing to answer. Add a question, "
+            'as in [*messages, "Sum this up."], or go on from them with Session(agents, history=messages). '
+            'To show them as data, pass {"chat": messages}.'
+        )
+    turns = [(said.text, said.name, said.role == "assistant") for said in spoken]
+    # Strict providers refuse a conversation that opens with the assistant.
+    messages = conversation([("Begin.", None, False), *turns] if turns[0][2] else turns)
+    messages.rules = [said.text for said in chat if said.role == "system"]
+    return messages
+
+
 def as_prompt(value: Any) -> str:
     """Like `text_for_model`, but with words for lists and for what patterns pass on."""
     if type(value) is str:
         return value
     if isinstance(value, Briefing | Conversation):
         return value._for_model_()
+    if chat := chat_in(value):
+        return chat[0].text if [said.role for said in chat] == ["user"] else transcript(chat)
     if isinstance(value, QuorumResult):
         outcomes = [replace(each, value=text_for_model(each.value)) for each in value.outcomes]
         answers = with_files(format_references(QuorumResult(outcomes)), *(each.value for each in outcomes))
@@ -185,7 +223,15 @@ def _last_prompt(value: Any) -> str:
 
 
 def as_messages(system: Sequence[str | None], value: Any) -> list[Message]:
-    rules = "\n\n".join(filter(None, [*system, value.rules if isinstance(value, Briefing) else None]))
+    value = as_conversation(value)
+    brought = value.rules if isinstance(value, Conversation) else ()
+    if brought:  # those of an earlier run's messages hold the agent's own
+        system = [
+            each for each in system if each and not any(f"\n{each}\n" in f"\n{rule}\n" for rule in brought)
+        ]
+    rules = "\n\n".join(
+        filter(None, [*system, *brought, value.rules if isinstance(value, Briefing) else None])
+    )
     head = [{"role": "system", "content": rules}] if rules else []
     if isinstance(value, Conversation):
         return [*head, *map(dict, value)]

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agentlab.record.images import JPEG, as_sent
+
 PDF = "application/pdf"
 TEXT = "text/plain"
-_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,24 +87,13 @@ def as_stored(value: Any) -> StoredFile | None:
         stored: StoredFile = value._stored_()
         return stored
     if hasattr(kind, "getbands"):
-        return store("image.png", "image/png", png_of(value))
+        media_type, data = as_sent(value)
+        return store("image.jpg" if media_type == JPEG else "image.png", media_type, data)
     if hasattr(kind, "savefig"):
+        from PIL import Image
+
         buffer = io.BytesIO()
         # Without matplotlib's version in the file, so that an upgrade alone misses no cache.
         value.savefig(buffer, format="png", bbox_inches="tight", metadata={"Software": None})
-        return store("figure.png", "image/png", buffer.getvalue())
+        return store("figure.png", *as_sent(Image.open(buffer), buffer.getvalue()))
     return None
-
-
-def png_of(image: Any) -> bytes:
-    """A PIL image in 8 bits a channel, which is what models take."""
-    if image.mode.startswith(("I", "F")):  # converting would clip such measurements to white or black
-        image = image.convert("F")
-        low, high = image.getextrema()
-        scale = 255 / (high - low or 1)
-        image = image.point(lambda level: (level - low) * scale).convert("L")
-    elif image.mode not in _PNG_MODES:
-        image = image.convert("RGB")
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()

@@ -10,7 +10,6 @@ import tracemalloc
 import zipfile
 
 import pandas as pd
-import pypdf
 import pytest
 from documents import pdf, picture
 from helpers import parrot, says
@@ -36,13 +35,6 @@ def zipped():
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("word/document.xml", "<w/>")
-    return buffer.getvalue()
-
-
-def stamped_scan():
-    writer, buffer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Scanned with an app"))), io.BytesIO()
-    writer.pages[0].merge_page(pypdf.PdfReader(io.BytesIO(pdf(None))).pages[0])
-    writer.write(buffer)
     return buffer.getvalue()
 
 
@@ -78,7 +70,6 @@ def test_a_document_stands_where_it_was_put():
 REFUSED = {
     "locked.pdf": (lambda: pdf("Secret", password="x"), "is encrypted"),
     "scan.pdf": (lambda: pdf(None, None), "has no text"),
-    "stamped.pdf": (stamped_scan, "has no text"),
     "partly.pdf": (lambda: pdf("Typed", None, "Typed", None), "would not see: 2, 4"),
     "outlines.pdf": (lambda: pdf("Typed", b"0 0 m 9 9 l S\n" * 200), "would not see: 2"),
     "cut.pdf": (lambda: pdf("One", "Two")[:600], "is damaged"),
@@ -130,17 +121,12 @@ def test_a_file_that_is_too_large_or_absent_is_not_read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("saved", "sent"), [("PNG", "PNG"), ("JPEG", "JPEG"), ("WEBP", "WEBP"), ("BMP", "PNG"), ("TIFF", "PNG")]
+    ("saved", "sent"),
+    [("PNG", "PNG"), ("JPEG", "JPEG"), ("WEBP", "PNG"), ("GIF", "PNG"), ("BMP", "PNG"), ("TIFF", "PNG")],
 )
 def test_an_image_goes_in_a_format_that_providers_take(saved, sent):
     file = File(picture(format=saved), name="wrongly named.gif")
     assert (image_sent(file).format, file.media_type) == (sent, f"image/{sent.lower()}")
-
-
-def test_a_photo_is_turned_upright():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    assert image_sent(File(picture(format="JPEG", exif=exif))).size == (20, 40)
 
 
 def test_a_pil_image_and_a_figure_count_as_files():

@@ -23,7 +23,8 @@ class File:
     source: a path, bytes, an open file, a PIL image or a matplotlib figure. A string is always a path.
     name: what the record calls it; by default the last part of the path.
     encoding: that of a text file which is not in UTF-8 and has no byte order mark, such as "cp1252".
-    skip_scans: take a PDF in which some pages are only a picture. A model is not sent those pictures.
+    skip_scans: take a PDF in which some pages are only a picture, or in a font that cannot be read.
+        A model is not sent what is on them.
 
     >>> agent.run(["What is wrong with this chart?", File("chart.png")])
     >>> MapReduce(summarizer, editor).run(File("report.pdf").pages)

@@ -3,20 +3,10 @@
 import codecs
 import io
 import re
-from typing import Any
 
-from agentlab.record.files import png_of
+from agentlab.record.images import as_sent
 
-# What every provider takes. A phone's JPEG with a second picture inside is an MPO to Pillow.
-_SENT_AS_IS = {
-    "PNG": "image/png",
-    "JPEG": "image/jpeg",
-    "MPO": "image/jpeg",
-    "GIF": "image/gif",
-    "WEBP": "image/webp",
-}
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".heic")
-_ORIENTATION = 0x0112
 # UTF-32 comes first, as its mark begins with that of UTF-16.
 _BYTE_ORDER_MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -43,23 +33,7 @@ def read_image(data: bytes, name: str) -> tuple[str, bytes] | None:
         ) from None
     if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
         raise ValueError(f"{name} has several frames, and a model would see only one. Pass each as an image.")
-    return _as_sent(image, data)
-
-
-def _as_sent(image: Any, data: bytes) -> tuple[str, bytes]:
-    from PIL import ImageOps
-
-    media_type = _SENT_AS_IS.get(image.format)
-    # Models ignore the tag that says how a camera was held.
-    upright = image.getexif().get(_ORIENTATION, 1) == 1
-    if media_type and upright and not image.mode.startswith(("I", "CMYK")):
-        return media_type, data
-    image = ImageOps.exif_transpose(image)
-    if media_type != "image/jpeg":
-        return "image/png", png_of(image)
-    buffer = io.BytesIO()
-    image.convert("RGB").save(buffer, "JPEG", quality=92)
-    return media_type, buffer.getvalue()
+    return as_sent(image, data)
 
 
 def read_text(data: bytes, name: str, encoding: str | None) -> str:

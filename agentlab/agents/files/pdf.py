@@ -6,13 +6,20 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
+from agentlab.agents.files.pdf_entries import entries
+from agentlab.agents.files.pdf_page import Printed, lookup
 from agentlab.record.text import clip
 
 _NO_TEXT = "(This page has no text.)"
-_STAMP = 40  # characters: a scanner's watermark or a page number, and no content
-_DRAWING = 2000  # bytes of drawing commands: more than a blank page's background
+_UNREADABLE = "(The text of this page cannot be read.)"
+
+
+class _Page(NamedTuple):
+    text: str
+    is_scan: bool
+    is_garbled: bool
 
 
 def is_pdf(data: bytes, name: str) -> bool:
@@ -28,6 +35,7 @@ def read_pdf(data: bytes, name: str, *, skip_scans: bool) -> list[str]:
     try:
         with _complaints() as complaints, pypdf.PdfReader(io.BytesIO(data)) as reader:
             pages = list(_pages(reader, complaints))
+            wrapper = _wrapper(reader.root_object)
     except pypdf.errors.FileNotDecryptedError:
         raise ValueError(f"{name} is encrypted. Save a copy without the password.") from None
     except pypdf.errors.DependencyError as error:
@@ -36,45 +44,60 @@ def read_pdf(data: bytes, name: str, *, skip_scans: bool) -> list[str]:
         ) from None
     except Exception as error:  # pypdf meets damage with errors of many kinds
         raise ValueError(f"{name} is damaged, or is no PDF ({error}). Get a new copy.") from None
-    if not any(text and not is_scan for text, is_scan in pages):
+    if wrapper:
+        raise ValueError(f"{name} is {wrapper}")
+    if not any(page.text and not page.is_scan for page in pages):
         raise ValueError(
-            f"{name} has no text, so it is probably scanned. Run OCR on it, or pass its pages as images."
+            f"{name} has no text of its own, so it is probably scanned. Run OCR on it, or pass its pages as images."
         )
-    scanned = [str(number) for number, (_, is_scan) in enumerate(pages, 1) if is_scan]
-    if scanned and not skip_scans:
+    garbled, scanned = [page.is_garbled for page in pages], [page.is_scan for page in pages]
+    if any(garbled) and (all(garbled) or not skip_scans):
+        raise ValueError(
+            f"{name} has pages in a font that does not say which letters it draws, so a model would get "
+            f"gibberish: {_numbers(garbled)}. Run OCR on it, or pass those pages as images."
+        )
+    if any(scanned) and not skip_scans:
         raise ValueError(
             f"{name} has pages that are scanned or only a picture, which a model would not see: "
-            f"{clip(', '.join(scanned), 200)}. Run OCR on it, or go on without them: File(..., skip_scans=True)."
+            f"{_numbers(scanned)}. Run OCR on it, or go on without them: File(..., skip_scans=True)."
         )
-    return [text or _NO_TEXT for text, _ in pages]
+    return [_UNREADABLE if page.is_garbled else page.text or _NO_TEXT for page in pages]
 
 
-def _pages(reader: Any, complaints: list[logging.LogRecord]) -> Iterator[tuple[str, bool]]:
-    """Each page's text, and whether the page is only a picture."""
+def _numbers(chosen: list[bool]) -> str:
+    return clip(", ".join(str(number) for number, each in enumerate(chosen, 1) if each), 200)
+
+
+def _wrapper(catalog: Any) -> str | None:
+    """What it is, if its pages only ask for another viewer."""
+    if "/Collection" in catalog:
+        return "a portfolio of other files. Take them out, and pass each."
+    form = lookup(catalog, "/AcroForm")
+    if lookup(form, "/XFA") and (lookup(catalog, "/NeedsRendering") or not lookup(form, "/Fields")):
+        return "an XFA form, whose fields are not on its pages. Print it to a new PDF from Adobe Reader."
+    return None
+
+
+def _pages(reader: Any, complaints: list[logging.LogRecord]) -> Iterator[_Page]:
     listed = reader.root_object["/Pages"].get("/Count", 0)
     if len(reader.pages) < listed:
         raise ValueError(f"only {len(reader.pages)} of its {listed} pages are there")
     cache = reader.resolved_objects
     for number, page in enumerate(reader.pages, 1):
         known = len(cache)
-        text = page.extract_text().strip()
-        is_scan = len(text) < _STAMP and (len(page.images) > 0 or (not text and _is_drawn(page)))
+        printed = Printed(page)
+        text, is_scan = printed.text, printed.is_picture
         if harm := next((each for each in complaints if _loses_text(each, blank=not text)), None):
             raise ValueError(f"page {number}: {harm.getMessage()[:200]}")
         # pypdf reads a page's entry up to the damage, without a word.
         if not text and ("/Parent" not in page or ("/Contents" in page and "/Resources" not in page)):
             raise ValueError(f"page {number} is incomplete")
-        yield text, is_scan
+        whole = "\n\n".join(filter(None, [text, "\n".join(entries(page, printed))]))
+        yield _Page(whole, is_scan, printed.is_garbled)
         # Otherwise every page's unpacked content stays in memory.
         for key in list(islice(reversed(cache), len(cache) - known)):
             if hasattr(cache[key], "get_data"):
                 del cache[key]
-
-
-def _is_drawn(page: Any) -> bool:
-    """As a chart is, or text that was turned into outlines."""
-    content = page.get_contents()
-    return content is not None and len(content.get_data()) > _DRAWING
 
 
 def _loses_text(complaint: logging.LogRecord, *, blank: bool) -> bool:

@@ -5,15 +5,13 @@ import io
 
 from agentlab.core.errors import ModelError
 from agentlab.models.base import Message
+from agentlab.record.images import as_seen
 
 _LONGEST_SIDE = 2048
 
 
 def readable(messages: list[Message]) -> list[Message]:
-    """The messages with each image as an upright PNG on white.
-
-    llama.cpp cannot read WebP, ignores a photo's orientation, and shows what is transparent as black.
-    """
+    """The messages with each image as a PNG of a size that llama.cpp can hold."""
     return [
         {
             **message,
@@ -26,7 +24,7 @@ def readable(messages: list[Message]) -> list[Message]:
 
 
 def _redrawn(part: Message) -> Message:
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     head, _, data = part["image_url"]["url"].partition(",")
     if not head.startswith("data:"):
@@ -35,12 +33,11 @@ def _redrawn(part: Message) -> Message:
         )
     try:
         with Image.open(io.BytesIO(base64.b64decode(data))) as original:
-            image = ImageOps.exif_transpose(original).convert("RGBA")
+            image = as_seen(original).convert("RGB")
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise ModelError(f"An image in the prompt cannot be read ({error}). Save it anew as a PNG.") from None
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     png = io.BytesIO()
-    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    on_white.convert("RGB").save(png, "PNG", compress_level=1)
+    image.save(png, "PNG", compress_level=1)
     url = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     return {"type": "image_url", "image_url": {"url": url}}

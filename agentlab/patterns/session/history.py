@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from agentlab.agents.prompts import from_content, lost_file
+from agentlab.agents.chat_messages import as_message, read_messages
+from agentlab.agents.prompts import lost_file
 from agentlab.core.result import Result, recorded_result
 from agentlab.core.step import Step
 from agentlab.patterns._speakers import find_name, with_its_files
 from agentlab.patterns.session.turns import Turn
 from agentlab.record.calls import Call
 from agentlab.record.marks import Marks
-from agentlab.record.text import capture, clip, to_text
+from agentlab.record.text import capture, clip
 
 Pair = tuple[str | None, str]
 
@@ -39,7 +40,7 @@ def read_history(history: Any, name: str, agents: Mapping[str, Step]) -> list[Tu
     if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable):
         raise TypeError(f"history must be {_FORMS}, not a {type(history).__name__}.")
     entries = list(history)
-    if all(isinstance(entry, Mapping) for entry in entries):
+    if all(as_message(entry) is not None for entry in entries):
         entries = list(_from_messages(entries, agents))
     spoken: list[_Spoken] = []
     for position, entry in enumerate(entries):
@@ -116,50 +117,13 @@ class _Spoken:
         return turn
 
 
-def _from_messages(messages: Sequence[Mapping[str, Any]], agents: Mapping[str, Step]) -> Iterator[Pair]:
-    """A tool call and its result become one line of text, so that no window can part them.
-
-    It also lets them reach an agent whose provider knows nothing of that tool.
-    """
+def _from_messages(messages: Sequence[Any], agents: Mapping[str, Step]) -> Iterator[Pair]:
     unnamed = next(iter(agents)) if len(agents) == 1 else "Assistant"
-    awaited: dict[Any, tuple[str, str]] = {}  # by the id of a tool call: who made it, and how it reads
-    for position, message in enumerate(messages):
-        role, where = message.get("role"), f"history[{position}]"
-        text = _content(message, where)
-        if role == "tool":
-            if message.get("tool_call_id") not in awaited:
-                raise ValueError(f"{where} is the result of a tool call that is not before it. Keep both.")
-            speaker, call = awaited.pop(message["tool_call_id"])
-            yield _InDialogue((speaker, f"(Called {call}, which gave: {text})"))
-        elif awaited:
-            break
-        elif role == "user":
-            yield None, text
-        elif role == "assistant":
-            speaker = str(message.get("name") or unnamed)
-            for call in message.get("tool_calls") or ():
-                function = call.get("function", call)
-                arguments = to_text(function.get("arguments"))
-                awaited[call.get("id")] = speaker, f"{function.get('name')}({arguments})"
-            yield _InDialogue((speaker, text))
-        elif role in ("system", "developer"):
-            _warn_if_lost(text, agents)
+    for said in read_messages(messages, "history"):
+        if said.role == "system":
+            _warn_if_lost(said.text, agents)
         else:
-            raise ValueError(f"The role of {where} must be user, assistant, tool or system, not {role!r}.")
-    if awaited:
-        calls = clip(", ".join(call for _, call in awaited.values()), 200)
-        raise ValueError(f"In history, no result follows the tool call {calls}. Add it, or drop the call.")
-
-
-def _content(message: Mapping[str, Any], where: str) -> str:
-    content = message.get("content")
-    if content is None and message.get("tool_calls"):
-        return ""
-    if isinstance(content, str) or (isinstance(content, list) and all(isinstance(p, dict) for p in content)):
-        return from_content(content)
-    raise TypeError(
-        f'{where} needs a "content" that is text or a list of parts, not {clip(repr(content), 80)}.'
-    )
+            yield (None, said.text) if said.role == "user" else _InDialogue((said.name or unnamed, said.text))
 
 
 def _warn_if_lost(system: str, agents: Mapping[str, Step]) -> None:

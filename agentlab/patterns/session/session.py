@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from agentlab.agents.decision import Decision
-from agentlab.agents.prompts import Conversation, as_prompt
+from agentlab.agents.prompts import Conversation, as_prompt, chat_in
 from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.budget import Budget
 from agentlab.core.checks import check_count, check_unique
@@ -53,6 +53,10 @@ class _Play(Step):
         session, text = self.session, as_prompt(input)
         if not text.strip():
             raise ValueError("The message is empty, so there is nothing to answer.")
+        if any(said.role != "user" for said in chat_in(input)):
+            raise ValueError(
+                "A turn is one message. Give those before it as Session(agents, history=messages)."
+            )
         turn = current_call()
         turn.record.marks.present = list(session.agents)
         turn.record.input, turn.record.input_data = redact(text), None  # as a resumed session must send it
