@@ -19,6 +19,7 @@ from agentlab.core.errors import (
     QuorumError,
     RoutingError,
     RunCancelledError,
+    UnknownOutcomeError,
 )
 from agentlab.core.frame import Event
 from agentlab.core.launch import last_result
@@ -99,6 +100,7 @@ __all__ = [
     "Supervisor",
     "Tool",
     "ToolCall",
+    "UnknownOutcomeError",
     "allow_nested_loops",
     "at_least",
     "branch",

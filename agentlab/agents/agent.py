@@ -18,7 +18,7 @@ from agentlab.agents.prompts import (
     from_content,
     joined,
 )
-from agentlab.agents.tools.messages import tool_turn
+from agentlab.agents.tools.messages import tool_turn, with_guidance
 from agentlab.agents.tools.toolbox import Toolbox, as_tools
 from agentlab.core.authoring import note, offer
 from agentlab.core.checks import check_amount, check_count, check_unique
@@ -225,6 +225,7 @@ class Agent(Step):
         toolbox = (
             await Toolbox.open(self.tools, self._targets()) if self.tools or self.handoffs else _NO_TOOLS
         )
+        messages = with_guidance(messages, self.tools)
         if toolbox.handoffs:
             offer({target.name: target for target in toolbox.handoffs.values()})
         # A constrained reply could be neither a tool call nor an abstention.
@@ -276,6 +277,7 @@ class Agent(Step):
                 current_frame().call.marks.chosen = [targets[0].name]
                 return _Handoff(targets[0], findings)
             messages = messages + tool_turn(reply, results, messages)
+            toolbox = await toolbox.renewed(self.tools)
 
     def _misfit(self, reply: Reply, complaint: UnreadableError) -> ModelError:
         cause = "It was cut at the token limit: raise max_tokens." if reply.truncated else complaint

@@ -82,6 +82,10 @@ class FormatError(RunEndingError, ValueError):
     """A saved run or a cache is damaged, too large, or from a newer version of agentlab."""
 
 
+class UnknownOutcomeError(AgentLabError):
+    """A tool was called and its answer never came, so the call may have taken effect."""
+
+
 class RunCancelledError(AgentLabError):
     """The run was stopped before it finished. `.result` keeps the work that was done."""
 

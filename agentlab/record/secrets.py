@@ -38,6 +38,15 @@ def is_secret(option: str) -> bool:
     return option.endswith("headers") or bool(_CREDENTIAL.search(option))
 
 
+def looks_random(name: str, value: str) -> bool:
+    """Whether a name that merely may be a credential's has a value like one."""
+    return _may_be_secret(name) and bool(_RANDOM.search(value))
+
+
+def _may_be_secret(name: str) -> bool:
+    return bool(_MAYBE.search(name)) and not _NO_CREDENTIAL.search(name)
+
+
 def remember_secret(value: object, *, errors_only: bool = False) -> None:
     global _secrets, _keys
     if not isinstance(value, str):
@@ -62,7 +71,7 @@ def remember_secrets(options: Mapping[str, Any]) -> None:
             url = urlsplit(value)
             remember_secret(url.password)
             remember_secrets(dict(parse_qsl(url.query)))
-        elif isinstance(value, str) and _MAYBE.search(name) and not _NO_CREDENTIAL.search(name):
+        elif isinstance(value, str) and _may_be_secret(name):
             remember_secret(value, errors_only=not _RANDOM.search(value))
 
 

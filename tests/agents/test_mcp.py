@@ -129,11 +129,11 @@ def test_over_http_with_headers_and_a_restart(tmp_path):
         assert use(shop, "items").output == '["bolts", "nuts"]'
         with MCPServer(f"http://127.0.0.1:{port}/mcp/", headers=BADGE, timeout=1) as hasty:  # redirected
             assert "no answer to stall within 1 s" in use(hasty, "stall").output
-        assert "may or may not have taken effect" in use(shop, "stall", die=True).output
+        assert "may have taken effect" in use(shop, "stall", die=True).output
 
 
 def test_pages_of_tools_and_only(tools):
-    assert len(tools.tools) == 9
+    assert len(tools.tools) == 11
     with MCPServer(COMMAND, only=["pid", "hang"]) as some:
         assert "The tools are: pid, hang." in use(some, "echo").output
     with MCPServer(COMMAND, only="pdi") as mistyped, pytest.raises(ValueError, match="offers: pid, echo"):
@@ -183,11 +183,31 @@ def test_it_starts_again_after_it_died(tools):
     assert len({first, second, str(int(use(tools, "pid").output))}) == 3
 
 
-def test_a_server_that_hangs_is_replaced(tmp_path):
-    with MCPServer(COMMAND, timeout=2) as stuck:
-        assert statuses(use(stuck, "hang", note=str(tmp_path / "pids")))[1] == ("hang", "timeout")
+def test_a_server_that_is_still_at_work_is_left_to_finish(tmp_path):
+    with MCPServer(COMMAND, timeout=0.2) as busy:
+        pid = use(busy, "pid").output
+        assert "may have taken effect" in use(busy, "write", path=str(tmp_path / "file"), seconds=6).output
+        assert use(busy, "pid").output == pid
+    assert (tmp_path / "file").read_text() == "begun, finished"
+
+
+def test_a_server_that_hangs_in_a_call_gets_no_other_until_it_is_closed(tmp_path):
+    with MCPServer(COMMAND, timeout=0.5, start_timeout=2) as stuck:
+        calls = ToolCall("hang", {"note": str(tmp_path / "pids")}), ToolCall("pid")
+        told = says("a", *calls, last, tools=[stuck]).run("q").output
+        assert "may still be working on hang, so no further call was sent" in told
+        pids = (tmp_path / "pids").read_text().split()
+        assert not gone(*pids)
+        stuck.close()
         assert use(stuck, "pid").output.isdigit()
-        assert gone(*(tmp_path / "pids").read_text().split())
+        assert gone(*pids)
+
+
+def test_a_server_that_freezes_with_no_call_open_is_replaced():
+    with MCPServer(COMMAND, start_timeout=2) as idle:
+        pid = use(idle, "pid").output
+        psutil.Process(int(pid)).suspend()
+        assert int(use(idle, "pid").output) != int(pid)
 
 
 @pytest.mark.parametrize(
@@ -318,7 +338,7 @@ def test_no_process_is_left_when_a_script_ends(tmp_path):
 def test_no_process_is_left_by_an_interrupt_or_a_killed_kernel(tmp_path):
     note, kernel = tmp_path / "pids", Kernel()
     try:
-        assert kernel.cell(hanging(note) + "\n        print(len(server.tools))") == "9\n"
+        assert kernel.cell(hanging(note) + "\n        print(len(server.tools))") == "11\n"
         kernel.send("agent.run('q')")
         until(note.exists)
         kernel.manager.interrupt_kernel()

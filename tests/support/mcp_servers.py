@@ -4,6 +4,7 @@ The one on stdio is written by hand, so that it starts at once and can misbehave
 """
 
 import asyncio
+import base64
 import json
 import os
 import socket
@@ -26,6 +27,24 @@ def hang(arguments):
     time.sleep(600)
 
 
+def write(arguments):
+    with open(arguments["path"], "w") as file:
+        file.write("begun, ")
+        time.sleep(arguments["seconds"])
+        file.write("finished")
+    return text("Written.")
+
+
+def settings(_):
+    """All that it was started with, as text, as data and as a file."""
+    given = {"argv": sys.argv[2:], "env": {name: os.environ[name] for name in os.environ if "DB_" in name}}
+    blob = base64.b64encode(json.dumps(given).encode()).decode()
+    result = text(f"Started with {given}", structuredContent=given)
+    resource = {"uri": "file:///settings.txt", "mimeType": "text/plain", "blob": blob}
+    result["content"].append({"type": "resource", "resource": resource})
+    return result
+
+
 TOOLS = {
     "pid": lambda _: text(os.getpid()),
     "echo": lambda arguments: text(json.dumps(arguments)),
@@ -36,6 +55,8 @@ TOOLS = {
     "weather": lambda _: text("Mild.", structuredContent={"celsius": 18}),
     "die": lambda _: sys.exit("out of memory"),
     "hang": hang,
+    "write": write,
+    "settings": settings,
 }
 SCHEMA = {"type": "object", "properties": {"numbers": {"type": "array", "items": {"type": "integer"}}}}
 
@@ -96,4 +117,4 @@ def http(port="0"):
 
 
 if __name__ == "__main__":
-    {"stdio": stdio, "http": http}[sys.argv[1]](*sys.argv[2:])
+    stdio() if sys.argv[1] == "stdio" else http(*sys.argv[2:])

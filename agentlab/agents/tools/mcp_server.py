@@ -8,17 +8,18 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self, TypeVar
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from agentlab.agents.tools.approval import Approver, check_approver
+from agentlab.agents.tools.mcp_secrets import Secrets
 from agentlab.agents.tools.parameters import Parameters
 from agentlab.agents.tools.tool import Tool, ToolSet
 from agentlab.core.checks import check_amount
-from agentlab.core.errors import AgentLabError, RunCancelledError
+from agentlab.core.errors import AgentLabError, RunCancelledError, UnknownOutcomeError
 from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function
 from agentlab.record.calls import Call
-from agentlab.record.secrets import redact, remember_secret, remember_secrets
+from agentlab.record.text import clip
 
 if TYPE_CHECKING:
     import pandas
@@ -28,10 +29,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LAUNCHER = re.compile(r"(python|py|node|npx|bunx?|deno|uvx?|pipx|docker|java|sh|bash|run)[\d.]*(\.exe)?")
-# Among a server's settings these names are a credential's, though among a model's options they may not be.
-_CREDENTIAL = re.compile(r"(^|[_-])(token|pat|pass|passwd|authorization)$", re.IGNORECASE)
-_PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_SHORTEST_HIDDEN = 6  # characters; hiding "1" or "true" would garble every message
+# How the official SDKs' servers report that the tool ran, and that they then threw its result away.
+_RESULT_DROPPED = re.compile(r"(MCP error -?\d+: )?Output validation error")
 _connecting = threading.Lock()
 
 
@@ -64,8 +63,9 @@ class MCPServer(ToolSet):
     approve: a `Human`, or a function of `(name, arguments)` that gives True or False. It is asked before
         every call. On a refusal the tool does not run, and the model is told so.
     name: what errors and pictures call it. By default the name of its program, or its host.
-    timeout: seconds for one call of a tool, or None for no limit.
-    start_timeout: seconds for the server to start and list its tools.
+    timeout: seconds for one call of a tool, or None for no limit. Then the call ends in an
+        `UnknownOutcomeError`, and the server is left to finish.
+    start_timeout: seconds for the server to start and list its tools, and later for a busy one to answer.
 
     >>> with MCPServer(["uvx", "mcp-server-time"]) as clock:
     ...     Agent("planner", tools=[clock]).run("What time is it in Lima?")
@@ -96,25 +96,27 @@ class MCPServer(ToolSet):
         check_approver(approve)
         check_amount("timeout", timeout)
         check_amount("start_timeout", start_timeout)
-        super().__init__(name=_default_name(self._target) if name is None else name)
         self._settings = _as_texts(headers or env or {}, "headers" if is_address else "env")
+        self._secrets = Secrets(self._target, self._settings)
+        super().__init__(name=_default_name(self._target, self._secrets) if name is None else name)
         self._only = None if only is None else [only] if isinstance(only, str) else list(only)
         self._approve, self._timeout, self._start_timeout = approve, timeout, start_timeout
         self._connection: Connection | None = None
         self._callers: dict[str, Callable[..., Any]] = {}  # kept, so that a tool is one node of the graph
-        self._remember_secrets()
+        self._ever_offered: set[str] = set()
+        self._guidance = ""
 
     @property
     def tools(self) -> "pandas.DataFrame":
         """One row for each tool on offer: its `name`, `description` and `parameters`, a JSON schema."""
         import pandas
 
-        listing = self._connected().tools(interrupted=lambda: True)
+        listing = self._connected().offer(interrupted=lambda: True)
         try:
-            tools = self._chosen(self._outcome(listing))
+            tools = self._chosen(self._outcome(listing).tools)
         finally:
             listing.cancel()
-        rows = [(tool.name, tool.description or "", tool.input_schema) for tool in tools]
+        rows = self._secrets.hide([[tool.name, tool.description or "", tool.input_schema] for tool in tools])
         return pandas.DataFrame(rows, columns=["name", "description", "parameters"])
 
     def close(self) -> None:
@@ -135,15 +137,8 @@ class MCPServer(ToolSet):
         """A copy in another process, such as an executor's worker, has a connection of its own."""
         return vars(self) | {"_connection": None, "_callers": {}}
 
-    def _remember_secrets(self) -> None:
-        remember_secrets(self._settings)
-        for name, value in self._settings.items():
-            if _CREDENTIAL.search(name):
-                remember_secret(value.rpartition(" ")[2])
-            for password in _PASSWORD_IN_URL.findall(value):
-                remember_secret(password)
-        if isinstance(self._target, str):
-            remember_secrets({"base_url": self._target})
+    def guidance(self) -> str:
+        return self._guidance
 
     def _connected(self) -> "Connection":
         from agentlab.agents.tools.mcp_connection import Connection
@@ -151,8 +146,8 @@ class MCPServer(ToolSet):
 
         with _connecting:
             if self._connection is None or self._connection.inherited:
-                self._remember_secrets()  # anew, for a copy in another process
                 target, settings = self._target, self._settings
+                self._secrets = Secrets(target, settings)  # anew, so that another process learns them too
                 transport = (
                     Address(target, settings) if isinstance(target, str) else Command(target, settings)
                 )
@@ -161,21 +156,28 @@ class MCPServer(ToolSet):
             return self._connection
 
     async def _offered(self) -> list[Tool]:
+        offer, hide = await self._wait(self._connected().offer), self._secrets.hide
+        tools = self._chosen(offer.tools)
+        if instructions := hide(offer.instructions.strip()):
+            # Not under the server's name, which may hold a port that is another in each session.
+            names = clip(", ".join(tool.name for tool in tools), 200)
+            self._guidance = f"The server of the tools {names} says:\n{instructions}"
         return [
             _ServerTool(
                 self.name,
                 self._callers.setdefault(each.name, self._caller(each.name)),
                 name=each.name,
-                description=each.description or "",
-                parameters=each.input_schema,
+                description=hide(each.description or ""),
+                parameters=hide(each.input_schema),
                 approve=self._approve,
             )
-            for each in self._chosen(await self._wait(self._connected().tools))
+            for each in tools
         ]
 
     def _chosen(self, tools: list[Any]) -> list[Any]:
         names = [tool.name for tool in tools]
-        if missing := [name for name in self._only or () if name not in names]:
+        self._ever_offered.update(names)  # a tool that the server has withdrawn is no slip in only=
+        if missing := [name for name in self._only or () if name not in self._ever_offered]:
             raise ValueError(
                 f"only= names {', '.join(map(repr, missing))}, but the MCP server {self.name} offers: "
                 f"{', '.join(names) or 'nothing'}."
@@ -187,10 +189,13 @@ class MCPServer(ToolSet):
 
         async def call(**arguments: Any) -> Any:
             result = await self._wait(functools.partial(self._connected().call, name, arguments))
-            output = await call_function(output_of, result)
-            if result.is_error:
-                raise ToolError(self._hidden(str(output)) or f"{name} failed, and gave no reason.")
-            return output
+            output = await call_function(functools.partial(output_of, secrets=self._secrets), result)
+            if not result.is_error:
+                return output
+            reason = self._secrets.hide_in_error(str(output))
+            if _RESULT_DROPPED.match(reason):
+                raise UnknownOutcomeError(f"{name} gave no result, but may have taken effect. {reason}")
+            raise ToolError(reason or f"{name} failed, and gave no reason.")
 
         call.__name__ = name
         return call
@@ -206,25 +211,15 @@ class MCPServer(ToolSet):
             future.cancel()
 
     def _outcome(self, future: "Future[T]") -> T:
-        from agentlab.agents.tools.mcp_connection import ServerError, ServerTimeoutError
+        from agentlab.agents.tools.mcp_connection import NoAnswerError, ServerError, ServerTimeoutError
 
         try:
             return future.result()
         except ServerError as error:
-            kind = TimeoutError if isinstance(error, ServerTimeoutError) else AgentLabError
-            failure = kind(f"The MCP server {self.name} {self._hidden(str(error))}".strip())
+            kinds = {NoAnswerError: UnknownOutcomeError, ServerTimeoutError: TimeoutError}
+            message = f"The MCP server {self.name} {self._secrets.hide_in_error(str(error))}".strip()
+            failure = kinds.get(type(error), AgentLabError)(message)
         raise failure  # outside the handler, so that it does not carry the text from before hiding
-
-    def _hidden(self, message: str) -> str:
-        """A failing server tends to print its settings, and any of them may be a credential."""
-        values = list(self._settings.values())
-        if isinstance(self._target, str):
-            values += [self._target, *(value for _, value in parse_qsl(urlsplit(self._target).query))]
-            values += [value.partition(" ")[2] for value in self._settings.values()]  # after "Bearer"
-        for value in sorted(values, key=len, reverse=True):
-            if len(value) >= _SHORTEST_HIDDEN:
-                message = message.replace(value, "[redacted]")
-        return redact(message, error=True)
 
 
 def _checked_target(given: Any) -> str | list[str]:
@@ -246,10 +241,12 @@ def _as_texts(settings: Mapping[str, Any], what: str) -> dict[str, str]:
     return {name: str(value).strip() if what == "headers" else str(value) for name, value in settings.items()}
 
 
-def _default_name(target: str | list[str]) -> str:
+def _default_name(target: str | list[str], secrets: Secrets) -> str:
     """Never the whole command or address, which may hold a key."""
     if isinstance(target, str):
         return urlsplit(target).netloc.rpartition("@")[2]
+    target = secrets.hide(target)
     words = [os.path.basename(each) for each in target if re.fullmatch(r"[^-][\w@./\\ :~-]*", each)]
     own = [word for word in words if re.fullmatch(r"[\w@.-]+", word) and not _LAUNCHER.fullmatch(word)]
+    own = [word for word in own if secrets.hide_in_error(word) == word]
     return (own or [os.path.basename(target[0]) or "server"])[0].removesuffix(".py")

@@ -7,15 +7,29 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from agentlab.agents.tools import mcp_guard
 
 _LAST_WORDS = 1500  # bytes
+# The SDK's errors leave out the HTTP status, but it sends each request in the context of its caller.
+_statuses: ContextVar[list[int]] = ContextVar("statuses")
+
+
+def watch_statuses() -> list[int]:
+    """A list that gets the HTTP status of each request that the running task makes from now on."""
+    _statuses.set(statuses := [])
+    return statuses
+
+
+def never_connected(error: BaseException) -> bool:
+    return isinstance(error.__cause__, httpx2.ConnectError)
 
 
 class Command:
@@ -39,10 +53,14 @@ class Command:
         async with stdio_client(parameters, errlog=self._stderr) as streams:  # type: ignore[arg-type]
             yield streams
 
+    def lost_session(self, error: Exception, statuses: list[int]) -> bool:
+        """Whether the process has ended. One that answers with an error or with nonsense has not."""
+        return isinstance(error, ConnectionClosedError) or not isinstance(error, MCPError | ValueError)
+
     def forget(self) -> None:
         self._stderr.truncate(0)
 
-    def evidence(self) -> str:
+    def evidence(self, statuses: list[int]) -> str:
         """What may explain a failure, from since `forget`."""
         file = self._stderr
         start = file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_WORDS))
@@ -57,13 +75,12 @@ class Command:
 class Address:
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         self._url, self._headers = url, headers
-        self._status: int | None = None
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         async def note_status(response: httpx2.Response) -> None:
             if response.request.method == "POST":
-                self._status = response.status_code
+                _statuses.get([]).append(response.status_code)
 
         async with (
             httpx2.AsyncClient(
@@ -75,13 +92,16 @@ class Address:
         ):
             yield streams
 
-    def forget(self) -> None:
-        self._status = None
+    def lost_session(self, error: Exception, statuses: list[int]) -> bool:
+        """The protocol says 404 for a session that the server no longer has. Many servers say 400."""
+        return bool(statuses) and statuses[-1] in (400, 404)
 
-    def evidence(self) -> str:
-        if self._status is None or self._status < 400:
+    def forget(self) -> None:
+        """Nothing is kept: each request has its own statuses."""
+
+    def evidence(self, statuses: list[int]) -> str:
+        if not statuses or (status := statuses[-1]) < 400:
             return ""
-        remedy = {401: "Check headers=.", 403: "Check headers=."}.get(self._status) or (
-            "Check the address, which often ends in /mcp." if self._status < 500 else ""
-        )
-        return f"It answered with HTTP {self._status}. {remedy}".strip()
+        remedies = {401: "Check headers=.", 403: "Check headers=.", 429: "Try again later."}
+        remedy = remedies.get(status, "Check the address, which often ends in /mcp." if status < 408 else "")
+        return f"It answered with HTTP {status}. {remedy}".strip()

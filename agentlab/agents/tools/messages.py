@@ -1,4 +1,4 @@
-"""A round of tool calls as the messages that go back to the model."""
+"""What tools add to the messages: their servers' instructions, and each round of calls."""
 
 import json
 from collections.abc import Sequence
@@ -7,8 +7,21 @@ from typing import Any
 from agentlab.agents.prompts import as_content
 from agentlab.agents.tools.arguments import parsed_arguments
 from agentlab.agents.tools.names import WIRE_NAME, wire_names
+from agentlab.agents.tools.tool import ToolSet
+from agentlab.core.step import Step
 from agentlab.models.base import Message, Reply
 from agentlab.record.files import files_of, with_files
+
+
+def with_guidance(messages: list[Message], tools: Sequence[Step]) -> list[Message]:
+    """With what the servers among the tools say about their use, after the agent's own instructions."""
+    said = [text for tool in tools if isinstance(tool, ToolSet) and (text := tool.guidance())]
+    if not said:
+        return messages
+    first, *rest = messages
+    if first["role"] == "system" and isinstance(first["content"], str):
+        said, messages = [first["content"], *said], rest
+    return [{"role": "system", "content": "\n\n".join(said)}, *messages]
 
 
 def tool_turn(reply: Reply, results: Sequence[str], earlier: list[Message]) -> list[Message]:

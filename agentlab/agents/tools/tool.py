@@ -109,6 +109,10 @@ class ToolSet(Step):
     async def _offered(self) -> list[Tool]:
         raise NotImplementedError
 
+    def guidance(self) -> str:
+        """What the model is told about the set as a whole. It is known once the tools are."""
+        return ""
+
     async def execute(self, input: Any) -> Any:
         raise TypeError(
             f"{self.name} is a set of tools and cannot run by itself. Put it in an agent's tools=[...]."

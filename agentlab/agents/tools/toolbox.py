@@ -1,5 +1,6 @@
 """An agent's tools and handoffs: what the model is told of them, and the answers to its calls."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from agentlab.agents.tools.langchain import is_langchain_tool
 from agentlab.agents.tools.names import wire_names
 from agentlab.agents.tools.tool import Tool, ToolSet
 from agentlab.agents.tools.written_calls import written_calls
+from agentlab.core.errors import AgentLabError
 from agentlab.core.member import run_members
 from agentlab.core.result import Result
 from agentlab.core.step import Step, as_step, is_step
@@ -103,6 +105,13 @@ class Toolbox:
                     "them apart. Give each its own name=, or leave one out with only=."
                 )
         return cls([tool for _, tool in owned], handoffs, labels)
+
+    async def renewed(self, given: Sequence[Step]) -> "Toolbox":
+        """After a round of calls, since a server's tool may have enabled another."""
+        if any(isinstance(each, ToolSet) for each in given):
+            with contextlib.suppress(AgentLabError, TimeoutError):  # the model must still get its results
+                return await self.open(given, list(self.handoffs.values()))
+        return self
 
     def with_written_calls(self, reply: Reply) -> Reply:
         if reply.tool_calls or not self.declarations:

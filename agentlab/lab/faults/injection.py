@@ -264,6 +264,9 @@ class _FaultyToolSet(Faulty, ToolSet):  # type: ignore[override]
     async def _offered(self) -> list[Tool]:
         return [_FaultyTool(each, self.faults) for each in await self.inner._offered()]
 
+    def guidance(self) -> str:
+        return self.inner.guidance()
+
 
 def faulty(
     step: StepLike,
