@@ -20,11 +20,23 @@ _PLACES = {
     # What other frameworks call our arguments
     "Use the instructions= of an Agent.": "system_prompt sys_prompt system_instruction instruction role goal "
     "backstory",
-    "Use the output_type= of an Agent.": "result_type response_model output_schema output_pydantic",
-    "Use the max_turns= of an Agent.": "max_iter max_steps max_consecutive_auto_reply",
-    "Use the tools= of an Agent.": "mcp_servers toolsets",
-    "Use the handoffs= of an Agent.": "allow_delegation sub_agents",
-    "Use a Session.": "memory",
+    "Use the output_type= of an Agent.": "result_type response_model output_schema output_pydantic "
+    "output_json output_format output_parser output_model structured_output",
+    "Use the max_turns= of an Agent.": "max_iter max_iters max_steps recursion_limit tool_call_limit "
+    "max_consecutive_auto_reply",
+    "Use the tools= of an Agent.": "mcp_servers toolsets toolkits plugins retriever",
+    "Use the handoffs= of an Agent.": "allow_delegation sub_agents managed_agents",
+    "Use the examples= of an Agent.": "demos demonstrations few_shot few_shots fewshot few_shot_examples shots "
+    "exemplars example example_messages trainset",
+    "Put it in the instructions, or in the input.": "persona expected_output prompt_template system_template "
+    "additional_context knowledge knowledge_sources signature",
+    "Give it to the function, with functools.partial.": "deps deps_type dependencies",
+    "Check it in a step before or after the agent.": "input_guardrails output_guardrails guardrail "
+    "output_validators",
+    "Use the on_result= or progress= of configure(), or stream().": "verbose hooks step_callback middleware",
+    "Use the timeout= of an Agent.": "max_execution_time",
+    "Use the description= of an Agent.": "handoff_description",
+    "Use a Session.": "memory chat_history message_history checkpointer",
     "Use a Human.": "human_input_mode",
     "Use the requests_per_minute= of configure().": "max_rpm",
     "Use model=, with its options as further keywords.": "llm llm_config model_client model_name model_settings",
@@ -40,7 +52,7 @@ def check_model_options(owner: Callable[..., Any], options: Mapping[str, Any]) -
     """Refuse a keyword that belongs elsewhere, or is a slip for one of the owner's own arguments."""
     own = inspect.signature(owner).parameters.keys() - {"model_options"} if options else set()
     for name, value in options.items():
-        remedy = _REMEDIES.get(name)
+        remedy = _REMEDIES.get(name) or _REMEDIES.get(f"{name}s")
         if name == "cache" and not isinstance(value, Mapping):  # a dict is litellm's option
             remedy = "Give it to configure()."
         if name not in _LOOK_ALIKES and (close := difflib.get_close_matches(name, own, n=1, cutoff=0.85)):

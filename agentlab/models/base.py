@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from agentlab.core.errors import ModelError
+from agentlab.models.own_settings import noting_arguments, noting_state, settings_of
 from agentlab.record.secrets import is_secret
 
 Message = dict[str, Any]
@@ -132,7 +133,7 @@ class Model:
     options: Mapping[str, Any] = {}
     slots: int | None = None
     scripted = False
-    _over_http = False
+    _over_http = _finds_settings = False
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -143,6 +144,14 @@ class Model:
                     f"Write {cls.__name__}.{method} as `async def {method}({', '.join(arguments)})`, without "
                     "`yield`. Inside it, call a blocking client with `await asyncio.to_thread(...)`."
                 )
+        # A user's `identity` says all that counts, and so does that of a built-in model.
+        cls._finds_settings = not _is_built_in(cls) and _is_built_in(cls.identity)
+        if cls._finds_settings:
+            for method in ("complete", "prepare"):
+                if inspect.isfunction(function := inspect.getattr_static(cls, method)):
+                    setattr(cls, method, noting_state(function))
+            if "__init__" in vars(cls):
+                cls.__init__ = noting_arguments(cls.__init__)  # type: ignore[method-assign]
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         """Make one request. To have it tried again, raise `ModelError(message, retryable=True)`.
@@ -162,9 +171,11 @@ class Model:
         )
 
     def identity(self) -> dict[str, Any]:
-        """What tells this model's replies from another's in the cache: by default only its name.
+        """What tells this model's replies from another's in the cache and in reruns.
 
-        Add whatever else changes the replies. It is written to the cache, so it must hold no key.
+        Without this method, that is its name and its settings: the arguments that it was made with, and what
+        you have changed on it since. Write it to add what agentlab cannot see, such as a file's version, or to
+        leave out what changes no reply. It is written to the cache, so it must hold no key.
 
         >>> def identity(self):
         ...     return {"model": self.name, "adapter": self.adapter}
@@ -188,8 +199,22 @@ class Model:
         """
         return None
 
+    def _fingerprint_(self) -> Any:
+        """What stands for it where it is a setting of another model."""
+        return identity_of(self), self.options, getattr(self, "replies", None) if self.scripted else None
+
     async def _ready(self, request: Request) -> None:
         """Wait until it can start on this request. Called with a slot in hand; no timeout runs meanwhile."""
+
+
+def identity_of(model: Model) -> dict[str, Any]:
+    """Its identity, with a digest of its settings if it is a user's own and has any."""
+    settings = settings_of(model) if model._finds_settings else None
+    return model.identity() | ({"settings": settings} if settings else {})
+
+
+def _is_built_in(thing: Any) -> bool:
+    return getattr(thing, "__module__", "").startswith("agentlab.")
 
 
 def _is_coroutine_of(function: Callable[..., Any], arguments: tuple[str, ...]) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agentlab.models.base import PRICE_OPTIONS, Message, Model, Request, public_query, public_url
+from agentlab.models.base import PRICE_OPTIONS, Message, Model, Request, identity_of, public_query, public_url
 from agentlab.record.secrets import is_secret
 from agentlab.record.text import to_data
 
@@ -36,7 +36,7 @@ def _described(model: Model, request: Request, is_left_out: Callable[[str], obje
         elif name in _ADDRESSES and value:
             options[name] = public_url(value)
     parts = {"options": options, "tools": request.tools, "schema": request.schema}
-    return model.identity() | {name: to_data(part) for name, part in parts.items() if part}
+    return identity_of(model) | {name: to_data(part) for name, part in parts.items() if part}
 
 
 def request_settings(model: Model, request: Request) -> dict[str, Any]:

@@ -34,10 +34,10 @@ class EmptyReplyError(ModelError):
 
 
 def is_overflow(error: BaseException) -> bool:
-    return isinstance(error, ModelError) and not error.retryable and _overflows(str(error), error.http_status)
+    return isinstance(error, ModelError) and not error.retryable and overflows(str(error), error.http_status)
 
 
-def _overflows(detail: str, status: int | None) -> bool:
+def overflows(detail: str, status: int | None) -> bool:
     return status != 429 and bool(_OVERFLOW.search(detail)) and not _THROTTLED.search(detail)
 
 
@@ -60,7 +60,7 @@ def _verdict(status: int, detail: str, key_name: str) -> tuple[bool, str]:
         return False, "Check the account's credit."
     if status == 429 or _THROTTLED.search(detail):
         return True, "If it persists, set configure(requests_per_minute=...) or lower max_concurrency."
-    if _overflows(detail, status):
+    if overflows(detail, status):
         return False, "The prompt overflows the model's context window: shorten it."
     if _BLIND.search(detail):
         return False, _SEEING_MODEL

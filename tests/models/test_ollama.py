@@ -11,7 +11,7 @@ from loopback import run
 from ollama_server import NAME
 from PIL import Image
 
-from agentlab import Agent, Endpoint, MoA, ModelError, evaluate, what_if
+from agentlab import Agent, Endpoint, MoA, ModelError, Session, evaluate, what_if
 from agentlab.models.failures import is_overflow
 
 pytestmark = pytest.mark.skipif(shutil.which("ollama") is None, reason="there is no `ollama` program on PATH")
@@ -69,6 +69,42 @@ def test_a_prompt_that_is_too_long_fails_and_is_not_cut(base_url, watched):
     agent = Agent("a", model=f"ollama/{NAME}", api_base=base_url, max_tokens=4)
     result = run(agent, "One more word. " * 600, watched=watched)
     assert (is_overflow(result.error), len(result.attempts)) == (True, 1)
+
+
+@pytest.mark.parametrize("prefix", [None, "openai/"])
+def test_a_prompt_that_its_v1_has_cut_is_no_answer(base_url, prefix):
+    v1 = f"{base_url}/v1"
+    model = (
+        {"model": prefix + NAME, "api_base": v1, "api_key": "none"}
+        if prefix
+        else {"model": Endpoint(v1, NAME)}
+    )
+    result = run(Agent("a", max_tokens=1, **model), "One more word. " * 270, watched=bool(prefix))
+    assert (is_overflow(result.error), len(result.attempts)) == (True, 1)
+
+
+@pytest.mark.parametrize(("repeats", "cut"), [(100, False), (270, True)])
+def test_earlier_turns_that_its_v1_has_dropped_are_missed(base_url, repeats, cut):
+    session = Session(
+        [Agent("a", model=Endpoint(f"{base_url}/v1", NAME), max_tokens=1)],
+        history=[
+            {"role": "user", "content": "One more word. " * repeats},
+            {"role": "assistant", "content": "Noted."},
+        ],
+    )
+    assert ("overflow the context window" in str(session.ask("a", "Go on.", raises=False).error)) == cut
+
+
+def test_a_reply_that_outgrows_the_window_does_not_push_the_prompt_out(base_url, model):
+    class Numbers(pydantic.BaseModel):
+        numbers: list[int] = pydantic.Field(min_length=100)
+
+    agent = Agent("a", output_type=Numbers, max_tokens=100, **model)
+    first = agent.run("One more word. " * 220, raises=False).record.exchanges[0]
+    if isinstance(model["model"], Endpoint):
+        assert (first.tokens_out, "dropped a part of the prompt" in first.error) == (100, True)
+    else:
+        assert (first.tokens_out < 100, first.truncated) == (True, True)
 
 
 @pytest.mark.parametrize("watched", [False, True])

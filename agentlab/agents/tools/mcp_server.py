@@ -104,7 +104,7 @@ class MCPServer(ToolSet):
         self._connection: Connection | None = None
         self._callers: dict[str, Callable[..., Any]] = {}  # kept, so that a tool is one node of the graph
         self._ever_offered: set[str] = set()
-        self._guidance = ""
+        self._instructions = ""
 
     @property
     def tools(self) -> "pandas.DataFrame":
@@ -137,8 +137,8 @@ class MCPServer(ToolSet):
         """A copy in another process, such as an executor's worker, has a connection of its own."""
         return vars(self) | {"_connection": None, "_callers": {}}
 
-    def guidance(self) -> str:
-        return self._guidance
+    def _guidance(self) -> str:
+        return self._instructions
 
     def _connected(self) -> "Connection":
         from agentlab.agents.tools.mcp_connection import Connection
@@ -161,7 +161,7 @@ class MCPServer(ToolSet):
         if instructions := hide(offer.instructions.strip()):
             # Not under the server's name, which may hold a port that is another in each session.
             names = clip(", ".join(tool.name for tool in tools), 200)
-            self._guidance = f"The server of the tools {names} says:\n{instructions}"
+            self._instructions = f"The server of the tools {names} says:\n{instructions}"
         return [
             _ServerTool(
                 self.name,
@@ -245,7 +245,7 @@ def _default_name(target: str | list[str], secrets: Secrets) -> str:
     """Never the whole command or address, which may hold a key."""
     if isinstance(target, str):
         return urlsplit(target).netloc.rpartition("@")[2]
-    target = secrets.hide(target)
+    target = [str(secrets.hide(each)) for each in target]
     words = [os.path.basename(each) for each in target if re.fullmatch(r"[^-][\w@./\\ :~-]*", each)]
     own = [word for word in words if re.fullmatch(r"[\w@.-]+", word) and not _LAUNCHER.fullmatch(word)]
     own = [word for word in own if secrets.hide_in_error(word) == word]

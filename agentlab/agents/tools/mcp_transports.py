@@ -24,7 +24,8 @@ _statuses: ContextVar[list[int]] = ContextVar("statuses")
 
 def watch_statuses() -> list[int]:
     """A list that gets the HTTP status of each request that the running task makes from now on."""
-    _statuses.set(statuses := [])
+    statuses: list[int] = []
+    _statuses.set(statuses)
     return statuses
 
 

@@ -109,7 +109,7 @@ class ToolSet(Step):
     async def _offered(self) -> list[Tool]:
         raise NotImplementedError
 
-    def guidance(self) -> str:
+    def _guidance(self) -> str:
         """What the model is told about the set as a whole. It is known once the tools are."""
         return ""
 

@@ -264,8 +264,8 @@ class _FaultyToolSet(Faulty, ToolSet):  # type: ignore[override]
     async def _offered(self) -> list[Tool]:
         return [_FaultyTool(each, self.faults) for each in await self.inner._offered()]
 
-    def guidance(self) -> str:
-        return self.inner.guidance()
+    def _guidance(self) -> str:
+        return self.inner._guidance()
 
 
 def faulty(

@@ -1,18 +1,25 @@
 """Builds a `Reply` from a response in the OpenAI chat format, whole or streamed."""
 
 import json
+import math
 from typing import Any
 
 from agentlab.core.errors import ModelError
 from agentlab.models.base import OnText, Reply, ToolCall
 from agentlab.models.failures import quoted, reported
 
+FINISH_FIELDS = ("finish_reason", "native_finish_reason")  # the second is what a gateway was told
 # Finish reasons, in lower case, as providers send them.
-_CUT = ("length", "model_length", "max_tokens", "model_context_window_exceeded")
-_FILTERED = ("content_filter", "sensitive")
+_CUT = ("length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
+_FILTERED = (
+    "content_filter", "content_filtered", "sensitive", "refusal", "guardrail_intervened", "error_toxic",
+    "safety", "recitation", "language", "blocklist", "prohibited_content", "spii",
+    "image_safety", "image_prohibited_content", "image_recitation",
+)  # fmt: skip
 _GAVE_UP = (
-    "error", "abort", "aborted", "insufficient_system_resource", "network_error",
-    "malformed_function_call", "malformed_response",
+    "error", "abort", "aborted", "insufficient_system_resource", "network_error", "timeout", "other",
+    "malformed_function_call", "malformed_response", "malformed_model_output", "malformed_tool_use",
+    "unexpected_tool_call", "too_many_tool_calls", "missing_thought_signature",
 )  # fmt: skip
 
 # What providers need back after a tool call: text that streams in pieces, lists of blocks, and whole values.
@@ -26,6 +33,18 @@ def _text(content: Any) -> str:
     if isinstance(content, list):
         return "".join(part.get("text") or "" for part in content)
     return "" + (content or "")
+
+
+def _cost(usage: Any) -> float | None:
+    """In dollars, as OpenRouter and other gateways state it, and Perplexity in parts."""
+    cost = usage.get("cost")
+    amounts: list[Any] = [cost.get("total_cost") if isinstance(cost, dict) else cost]
+    if usage.get(
+        "is_byok"
+    ):  # then `cost` is only the gateway's fee, and the provider bills the user's own key
+        amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    known = all(type(amount) in (int, float) and 0 <= amount < math.inf for amount in amounts)
+    return float(sum(amounts)) if known else None
 
 
 def _is_whole(arguments: dict[str, Any] | str) -> bool:
@@ -79,17 +98,23 @@ class Assembler:
             choice = choices[0]
             if whole or not choice.get("index"):  # with `n=`, the other choices stream in between
                 self._add_message(choice["message"] if whole else choice.get("delta") or {}, whole=whole)
-                self.finish(choice.get("finish_reason"))
+                for field in FINISH_FIELDS:
+                    self.finish(choice.get(field))
 
     def finish(self, reason: str | None) -> None:
         if not reason:
             return
-        reply, reason, self.finished = self._reply, reason.lower(), True
+        reason = reason.lower().rpartition(": ")[2]  # Gemini's /openai puts a category in front
+        reply, self.finished = self._reply, True
         reply.truncated |= reason in _CUT
         reply.filtered |= reason in _FILTERED
         if reason in _GAVE_UP and not reply._failure:
             message = f"{self._model} gave up before its reply was whole (finish reason {reason!r})."
             reply._failure = ModelError(message, http_status=200, retryable=True)
+
+    def fail(self, error: ModelError | None) -> None:
+        """The reply is no answer, though its tokens count."""
+        self._reply._failure = error or self._reply._failure
 
     def reply(self) -> Reply:
         reply = self._reply
@@ -111,6 +136,8 @@ class Assembler:
             beside = completion + reasoning if total is None and reasoning > completion else completion
             completion = max(beside, (total or 0) - prompt)
         self._reply.tokens_in, self._reply.tokens_out = prompt, completion
+        if (cost := _cost(usage)) is not None:
+            self._reply.cost = cost
 
     def _add_message(self, message: Any, *, whole: bool) -> None:
         if text := _text(message.get("content")):
@@ -136,7 +163,7 @@ class Assembler:
 
     def _add_call(self, piece: Any, *, whole: bool) -> None:
         function = piece.get("function") or {}
-        index, id = piece.get("index"), piece.get("id") or ""
+        index, id = piece.get("index"), str(piece.get("id") or "")
         name, arguments = _text(function.get("name")), function.get("arguments") or ""
         # Some servers stream every call at index 0 or with no index. Then a new id or name marks the next.
         call = self._latest.get((index, id))

@@ -25,7 +25,7 @@ class Endpoint(Model):
     api_key: sent as a bearer token. A pickle of the Endpoint, or of an agent with it, holds this key.
     model_options: fields of every request, such as `temperature`. Besides, `extra_headers` is a dict of
         headers, `timeout` the seconds for one request, and `input_cost_per_token` with
-        `output_cost_per_token` the price in dollars, which is otherwise unknown.
+        `output_cost_per_token` the price in dollars. Without them the cost is what the server reports, if any.
 
     >>> Agent("helper", model=Endpoint("http://localhost:11434/v1", "mistral"))
     """
@@ -74,8 +74,10 @@ class Endpoint(Model):
                 if status >= 300:
                     raise await self._refusal(response)
                 await self._read(response, assembler)
-            if assembler.fingerprint == ollama.FINGERPRINT and wire.images(request.messages):
-                await ollama.refuse_if_blind(self.name, self._url, request.options)
+            if assembler.fingerprint == ollama.FINGERPRINT:
+                assembler.fail(
+                    await ollama.Ollama(self.name, self._url, request).objection(assembler.reply())
+                )
             return assembler.reply()
         except aiohttp.ClientConnectorCertificateError as error:
             failure = ModelError(

@@ -88,11 +88,11 @@ class LiteLLM(Model):
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         route = self._route(request.options)
         assembler = Assembler(self.name, route.key_name, on_text)
-        if route.provider == _OLLAMA:
-            await _check_ollama_sees(route, request)
+        if route.provider == _OLLAMA and (blindness := await _ollama(route, request).blindness()):
+            raise blindness
         reply = await self._send(route, request, assembler, stream=on_text is not None)
         if route.provider != _OLLAMA and assembler.fingerprint == ollama.FINGERPRINT:
-            await _check_ollama_sees(route, request)
+            assembler.fail(await _ollama(route, request).objection(reply))
         return reply
 
     async def _send(self, route: _Route, request: Request, assembler: Assembler, *, stream: bool) -> Reply:
@@ -104,7 +104,8 @@ class LiteLLM(Model):
                 read_response(response, assembler)
             if assembler.finished or not stream:
                 reply, cost = assembler.reply(), response._hidden_params.get("response_cost")
-                reply.cost = cost if cost or route.price else None  # its 0 also stands for unknown
+                if reply.cost is None and (cost or route.price):  # its 0 also stands for unknown
+                    reply.cost = cost
                 return reply
             failure = broken(self.name, "the stream broke off midway.", 200)
         except _ImageDropped:
@@ -137,11 +138,10 @@ def _addresses_set_for(provider: str) -> list[str]:
     return list(filter(None, map(os.environ.get, names)))
 
 
-async def _check_ollama_sees(route: _Route, request: Request) -> None:
-    if wire.images(request.messages):
-        given = [request.options.get("api_base"), request.options.get("base_url")]
-        address = next(filter(None, [*given, *_addresses_set_for(route.provider)]), "http://localhost:11434")
-        await ollama.refuse_if_blind(route.target.partition("/")[2], address, request.options)
+def _ollama(route: _Route, request: Request) -> ollama.Ollama:
+    given = [request.options.get("api_base"), request.options.get("base_url")]
+    address = next(filter(None, [*given, *_addresses_set_for(route.provider)]), "http://localhost:11434")
+    return ollama.Ollama(route.target.partition("/")[2], address, request)
 
 
 def _find_route(name: str, given_provider: str | None) -> _Route:
@@ -179,8 +179,7 @@ def _arguments(route: _Route, request: Request, *, stream: bool) -> dict[str, An
     fields = {**request.options, **copy.deepcopy(wire.body(request, stream=stream))}
     fields.pop("custom_llm_provider", None)  # the target names it
     if route.provider == _OLLAMA:
-        # Without this Ollama cuts a long prompt to fit, and says nothing.
-        fields["extra_body"] = {"truncate": False, **fields.get("extra_body", {})}
+        fields["extra_body"] = {**ollama.KEEP_THE_PROMPT, **fields.get("extra_body", {})}
     elif images := wire.images(request.messages):
         fields["logger_fn"] = _image_check(images)
     return {**fields, "model": route.target, "max_retries": 0, "num_retries": 0}

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from agentlab.models.providers.assembler import Assembler
+from agentlab.models.providers.assembler import FINISH_FIELDS, Assembler
 
 
 def read_response(response: Any, assembler: Assembler) -> None:
@@ -19,16 +19,18 @@ async def read_stream(response: Any, assembler: Assembler) -> None:
     assembler.refusal = lost.refusal
     assembler.finished = False  # litellm makes up a finish reason for a stream that just stops
     assembler.finish(response.received_finish_reason or response.intermittent_finish_reason)
-    assembler.finish(lost.finish_reason)
+    for reason in lost.finish_reasons:
+        assembler.finish(reason)
 
 
 def _as_sent(response: Any, part: str) -> dict[str, Any]:
     """A response or a chunk, with the fields that litellm files under `provider_specific_fields` put back."""
     chunk: dict[str, Any] = response.model_dump(exclude_none=True, warnings=False)
     for choice in chunk["choices"]:
-        native = choice.get("provider_specific_fields", {}).get("native_finish_reason")
-        if native and choice.get("finish_reason") == "stop":  # which it makes of any that OpenAI lacks
-            choice["finish_reason"] = native
+        # It makes "stop" of any reason that OpenAI lacks.
+        choice["native_finish_reason"] = choice.get("provider_specific_fields", {}).get(
+            "native_finish_reason"
+        )
         own = choice[part].pop("provider_specific_fields", {})
         choice[part] = own | choice[part]
         if "reasoning_content" in choice[part]:
@@ -46,7 +48,8 @@ class _Lost:
     """
 
     def __init__(self, response: Any) -> None:
-        self.refusal = self.finish_reason = ""
+        self.refusal = ""
+        self.finish_reasons: list[str] = []
         self.usage: dict[str, Any] | None = None
         parses = hasattr(response.completion_stream, "chunk_parser")
         owner, method = (
@@ -63,5 +66,7 @@ class _Lost:
             for choice in sent.get("choices") or ():
                 if not choice.get("index"):
                     self.refusal += (choice.get("delta") or {}).get("refusal") or ""
-                    self.finish_reason = choice.get("finish_reason") or self.finish_reason
+                    self.finish_reasons += filter(None, map(choice.get, FINISH_FIELDS))
+            for candidate in (sent.get("candidates") or ())[:1]:  # Gemini's own format
+                self.finish_reasons += filter(None, [candidate.get("finishReason")])
         return self._convert(chunk=chunk)
