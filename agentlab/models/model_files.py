@@ -10,6 +10,11 @@ ONNX = "onnx/model.onnx"
 _QUANTIZATION = re.compile(
     r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?(?:16|32)|MXFP4\w*))(?=[-./])", re.I
 )
+# What says how an embedder is to be run.
+_RECIPE = re.compile(
+    r"\d+_\w+/(config\.json|model\.safetensors)"
+    r"|(modules|config|(sentence_bert|tokenizer)_config|config_sentence_transformers)\.json"
+)
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 _PREFERRED = ("Q4_K_M", "Q8_0")  # the first is also what llama.cpp and Ollama take unasked
 
@@ -26,11 +31,13 @@ class EmbedderFiles:
     def among(self, files: list[str]) -> list[str]:
         """Those that we use, or none if they are no model. Weights come last, so that they vouch for the rest."""
         required = self._required(ONNX in files)
-        optional = [file for file in files if file == "1_Pooling/config.json"]
+        optional = [file for file in files if _RECIPE.fullmatch(file) and file not in required]
         return [*optional, *required] if set(required) <= set(files) else []
 
     def lacking(self, folder: Path) -> list[str]:
-        return _absent(folder, self._required((folder / ONNX).is_file()))
+        # The hub's cache may hold only a part of a model. One with a pooling layer lists its layers.
+        has_layers = folder.parent.name == "snapshots" and (folder / "1_Pooling").is_dir()
+        return _absent(folder, self._required((folder / ONNX).is_file()) + ["modules.json"] * has_layers)
 
     def entry(self, folder: Path) -> Path:
         return folder

@@ -10,6 +10,7 @@ Array = Any
 _SHARPNESS, _RIDGE = 3.0, 0.1
 _REFUSED = 0.05  # the share of messages like the examples that falls below the threshold
 _FEWEST_FOR_THRESHOLD = 10
+_UNRELATED_REFUSED = 0.9  # with fewer examples: the share of unrelated texts that falls below it
 _UNRELATED, _NEAR_COPY, _SAME_TEXT = 0.1, 0.9, 0.9999  # similarities of two texts
 _CENTRES = 2000  # up to this many rows the regression is exact; above, its time grows with their number
 _CHUNK = 2000
@@ -26,7 +27,9 @@ class _Regression:
     `targets` has a column for each label. The threshold is for the first `columns` of them.
     """
 
-    def __init__(self, vectors: Array, targets: Array, rows: Array, is_example: Array, columns: int) -> None:
+    def __init__(
+        self, vectors: Array, targets: Array, rows: Array, is_example: Array, columns: int, unrelated: Array
+    ) -> None:
         self._centres = vectors[rows[:_CENTRES]]
         centres = self._centres.astype(float)
         chunks = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]
@@ -52,6 +55,9 @@ class _Regression:
             leverage = numpy.square(near @ root.T).sum(axis=1, keepdims=True)
             best_left_out.extend((own - (own - near @ weights) / (1 - leverage)).max(axis=1))
         self.threshold = _threshold(best_left_out, float(_kernel(_UNRELATED) * weights.sum(axis=0).max()))
+        if unrelated is not None and len(best_left_out) < _FEWEST_FOR_THRESHOLD:
+            best = (_kernel(unrelated @ centres.T) @ weights).max(axis=1)
+            self.threshold = max(self.threshold, float(numpy.quantile(best, _UNRELATED_REFUSED)))
 
     def scores(self, vector: Array) -> Array:
         return _kernel(self._centres @ vector) @ self._weights
@@ -89,10 +95,17 @@ class Classifier:
     """`labels` numbers each vector's label, from 0 to `routes`, which stands for nobody.
 
     `ranks` numbers each label's examples from 1, in an order that is as good as random, and is 0 for
-    a phrase of a description.
+    a phrase of a description. `unrelated` are the vectors of texts about other things, if any are at hand.
     """
 
-    def __init__(self, vectors: Array, labels: Sequence[int], ranks: Sequence[int], routes: int) -> None:
+    def __init__(
+        self,
+        vectors: Array,
+        labels: Sequence[int],
+        ranks: Sequence[int],
+        routes: int,
+        unrelated: Array = None,
+    ) -> None:
         rank = numpy.array(ranks)
         self._is_example = rank > 0
         self._neighbours = _Neighbours(vectors, numpy.flatnonzero(rank))
@@ -102,7 +115,7 @@ class Classifier:
 
         def fit(most_each: int, columns: int = routes) -> _Regression:
             rows = order[rank[order] <= most_each]
-            return _Regression(vectors, self._targets, rows, self._is_example, columns)
+            return _Regression(vectors, self._targets, rows, self._is_example, columns, unrelated)
 
         *own, for_nobody = self._targets[self._is_example].sum(axis=0)
         counts = numpy.maximum(own, 1)

@@ -38,8 +38,6 @@ class Learner:
         """As `ExampleScorer.score`, with the user's threshold if there is one."""
         scorer = self._scorer
         if scorer is None or scorer.choices != choices:
-            scorer = self._scorer = ExampleScorer(
-                self.by_route(choices), choices, self.embedder or hub.EMBEDDER
-            )
+            scorer = self._scorer = ExampleScorer(self.by_route(choices), choices, self.embedder)
         scores, threshold, nearest = await scorer.score(text, options)
         return scores, threshold if self.threshold is None else self.threshold, nearest

@@ -11,16 +11,17 @@ from agentlab.agents import matching
 from agentlab.agents.learning.examples import NOBODY
 from agentlab.core.errors import ModelError
 from agentlab.core.loop import in_thread
+from agentlab.models import hub
 from agentlab.models.base import Model, OnText, Reply, Request
 from agentlab.models.client import ask
-from agentlab.models.embeddings.encoder import clip_for_embedding
 from agentlab.models.embeddings.sources import VectorSource
 from agentlab.record.text import clip
 
 if TYPE_CHECKING:
     from agentlab.agents.learning.classifier import Classifier
 
-_METHOD = 1  # raise it when the same examples come to give other scores, so that caches miss
+# Raise these when the same examples come to give other scores, so that caches miss.
+_METHOD, _METHOD_WITH_BIAS = 1, 2
 _NEAREST = 3
 _SAMPLE = 20  # examples of each label
 _MULTILINGUAL = "local/sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -30,23 +31,24 @@ class ExampleScorer(Model):
     """Its request holds the message and a digest of the examples, so that no record holds them all."""
 
     def __init__(
-        self, routes: Mapping[str | None, list[str]], choices: Mapping[str, str], embedder: str
+        self, routes: Mapping[str | None, list[str]], choices: Mapping[str, str], embedder: str | None
     ) -> None:
-        self.name, self.choices = embedder, dict(choices)
+        self.name, self.choices = embedder or hub.EMBEDDER, dict(choices)
+        self._source, self._is_chosen = VectorSource(self.name), embedder is not None
         self._labels = [*choices, *([NOBODY] if None in routes else [])]
         self._rows: list[tuple[str, int, int]] = []  # a text, its label's number and its rank
         for number, label in enumerate([*choices, None]):
             # This order does not depend on the table's, and one more example does not upset it.
-            texts = map(clip_for_embedding, routes.get(label, ()))
+            texts = map(self._source.clip, routes.get(label, ()))
             shuffled = sorted(texts, key=lambda text: (zlib.crc32(text.encode()), text))
             self._rows += [(text, number, rank) for rank, text in enumerate(shuffled, 1)]
             if label is not None:
                 phrases = dict.fromkeys(matching.as_questions(matching.subjects(label, choices[label])))
-                self._rows += [(clip_for_embedding(phrase), number, 0) for phrase in phrases]
-        digest = hashlib.sha256(json.dumps([_METHOD, self._labels, self._rows]).encode()).hexdigest()[:24]
+                self._rows += [(self._source.clip(phrase), number, 0) for phrase in phrases]
+        method = _METHOD_WITH_BIAS if self._source.may_be_biased else _METHOD
+        digest = hashlib.sha256(json.dumps([method, self._labels, self._rows]).encode()).hexdigest()[:24]
         count = sum(map(len, routes.values()))
         self._task = f"Score each route by its description and {count:,} examples (digest {digest})."
-        self._source = VectorSource(embedder)
         self._classifier: Classifier | None = None
         self._fitting = asyncio.Lock()
         self._over_http = self._source.provider is not None
@@ -58,7 +60,7 @@ class ExampleScorer(Model):
         """Each label's score, the threshold, and the text, label and similarity of the nearest examples."""
         messages = [
             {"role": "system", "content": self._task},
-            {"role": "user", "content": clip_for_embedding(text)},
+            {"role": "user", "content": self._source.clip(text)},
         ]
         reply = await ask(self, Request(messages, dict(options) if self._over_http else {}), stream=False)
         found = json.loads(reply.text)
@@ -85,7 +87,10 @@ class ExampleScorer(Model):
                 await self._check_script()
                 vectors = await self._source.embed_once(texts, options)
                 self._check_told_apart(vectors)
-                self._classifier = await in_thread(Classifier, vectors, labels, ranks, len(self.choices))
+                unrelated = await self._source.unrelated(options)
+                self._classifier = await in_thread(
+                    Classifier, vectors, labels, ranks, len(self.choices), unrelated
+                )
             return self._classifier
 
     async def _check_script(self) -> None:
@@ -98,6 +103,13 @@ class ExampleScorer(Model):
                     f"{self.name} cannot read the examples of {label!r}, such as {clip(unread[0], 60)!r}. "
                     f'For other languages than English, give embedder="{_MULTILINGUAL}".'
                 )
+        sample = [text for text, _, rank in self._rows if 0 < rank <= _SAMPLE]
+        if not self._is_chosen and await self._source.is_not_english(sample):
+            raise ModelError(
+                f"The examples, such as {clip(sample[0], 60)!r}, do not look like English, which is all that the "
+                f'default embedder knows. Give embedder="{_MULTILINGUAL}", or to keep this one '
+                f'embedder="{self.name}".'
+            )
 
     def _check_told_apart(self, vectors: Any) -> None:
         seen: dict[bytes, tuple[str, int]] = {}
