@@ -17,7 +17,7 @@ import local_model
 
 from agentlab.models.local import DEFAULT
 
-PACKAGES = {"clients": clients.PACKAGES, "local": local_model.PACKAGES}
+PACKAGES = {"clients": clients.PACKAGES, "solo": ("litellm", "ipykernel"), "local": local_model.PACKAGES}
 
 
 def main() -> None:
@@ -41,6 +41,8 @@ def main() -> None:
     began = time.perf_counter()
     if "clients" in parts:
         clients.main(given.rounds)
+    if "solo" in parts:
+        clients.solo_main(given.rounds)
     if "local" in parts:
         local_model.main(given.rounds, given.model)
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from contenders import CONTENDERS, LITELLM, OURS, OURS_LITELLM, PEERS, REQUESTS, STEPS, WAIT_MS, WIDTH
+from contenders import BARE, CONTENDERS, LITELLM, OURS, OURS_LITELLM, PEERS, REQUESTS, STEPS, WAIT_MS, WIDTH
 from harness import Child, child, line_from, print_table, say, solo
 from solo import RUNS, TYPING_SECONDS
 
@@ -21,7 +21,6 @@ PACKAGES = (
     "openai",
     "litellm",
     "aiohttp",
-    "ipykernel",
 )
 # Each job's title, the unit in which it is shown, and that unit in seconds.
 JOBS = {
@@ -29,7 +28,8 @@ JOBS = {
     "parallel": (f"{WIDTH} parallel calls of {WAIT_MS} ms", "s", 1.0),
     "first": ("process start to first reply", "s", 1.0),
 }
-SHORT_JOB_REPEATS = 3  # a chain is over so soon that it takes more samples to get a steady median
+RATIO_HEAD = ["measure", "agentlab", "compared with", "ratio"]
+REPEATS = 3  # a job is over so soon that it takes more samples to get a steady median
 
 Medians = dict[tuple[str, str], float]  # seconds, by contender and job
 
@@ -53,26 +53,22 @@ def timed(process: Child, job: str, url: str) -> tuple[float, float]:
 
 
 def race(url: str, rounds: int) -> tuple[Medians, Medians]:
-    """Wall and CPU medians. The contenders take turns, so that a busy spell hits them all."""
+    """Wall and CPU medians. The contenders take turns, so that a busy spell hits them all.
+
+    Only one runs at a time, and its connections close with its process before the next starts.
+    """
     samples: defaultdict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
-    with contextlib.ExitStack() as stack:
-        say("Warming up")
-        warm = {}
-        for name in CONTENDERS:
-            warm[name] = stack.enter_context(child("contenders.py", name, url))
-            for job in ("chain", "parallel"):
-                timed(warm[name], job, url)
-        for number in range(rounds):
-            say(f"Round {number + 1} of {rounds}")
-            names = list(CONTENDERS)[:: -1 if number % 2 else 1]
-            for job in ["chain"] * SHORT_JOB_REPEATS + ["parallel"]:
-                for name in names:
-                    samples[name, job].append(timed(warm[name], job, url))
-            for name in names:
-                began = time.perf_counter()
-                with child("contenders.py", name, url) as fresh:
-                    timed(fresh, "first", url)
-                    samples[name, "first"].append((time.perf_counter() - began, 0.0))
+    for number in range(rounds):
+        say(f"Round {number + 1} of {rounds}")
+        for name in list(CONTENDERS)[:: -1 if number % 2 else 1]:
+            began = time.perf_counter()
+            with child("contenders.py", name, url) as process:
+                timed(process, "first", url)
+                samples[name, "first"].append((time.perf_counter() - began, 0.0))
+                line_from(process, "idle")
+                for job in ("chain", "parallel"):
+                    timed(process, job, url)  # warms it up, and opens its connections
+                    samples[name, job] += [timed(process, job, url) for _ in range(REPEATS)]
     wall, cpu = (
         {key: statistics.median(pair[at] for pair in pairs) for key, pairs in samples.items()}
         for at in (0, 1)
@@ -88,6 +84,7 @@ def raced_rows(wall: Medians) -> Iterator[list[str]]:
     for job, (title, unit, scale) in JOBS.items():
         peer = min(PEERS, key=lambda name: wall[name, job])
         yield compared(f"{title}, `Endpoint`", wall[OURS, job] / scale, wall[peer, job] / scale, unit, peer)
+        yield compared(f"{title}, `Endpoint`", wall[OURS, job] / scale, wall[BARE, job] / scale, unit, BARE)
     for job, (title, unit, scale) in JOBS.items():
         ours, bare = wall[OURS_LITELLM, job] / scale, wall[LITELLM, job] / scale
         yield compared(f"{title}, litellm", ours, bare, unit, LITELLM)
@@ -111,12 +108,16 @@ def solo_rows(url: str, rounds: int) -> Iterator[list[str]]:
     yield compared(f"a kernel's memory after {RUNS:,} runs", final, settled, "MB", "before them")
 
 
+def solo_main(rounds: int) -> None:
+    with child("reply_server.py") as server:
+        print_table(RATIO_HEAD, list(solo_rows(line_from(server, "http"), rounds)))
+
+
 def main(rounds: int) -> None:
     with child("reply_server.py") as server:
         url = line_from(server, "http")
         wall, cpu = race(url, rounds)
-        ratios = [*raced_rows(wall), *solo_rows(url, rounds)]
-    print_table(["measure", "agentlab", "compared with", "ratio"], ratios)
+    print_table(RATIO_HEAD, list(raced_rows(wall)))
     head = ["client", *(f"{title}, {unit}" for title, unit, *_ in JOBS.values()), "CPU a parallel call, ms"]
     rows = []
     for name in CONTENDERS:

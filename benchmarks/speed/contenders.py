@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypedDict
 
 MODEL, KEY, SYSTEM = "gpt-4o-mini", "no-key", "Be brief."
-STEPS, WIDTH, WAIT_MS = 100, 500, 200
+STEPS, WIDTH, WAIT_MS = 100, 100, 200
 TIMEOUT = 600  # the openai package gives a connection 5 s, which a busy machine overruns in a fan-out
 SLOW = [f"item {number}, wait={WAIT_MS}" for number in range(WIDTH)]
 REQUESTS = {"first": 1, "chain": STEPS, "parallel": WIDTH}
@@ -172,9 +172,10 @@ def bare_aiohttp(url: str) -> Jobs:
 
 
 OURS, OURS_LITELLM, LITELLM = "agentlab, Endpoint", "agentlab, litellm", "litellm alone"
+BARE = "aiohttp alone"
 PEERS = {"LangGraph": langgraph, "OpenAI Agents SDK": agents_sdk, "Pydantic AI": pydantic_ai}
 CONTENDERS: dict[str, Callable[[str], Jobs]] = {
-    "aiohttp alone": bare_aiohttp,
+    BARE: bare_aiohttp,
     OURS: agentlab,
     **PEERS,
     LITELLM: bare_litellm,
