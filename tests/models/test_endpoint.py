@@ -191,7 +191,7 @@ def test_a_class_server_that_hangs_times_out_and_frees_its_slots(class_server, h
 
 @HANGS
 def test_a_request_to_a_server_that_hangs_ends_and_names_the_server(class_server, hang, monkeypatch):
-    monkeypatch.setattr("agentlab.models.providers.endpoint._SILENT_SECONDS", 0.2)
+    monkeypatch.setattr("agentlab.models.providers.connection._SILENT_SECONDS", 0.2)
     class_server.play(hang)
     with agentlab.configure(retries=0):
         error = run(Agent("a"), watched=True).error

@@ -3,7 +3,6 @@
 import asyncio
 import codecs
 import functools
-import importlib
 import json
 import os
 from collections.abc import AsyncIterator
@@ -11,13 +10,14 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from agentlab.core.errors import ModelError
-from agentlab.core.loop import close_at_exit, in_thread
+from agentlab.core.loop import FRAME, close_at_exit, in_thread
 from agentlab.models.base import public_url
 from agentlab.record.secrets import remember_secrets
+from agentlab.store.garbage import collector_paused
 
+_CONNECT_SECONDS, _SILENT_SECONDS = 30, 600
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 10
-_JSON = {"Content-Type": "application/json"}
 _DATA = (b"data:", codecs.BOM_UTF8 + b"data:")
 _BUNDLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _VARIABLES = (
@@ -25,12 +25,32 @@ _VARIABLES = (
     "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy",
 )  # fmt: skip
 _sessions: dict[asyncio.AbstractEventLoop, Any] = {}
+_environment: tuple[str | None, ...] = ()
+
+
+@functools.cache
+def _aiohttp() -> Any:
+    """Its import is most of the time to a script's first reply."""
+    with collector_paused():
+        import aiohttp
+    return aiohttp
+
+
+def time_limit(total: float | None) -> Any:
+    return _aiohttp().ClientTimeout(total, sock_connect=_CONNECT_SECONDS, sock_read=total or _SILENT_SECONDS)
 
 
 async def open_session() -> None:
+    global _environment
+    frame = FRAME.get()
+    seen = frame.run.shared if frame else {}
+    if (
+        open_session not in seen
+    ):  # once a run: reading it takes a tenth of the time that aiohttp needs for a call
+        _environment = seen[open_session] = tuple(map(os.environ.get, _VARIABLES))
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
-        aiohttp = await in_thread(importlib.import_module, "aiohttp")
+        aiohttp = await in_thread(_aiohttp)
         if loop not in _sessions:
             _sessions[loop] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),  # max_concurrency is the one limit
@@ -49,16 +69,20 @@ def headers_of(options: dict[str, Any]) -> dict[str, str]:
 
 async def post(url: str, data: bytes | None, headers: dict[str, str], timeout: Any) -> Any:
     """aiohttp's own redirects would turn the POST into a GET, and take an `api-key` header to any host."""
-    session = _sessions[asyncio.get_running_loop()]
+    if (
+        loop := asyncio.get_running_loop()
+    ) not in _sessions:  # a user's model may call an Endpoint unprepared
+        await open_session()
+    session = _sessions[loop]
     for _ in range(_MOST_REDIRECTS):
         response = await session.request(
             "POST" if data else "GET",
             url,
-            data=data,
-            headers=_JSON | headers,
+            data=data and _aiohttp().BytesPayload(data, content_type="application/json"),
+            headers=headers,
             timeout=timeout,
             allow_redirects=False,
-            **_route(url, tuple(map(os.environ.get, _VARIABLES))),
+            **_route(url, _environment),
         )
         if response.status not in _REDIRECTS or "Location" not in response.headers:
             return response

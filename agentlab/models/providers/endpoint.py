@@ -14,7 +14,6 @@ from agentlab.record.secrets import remember_secrets
 
 _KEY_NAME = "AGENTLAB_API_KEY"
 _IN_HEADERS = ("api_key", "extra_headers")
-_CONNECT_SECONDS, _SILENT_SECONDS = 30, 600
 
 
 class Endpoint(Model):
@@ -62,9 +61,7 @@ class Endpoint(Model):
         headers = connection.headers_of(request.options)
         options = {name: value for name, value in request.options.items() if name not in _IN_HEADERS}
         extra, seconds = options.pop("extra_body", {}), options.pop("timeout", None)
-        timeout = aiohttp.ClientTimeout(
-            seconds, sock_connect=_CONNECT_SECONDS, sock_read=seconds or _SILENT_SECONDS
-        )
+        timeout = connection.time_limit(seconds)
         fields = {"model": self.name, **options, **extra, **wire.body(request, stream=on_text is not None)}
         data, status = json.dumps(fields).encode(), None
         assembler = Assembler(self._label, _KEY_NAME, on_text)
