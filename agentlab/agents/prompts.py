@@ -147,7 +147,8 @@ def chat_in(value: Any) -> list[Said]:
     if not has_speaker or not all(isinstance(each, str) or as_stored(each) for each in rest):
         return []
     added = [{"role": "user", "content": list(rest)}] if rest else []
-    return [said for said in read_messages([*messages, *added], "input") if said.text.strip()]
+    chat = list(read_messages([*messages, *added], "input"))
+    return [said for said in chat if said.text.strip()] or chat[-1:]
 
 
 def transcript(chat: Sequence[Said]) -> str:

@@ -14,9 +14,9 @@ from agentlab.models.base import Message, Model, Reply, Request
 from agentlab.models.cache import CacheLookup
 from agentlab.models.cache_file import Cut
 from agentlab.models.cache_key import request_settings
-from agentlab.models.embeddings import Embedder
+from agentlab.models.embeddings import Embedder, EmbeddingModel
 from agentlab.models.failures import EmptyReplyError
-from agentlab.models.resolve import named, resolve
+from agentlab.models.resolve import named, provider_of, resolve
 from agentlab.models.reuse import RequestOutcome, keep, reusable, settings_digest
 from agentlab.models.sending import LiveRequest
 from agentlab.record.calls import Exchange
@@ -81,6 +81,8 @@ async def _ask(
     if frame.over:
         await refuse_if_over(frame)
     exchange = Exchange(prompt_of(map(_redacted, request.messages)))
+    exchange.model, exchange.provider = model.name, provider_of(model)
+    exchange.embeds = isinstance(model, EmbeddingModel)
     request = _with_text_parts_joined(request)
     settings = None
     if not run.trial:

@@ -7,10 +7,16 @@ from typing import Any
 from agentlab.core.settings import Settings
 from agentlab.models import local
 from agentlab.models.base import Model
+from agentlab.models.embeddings import EmbeddingModel
 from agentlab.models.providers import endpoint, warming
 from agentlab.models.providers.litellm_model import LiteLLM
 
 warming.warm_between_cells()
+
+_UNPREFIXED = [
+    (("gpt-", "chatgpt-", "o1", "o3", "o4", "text-embedding-3", "text-embedding-ada"), "openai"),
+    (("claude",), "anthropic"),
+]
 
 
 @functools.lru_cache(maxsize=256)
@@ -29,6 +35,18 @@ def resolve(spec: Any, settings: Settings) -> tuple[Model, Mapping[str, Any]]:
     if settings.model is None and base_url:
         return _from_environment(*settings.environment), settings.model_options
     return resolve(settings.model or name or local.DEFAULT, settings)[0], settings.model_options
+
+
+def provider_of(model: Model) -> str | None:
+    """None if it is not known. A slash in the name of an `Endpoint` or a user's own model says nothing of it."""
+    if model.scripted:
+        return "scripted"
+    if isinstance(model, endpoint.Endpoint):
+        return "openai_compatible"
+    if not isinstance(model, LiteLLM | local.Local | EmbeddingModel):
+        return None
+    prefix, slash, _ = model.name.partition("/")
+    return prefix if slash else next((name for start, name in _UNPREFIXED if prefix.startswith(start)), None)
 
 
 def _checked(model: Any) -> Model:

@@ -52,6 +52,9 @@ class Exchange:
     tokens_in: int | None = None
     tokens_out: int | None = None
     cost: float | None = None
+    model: str | None = None  # a call may ask an embedder and then a chat model
+    provider: str | None = None  # who serves it, by litellm's prefix where it has one
+    embeds: bool = False  # its reply holds scores that were worked out from embeddings
     exception: BaseException | None = None  # not saved
 
     @property

@@ -122,6 +122,7 @@ def test_files_in_messages_are_read_like_any_other():
 @pytest.mark.parametrize(
     ("messages", "words"),
     [
+        ([{"role": "user", "content": " "}], "empty input"),
         (DICTS[:2], r"end with the assistant.*Session"),
         (
             [{"role": "user", "content": [{"type": "input_image", "file_id": "f1"}]}],

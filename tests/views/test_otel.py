@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExporter
 
 import agentlab
-from agentlab import Agent, MapReduce, MoA
+from agentlab import Agent, Endpoint, MapReduce, MoA, Model, Reply, Router
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -111,6 +111,74 @@ def test_content_goes_out_only_on_request(result, export):
     assert json.loads(last["gen_ai.output.messages"])[0]["parts"] == [
         {"type": "text", "content": "private reply"}
     ]
+
+
+def test_a_reply_that_calls_a_tool_is_no_text(result, export):
+    asking = attributes([span for span in export(result, content=True) if span.name == "chat test-model"][1])
+    (reply,) = json.loads(asking["gen_ai.output.messages"])
+    assert (
+        reply["finish_reason"]
+        == asking["gen_ai.response.finish_reasons"].values[0].string_value
+        == "tool_call"
+    )
+    assert [(part["type"], part["name"], part["arguments"]) for part in reply["parts"]] == [
+        ("tool_call", "stock", {"item": "private bolts"})
+    ]
+
+
+class Own(Model):
+    name = "team/tuned"
+
+    async def complete(self, request, on_text):
+        return Reply("ok")
+
+
+def served(spans):
+    keys = ("gen_ai.operation.name", "gen_ai.provider.name", "gen_ai.request.model")
+    return [tuple(map(each.get, keys)) for each in map(attributes, spans) if "gen_ai.provider.name" in each]
+
+
+def test_agents_and_requests_name_the_provider_and_the_whole_model(server, export, tmp_path):
+    url, llama = server.model()["model"].base_url, "meta-llama/Llama-3.1-8B"
+    through_litellm = {"api_base": url, "api_key": KEY}
+    for options, provider, model in [
+        ({"model": Endpoint(url, llama)}, "openai_compatible", llama),
+        ({"model": Endpoint(url, "openai/gpt-oss-20b")}, "openai_compatible", "openai/gpt-oss-20b"),
+        ({"model": f"openai/{llama}", **through_litellm}, "openai", llama),
+        ({"model": "gpt-4o-mini", **through_litellm}, "openai", "gpt-4o-mini"),
+        ({"model": Own()}, "unknown", "team/tuned"),
+    ]:
+        Agent("a", **options).run("Hello").save(tmp_path / "run.json")
+        spans = export(agentlab.load(tmp_path / "run.json"))
+        assert served(spans) == [("invoke_agent", provider, model), ("chat", provider, model)]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("ollama/phi", ("ollama", "phi")), ("a/b", ("unknown", "a/b"))]
+)
+def test_a_record_without_providers_goes_by_well_known_prefixes(name, expected, export):
+    result = says("a").run("q")
+    (exchange,) = result.record.exchanges
+    result.record.model, exchange.model, exchange.provider = name, None, None
+    assert served(export(result))[-1] == ("chat", *expected)
+
+
+@pytest.mark.model
+def test_an_embedding_is_no_chat_even_where_a_model_takes_over(export, tmp_path):
+    examples = {"str": ["I was charged twice"], "len": ["The app crashes"]}
+    router = Router([str, len], examples=examples, model=agentlab.Scripted("len"))
+    router.run("Who painted the Mona Lisa?").save(tmp_path / "run.json")
+    spans = export(agentlab.load(tmp_path / "run.json"), content=True)
+    assert served(spans) == [
+        ("embeddings", "local", "Xenova/all-MiniLM-L6-v2"),
+        ("chat", "scripted", "scripted"),
+    ]
+    (embedding,) = [attributes(span) for span in spans if span.name.startswith("embeddings ")]
+    assert embedding["agentlab.input"] == "Who painted the Mona Lisa?"
+    assert (
+        not {"gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.usage.output_tokens"}
+        & embedding.keys()
+    )
 
 
 def test_a_replay_counts_no_tokens(server, export, tmp_path):

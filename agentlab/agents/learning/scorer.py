@@ -12,8 +12,9 @@ from agentlab.agents.learning.examples import NOBODY
 from agentlab.core.errors import ModelError
 from agentlab.core.loop import in_thread
 from agentlab.models import hub
-from agentlab.models.base import Model, OnText, Reply, Request
+from agentlab.models.base import OnText, Reply, Request
 from agentlab.models.client import ask
+from agentlab.models.embeddings import EmbeddingModel
 from agentlab.models.embeddings.sources import VectorSource
 from agentlab.record.text import clip
 
@@ -27,7 +28,7 @@ _SAMPLE = 20  # examples of each label
 _MULTILINGUAL = "local/sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-class ExampleScorer(Model):
+class ExampleScorer(EmbeddingModel):
     """Its request holds the message and a digest of the examples, so that no record holds them all."""
 
     def __init__(

@@ -1,5 +1,5 @@
 """Sentence embedders: texts as vectors whose nearness is nearness in meaning."""
 
-from agentlab.models.embeddings.similarity import Embedder
+from agentlab.models.embeddings.similarity import Embedder, EmbeddingModel
 
-__all__ = ["Embedder"]
+__all__ = ["Embedder", "EmbeddingModel"]

@@ -9,7 +9,11 @@ from agentlab.models.base import Model, OnText, Reply, Request
 from agentlab.models.embeddings.encoder import Encoder, clip_for_embedding, load_encoder
 
 
-class Embedder(Model):
+class EmbeddingModel(Model):
+    """Replies with scores that it works out from embeddings. Its name is the embedder's."""
+
+
+class Embedder(EmbeddingModel):
     """Scores a text against candidates by cosine similarity.
 
     The system message is a JSON list of the candidates and the user message is the text.

@@ -8,7 +8,7 @@ from typing import Any
 from agentlab.record.calls import FAILURES, UNFINISHED, Attempt, Call, Exchange
 from agentlab.record.tags import reply_tags
 from agentlab.record.timing import Schedule
-from agentlab.views.exports.otel_messages import call_content, exchange_content
+from agentlab.views.exports.otel_messages import call_content, exchange_content, finish_reason
 
 try:
     from opentelemetry import trace
@@ -27,11 +27,14 @@ _PROVIDERS = {
     "azure_ai": "azure.ai.inference",
     "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
+    "cohere_chat": "cohere",
+    "ollama_chat": "ollama",
     "mistral": "mistral_ai",
     "vertex_ai": "gcp.vertex_ai",
     "watsonx": "ibm.watsonx.ai",
     "xai": "x_ai",
 }
+_WELL_KNOWN = (*_PROVIDERS, "anthropic", "groq", "local", "ollama", "openai", "openrouter")
 _FLUSH_EVERY = 1000  # spans. The SDK's queue holds 2,048, and drops what does not fit.
 
 
@@ -77,6 +80,7 @@ class _Export:
         attributes = {
             "gen_ai.operation.name": operation,
             name_attribute: call.name,
+            **(_asked_by_agent(call) if call.kind == "agent" else {}),
             "agentlab.call": call.id,
             "agentlab.kind": call.kind,
             "agentlab.status": call.status,
@@ -95,23 +99,22 @@ class _Export:
         self, call: Call, exchange: Exchange | None, attempt: Attempt | None, start: float
     ) -> _Span:
         """Tokens stand on live requests only, so that a dashboard's sum is `result.usage`."""
+        operation = "embeddings" if exchange and exchange.embeds else "chat"
         attributes: dict[str, Any] = {
-            "gen_ai.operation.name": "chat",
+            "gen_ai.operation.name": operation,
+            **_asked(call, exchange),
             "agentlab.tags": reply_tags(call) or None,
         }
-        name, end, error = "chat", start, None
-        if exchange and call.model:
-            provider, _, model = call.model.partition("/")
-            attributes["gen_ai.provider.name"] = _PROVIDERS.get(provider, provider) if model else "unknown"
-            attributes["gen_ai.request.model"] = model or call.model
-            name = f"chat {model or call.model}"
+        name, end, error = f"{operation} {attributes['gen_ai.request.model'] or ''}".strip(), start, None
         if attempt:
             start += attempt.start - call.start
             end, error = start + attempt.seconds, attempt.error
             attributes["gen_ai.usage.input_tokens"] = attempt.tokens_in
-            attributes["gen_ai.usage.output_tokens"] = attempt.tokens_out
+            attributes["gen_ai.usage.output_tokens"] = attempt.tokens_out if operation == "chat" else None
             attributes["agentlab.cost"] = attempt.cost
             attributes["http.response.status_code"] = attempt.http_status
+        if exchange and operation == "chat" and exchange.reply is not None and error is None:
+            attributes["gen_ai.response.finish_reasons"] = [finish_reason(exchange)]
         if exchange and self._content:
             attributes |= exchange_content(exchange, answered=error is None)
         if error == UNFINISHED:  # cut off: a failure only if its call counts as one
@@ -136,6 +139,22 @@ class _Export:
 
     def _time(self, seconds: float) -> int:
         return self._origin + round(seconds * 1e9)
+
+
+def _asked(call: Call, exchange: Exchange | None) -> dict[str, str | None]:
+    """The conventions require a provider."""
+    provider, model = exchange and exchange.provider, (exchange and exchange.model) or call.model
+    if exchange and not exchange.model:  # saved in version 1 or 2, where only a well-known prefix tells
+        provider = next((each for each in _WELL_KNOWN if (model or "").startswith(f"{each}/")), None)
+    return {
+        "gen_ai.provider.name": _PROVIDERS.get(provider, provider) if provider else "unknown",
+        "gen_ai.request.model": model and model.removeprefix(f"{provider}/"),
+    }
+
+
+def _asked_by_agent(call: Call) -> dict[str, str | None]:
+    """Its last request is the one that it answered with."""
+    return _asked(call, call.exchanges[-1] if call.exchanges else None)
 
 
 def _requests(call: Call) -> Iterator[tuple[Exchange | None, Attempt | None]]:

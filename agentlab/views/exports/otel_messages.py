@@ -19,12 +19,21 @@ def call_content(call: Call) -> dict[str, Any]:
 
 
 def exchange_content(exchange: Exchange, *, answered: bool) -> dict[str, Any]:
+    if exchange.embeds:  # nothing was said to a model: a text was embedded, and scores came of it
+        text = [each["content"] for each in exchange.messages][-1]
+        return {"agentlab.input": text, "agentlab.output": exchange.reply if answered else None}
     thinking = [{"type": "reasoning", "content": exchange.thinking}] if exchange.thinking else []
-    reply = _reply([*thinking, *_parts(exchange.reply)], "length" if exchange.truncated else "stop")
+    said = exchange.tool_reply or {"text": exchange.reply}
+    parts = [*thinking, *_parts(said["text"]), *map(_tool_call, said.get("tool_calls", ()))]
+    reply = _reply(parts, finish_reason(exchange))
     return {
         "gen_ai.input.messages": _json([_message(each) for each in exchange.messages]),
         "gen_ai.output.messages": reply if answered and exchange.reply is not None else None,
     }
+
+
+def finish_reason(exchange: Exchange) -> str:
+    return "length" if exchange.truncated else "tool_call" if exchange.tool_reply else "stop"
 
 
 def _json(value: Any) -> str:
@@ -44,13 +53,15 @@ def _message(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
-    arguments = call["function"]["arguments"]
+    """From a message, or from a reply."""
+    function = call.get("function", call)
+    arguments = function["arguments"]
     with contextlib.suppress(ValueError, TypeError):
         arguments = json.loads(arguments)
     return {
         "type": "tool_call",
-        "id": call.get("id"),
-        "name": call["function"]["name"],
+        "id": call.get("id") or None,
+        "name": function["name"],
         "arguments": arguments,
     }
 
