@@ -198,8 +198,8 @@ class Agent(Step):
                 return IGNORE_MESSAGE
             if concerned:  # settled, and the rule would only confuse a small model
                 messages = as_messages(system[::2], input)
-        reader = input.reader if isinstance(input, Briefing) else None
-        return await self._converse(messages, may_abstain=bool(may_abstain), reader=reader)
+        reader, bound = (input.reader, input.schema) if isinstance(input, Briefing) else (None, None)
+        return await self._converse(messages, may_abstain=bool(may_abstain), reader=reader, bound=bound)
 
     async def _instructions_for(self, input: Any) -> str:
         if isinstance(self.instructions, str):
@@ -220,16 +220,23 @@ class Agent(Step):
         )
 
     async def _converse(
-        self, messages: list[Message], *, may_abstain: bool, reader: Callable[[Any], object] | None
+        self,
+        messages: list[Message],
+        *,
+        may_abstain: bool,
+        reader: Callable[[Any], object] | None,
+        bound: dict[str, Any] | None,
     ) -> Any:
         toolbox = (
-            await Toolbox.open(self.tools, self._targets()) if self.tools or self.handoffs else _NO_TOOLS
+            await Toolbox.open(self.tools, self._targets())
+            if (self.tools or self.handoffs) and not bound
+            else _NO_TOOLS
         )
         messages = with_guidance(messages, self.tools)
         if toolbox.handoffs:
             offer({target.name: target for target in toolbox.handoffs.values()})
         # A constrained reply could be neither a tool call nor an abstention.
-        schema = self._output.schema if self._output and not (toolbox.declarations or may_abstain) else None
+        schema = self._output.schema if self._output and not (toolbox.declarations or may_abstain) else bound
         findings: list[str] = []
         turns, asked_again = 0, False
 

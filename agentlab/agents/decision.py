@@ -18,8 +18,12 @@ from agentlab.core.options import check_model_options
 from agentlab.core.settings import check_model
 from agentlab.core.step import Step, as_step
 from agentlab.reading.choices import read_choice
+from agentlab.record.routes import FOLLOW_UP
 from agentlab.record.secrets import remember_secrets
 from agentlab.record.text import clip
+
+# "At noon" answers "When shall we come?", though it is somewhat like the examples of an agent that tells the time.
+_MARGIN_OVER_AN_ANSWER = 0.25
 
 
 class Decision(Step):
@@ -111,18 +115,48 @@ class Chooser:
         return taught
 
     async def pick(
-        self, input: Any, choices: Mapping[str, str], *, rules: str = "", earlier: Sequence[str] = ()
+        self,
+        input: Any,
+        choices: Mapping[str, str],
+        *,
+        rules: str = "",
+        earlier: Sequence[str] = (),
+        latest: tuple[str, str] | None = None,
     ) -> str | None:
-        """`choices` describes each label. `earlier` are the user's turns before this one."""
+        """`choices` describes each label. `earlier` are the user's turns before this one.
+
+        `latest` is the label and the text of the reply that the input comes after.
+        """
         text = as_prompt(input)
         if len(chat := chat_in(input)) > 1 and chat[-1].role == "user":
             text, earlier = chat[-1].text, [said.text for said in chat[:-1] if said.role == "user"]
             rules = f"{rules}The conversation before this message:\n{transcript(chat[:-1])}\n\n"
         if self.learner.decides:
-            return await self._pick_by_examples(text, choices, rules, earlier)
-        if self._by_meaning and (matched := await _match(text, choices, earlier)):
-            return matched[0]
-        return await self._ask_model(text, choices, rules)
+            label = await self._pick_by_examples(text, choices, rules, earlier)
+        elif self._by_meaning and (matched := await _match(text, choices, earlier)):
+            label = matched[0]
+        else:
+            return await self._ask_model(text, choices, rules)
+        return self._keep_speaker(text, label, matching.catch_all(choices), *latest) if latest else label
+
+    def _keep_speaker(
+        self, text: str, label: str | None, rest: str | None, speaker: str, reply: str
+    ) -> str | None:
+        """Scores see only the message. So a follow-up stays with its speaker, unless it is clearly for another."""
+        marks = current_frame().call.marks
+        if label == speaker or marks.handed_over or not topics.is_follow_up(text, reply):
+            return label
+        assert marks.scores is not None
+        assert marks.threshold is not None
+        scores, clear = dict(marks.scores), marks.threshold
+        if not self.learner.decides:  # "Anything else" is near every message that says little
+            scores.pop(rest or "", None)
+        elif topics.asks_back(reply):
+            clear += (1 - clear) * _MARGIN_OVER_AN_ANSWER
+        if any(score >= clear for score in scores.values()):
+            return label
+        marks.by = FOLLOW_UP
+        return speaker
 
     async def _pick_by_examples(
         self, text: str, choices: Mapping[str, str], rules: str, earlier: Sequence[str]

@@ -34,6 +34,7 @@ class Briefing(TextWithFiles):
     background = ""  # goes before the text
     choices: Sequence[str] = ()  # the answers that a person is offered as buttons
     reader: Callable[[Any], object] | None = None  # a cached answer that it cannot read is asked anew
+    schema: dict[str, Any] | None = None  # binds an agent's reply, which it then gives without its tools
 
     def _for_model_(self) -> str:
         return with_files(f"{self.background}\n\nYour task: {self}" if self.background else str(self), self)

@@ -35,6 +35,15 @@ _PREMISE = re.compile(
 )
 _POINTS_BACK = re.compile(r"\b(?:given|considering|in|for|with) (?:that|such|those) \w+", re.IGNORECASE)
 _FOLLOWS_UP = re.compile(r"\s*(?:and|what about|how about|tell me more)\b", re.IGNORECASE)
+_LONGEST_FOLLOW_UP = 10  # words
+_REFERS_BACK = re.compile(
+    r"^\W*(?:and|but|also|then|so|or|what about|how about|yes|no|ok|okay|sure|thanks|thank you)\b"
+    r"|\b(?:it|that|them|those|one|ones|there|instead|again|too)\b",
+    re.IGNORECASE,
+)
+_NEW_REQUEST = re.compile(
+    r"[?？]\s*$|^\W*(?:who|what|where|when|why|how|\w+ (?:an?|me|some))\b", re.IGNORECASE
+)
 
 
 def _content(text: str) -> list[str]:
@@ -70,6 +79,21 @@ def readings(prompt: str) -> list[str]:
     documents = [text for file in files if (text := file.text.strip())]
     openings = "\n".join(text[: _OPENING // len(documents)] for text in documents)
     return [text.strip() for text in (prompt, openings) if _WORD.search(text)]
+
+
+def asks_back(reply: str) -> bool:
+    """Whether a reply ends on a question to the user."""
+    return any(mark in reply[-120:] for mark in "?？؟")
+
+
+def is_follow_up(text: str, reply: str) -> bool:
+    """Whether a short message leans on the reply before it, as "yes" and "the second one" do."""
+    words = len(_WORD.findall(text))
+    if words > _LONGEST_FOLLOW_UP or len(text) > 10 * _LONGEST_FOLLOW_UP or files_of(text):
+        return False
+    if words <= 2 or _REFERS_BACK.search(text) or not _content(text):
+        return True
+    return asks_back(reply) and not _NEW_REQUEST.search(text)
 
 
 def asked(text: str, earlier: Sequence[str] = ()) -> str:

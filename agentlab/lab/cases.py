@@ -14,7 +14,7 @@ from agentlab.patterns._table import (
     missing_cell,
     refuse_missing_cells,
 )
-from agentlab.record.tables import is_missing, records
+from agentlab.record.tables import is_gap, records
 from agentlab.record.text import clip
 
 Row = dict[Any, Any]
@@ -91,15 +91,19 @@ def _reader(slot: str, source: Source, columns: list[Any], *, blank: bool) -> Ca
         template.warn_of_unknown(columns)
 
     def read(label: Any, row: Row) -> Any:
-        gaps = [name for name, cell in row.items() if is_missing(cell)]
+        gaps = [name for name, cell in row.items() if is_gap(cell)]
         if blank:
             row, gaps = {**row, **dict.fromkeys(gaps, "")}, []
         if callable(source):
-            return _call(slot, source, label, row, gaps)
-        for name in gaps:
-            if template.uses(name, row) if template else name == source:
-                raise _GapError(name)
-        return template.fill(row, []) if template else row[source]
+            value = _call(slot, source, label, row, gaps)
+        else:
+            for name in gaps:
+                if template.uses(name, row) if template else name == source:
+                    raise _GapError(name)
+            value = template.fill(row, []) if template else row[source]
+        if slot == "input" and not blank and isinstance(value, str) and not value.strip():
+            raise _GapError(None if template or callable(source) else source)
+        return value
 
     return read
 
@@ -114,7 +118,7 @@ def _call(slot: str, function: Callable[[Row], Any], label: Any, row: Row, gaps:
                 raise _GapError(name) from None
         error.add_note(f"The function given as {slot}= raised this for row {label!r}.")
         raise
-    if is_missing(value):
+    if is_gap(value):
         raise _GapError(None)
     return value
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentlab.agents.decision import Decision
+from agentlab.agents.judging import ANSWER, Form
 from agentlab.core.authoring import current_call
 from agentlab.core.functions import function_name
 from agentlab.core.step import Step
@@ -17,7 +18,7 @@ def is_judge(test: Any) -> bool:
 
 
 class Check(Decision):
-    """Chooses the first of two `labels` if `test` holds for its input, else the second. `graded` is for `holds`."""
+    """Chooses the first of two `labels` if `test` holds for its input, else the second."""
 
     def __init__(
         self,
@@ -27,10 +28,10 @@ class Check(Decision):
         labels: tuple[str, str],
         routes: Mapping[str, Step],
         *,
-        graded: bool = False,
+        form: Form[bool] = ANSWER,
     ) -> None:
         super().__init__(name, owner, routes, self._choose, labels=labels, may_refuse=False)
-        self.test, self.verdicts, self.graded = test, labels, graded
+        self.test, self.verdicts, self.form = test, labels, form
 
     def structure(self) -> Structure | None:
         return Structure([self.test], last=()) if isinstance(self.test, Step) else None
@@ -38,4 +39,4 @@ class Check(Decision):
     async def _choose(self, input: Any) -> str:
         if not isinstance(self.test, Step):
             current_call().record.marks.by = f"function {function_name(self.test)}"
-        return self.verdicts[0 if await holds(self.test, input, graded=self.graded) else 1]
+        return self.verdicts[0 if await holds(self.test, input, self.form) else 1]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from agentlab.agents.judging import ACCEPTANCE
 from agentlab.agents.prompts import as_prompt, briefing
 from agentlab.core.authoring import note
 from agentlab.core.result import Result, derive
@@ -53,7 +54,12 @@ class Cascade(Step):
 
     def _check(self, tier: Step, later: Step) -> Check:
         return Check(
-            f"check {tier.name}", later, self.accept, (_ACCEPTED, _REFUSED), {_REFUSED: later}, graded=True
+            f"check {tier.name}",
+            later,
+            self.accept,
+            (_ACCEPTED, _REFUSED),
+            {_REFUSED: later},
+            form=ACCEPTANCE,
         )
 
     def _structure_from(self, first: int) -> Structure:

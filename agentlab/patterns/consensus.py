@@ -1,6 +1,6 @@
 """Consensus: experts answer alone, then a synthesizer merges their opinions or they vote."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from agentlab.core.authoring import note
@@ -9,7 +9,7 @@ from agentlab.core.quorum import Quorum
 from agentlab.core.result import derive
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
-from agentlab.patterns._ballots import ballot, shown_vote
+from agentlab.patterns import voting
 from agentlab.patterns._helpers import apply, as_helper
 
 
@@ -22,7 +22,7 @@ class Consensus(Step):
     experts: the steps that answer, each by itself.
     synthesizer: gets the question and all opinions, and gives the output in place of the vote.
     key: a function or step from an answer to what it votes for, where None abstains. Without it they vote
-        on the text, ignoring case, enclosing quotes and a closing full stop, in any script.
+        on the text, ignoring case, enclosing quotes, a closing full stop and how a number is spelled.
     min_success: how many experts must answer, or a share such as 0.5. Fewer raise `QuorumError`.
     timeout: seconds for each expert.
     name: its name in the transcript and the graph.
@@ -69,10 +69,9 @@ class Consensus(Step):
 
     async def _vote(self, answers: list[Any]) -> list[tuple[Any, list[Any]]]:
         """Each vote with the answers behind it, the largest bloc first."""
-        blocs: dict[Hashable, tuple[Any, list[Any]]] = {}
         keyed = self.key is not None
-        for answer in answers:
-            vote = await apply(self.key, answer) if keyed else answer
-            if (bloc := ballot(vote, keyed=keyed)) is not None:
-                blocs.setdefault(bloc, (shown_vote(vote, keyed=keyed), []))[1].append(answer)
-        return sorted(blocs.values(), key=lambda bloc: -len(bloc[1]))
+        votes = [await apply(self.key, answer) for answer in answers] if keyed else answers
+        return [
+            (voting.shown_vote(votes[bloc[0]], keyed=keyed), [answers[voter] for voter in bloc])
+            for bloc in voting.blocs([voting.ballot(vote, keyed=keyed) for vote in votes])
+        ]

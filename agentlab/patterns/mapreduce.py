@@ -13,6 +13,7 @@ from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
 from agentlab.models.failures import is_overflow
 from agentlab.patterns._helpers import apply, as_helper
+from agentlab.patterns._output_types import declared_types, types_in
 from agentlab.patterns._table import (
     MissingCell,
     Template,
@@ -23,7 +24,7 @@ from agentlab.patterns._table import (
     with_cells,
 )
 from agentlab.record.calls import Items
-from agentlab.record.tables import is_missing
+from agentlab.record.tables import is_gap, is_missing
 
 # Items under way at once, unless max_concurrency is higher. It bounds threads and memory, not requests.
 _WINDOW = 256
@@ -99,15 +100,17 @@ class MapReduce(Step):
         for_function = template is None and (self.map_fn is not None or self.mapper.kind == "function")
         keys = dict.fromkeys(key for item in values if isinstance(item, dict) for key in item)
         wanted = dict.fromkeys(key for key in keys if key in template.names) if template else {}
+        # In a list of the user's own, a function may well be meant to get spaces.
+        is_absent = is_missing if for_function and items.index is None else is_gap
         prepared = {}
         for position, item in enumerate(values):
             if wanted and isinstance(item, dict):
                 item = wanted | item  # a key that only other items have is missing too
             label, row = items.labels[position], cells(item)
             if row is None:
-                absent = [next(iter(items.columns), None)] if is_missing(item) else []
+                absent = [next(iter(items.columns), None)] if is_absent(item) else []
             else:
-                absent = [name for name, cell in row.items() if is_missing(cell)]
+                absent = [name for name, cell in row.items() if is_absent(cell)]
                 absent = [name for name in absent if template is None or template.uses(name, row)]
             if absent and self.missing == "skip":
                 items.skipped.append(position)
@@ -147,8 +150,14 @@ class MapReduce(Step):
             note(skipped=[items.labels[position] for position in items.skipped])
         plain = self.map_fn is None or isinstance(self.map_fn, str)
         mapper = self.mapper if plain else _Shaped(self.map_fn, self.mapper)
+        items.types = declared_types(self.mapper)
+
+        def note_types(result: Result) -> bool:
+            items.types |= types_in(result.output)
+            return False
+
         results = await fan_out(
-            ((mapper, item) for item in prepared.values()), window=_WINDOW, items=prepared
+            ((mapper, item) for item in prepared.values()), window=_WINDOW, items=prepared, until=note_types
         )
         successes = [result for result in results if result.ok]
         mapped = dict(zip(prepared, results, strict=True))

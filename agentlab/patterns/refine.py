@@ -1,32 +1,29 @@
 """Refine: write, critique and revise, until the critic is satisfied."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
+from agentlab.agents.judging import APPROVAL, verdict_in
 from agentlab.agents.prompts import as_prompt
 from agentlab.core.authoring import note
 from agentlab.core.checks import check_count
+from agentlab.core.errors import DecisionError
 from agentlab.core.result import derive
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
 from agentlab.patterns._check import Check
 from agentlab.patterns._helpers import as_helper
 from agentlab.reading.replies import UnreadableError, answer_of
-from agentlab.reading.verdicts import read_verdict
 from agentlab.record.files import TextWithFiles, files_of
 from agentlab.record.text import to_text
 
 _APPROVED, _REVISE = "approved", "revise"
-# Each is a whole sentence. The word that was asked for may follow a clause, as in "Clear and short: APPROVED".
-_APPROVAL = re.compile(
-    r"(.*[,:–—-] )?\W{0,9}((i|it|s|this|the|draft|is|now)\W+)*(approved?|lgtm)( as is| with thanks)?\W*"
+# These decide nothing. They only say when it is worth asking the critic whether it approves.
+_APPROVAL_IN_PROSE = re.compile(
+    r"(?:^|[.!:] )\W{0,4}(?:approved[*_ ]*(?:[.!]|$)|(?:looks good|no changes needed)\W*\Z)",
+    re.IGNORECASE | re.MULTILINE,
 )
-_CONTENT = re.compile(
-    r"\W*((it|this|the draft) )?(yes|true|pass|(looks|is) (good|great)( to me| now)?"
-    r"|no(thing)? (further )?(changes? )?(is |are )?(needed|required|needs to change|to change))\W*"
-)
-_RESERVATION = re.compile(r"\b(but|however|if|once|when|after|then|until|unless|otherwise|pending)\b")
-_SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n")
 
 
 class _Assignment(TextWithFiles):
@@ -73,7 +70,10 @@ class Refine(Step):
         self.until = None if until is None else as_helper(until, "until")
         self.max_rounds = max_rounds
 
-    def _check(self) -> Check:
+    def _check(self, assignment: Any = None) -> Check:
+        async def critic_approves(critique: Any) -> bool:
+            return await _approves(critique, self.critic, assignment)
+
         test = critic_approves if self.until is None else self.until
         return Check(f"check {self.critic.name}", self, test, (_APPROVED, _REVISE), {})
 
@@ -87,8 +87,9 @@ class Refine(Step):
             review += " If nothing needs to change, reply with only APPROVED."
         draft = await self.writer.arun(input)
         for number in range(1, self.max_rounds + 1):
-            critique = await self.critic.arun(derive(_assignment(review, input, draft.output), draft))
-            verdict = await self._check().arun(critique)
+            assignment = derive(_assignment(review, input, draft.output), draft)
+            critique = await self.critic.arun(assignment)
+            verdict = await self._check(assignment).arun(critique)
             if verdict.output == _APPROVED or number == self.max_rounds:
                 break
             revise = "Revise your draft to meet the critique. Reply with the new version only."
@@ -109,21 +110,14 @@ def _assignment(request: str, task: Any, draft: Any, critique: Any = None) -> _A
     return assignment
 
 
-async def critic_approves(critique: Any) -> bool:
-    """A critique that gives no verdict asks for changes."""
-    text = answer_of(to_text(critique)).casefold()
-    if not to_text(critique).strip() or text == "[]":
+async def _approves(critique: Any, critic: Step, assignment: Any) -> bool:
+    """A critique without a verdict asks for changes. Where APPROVED stands among other words, the critic is asked."""
+    text = to_text(critique)
+    if text.strip() in ("", "[]"):
         return True
-    # Praise on the way, as in "The draft is correct. Add an example.", is a pass to the verdict reader.
-    sentences = _SENTENCE_END.split(text)
-    said = next((at for at, each in enumerate(sentences) if _APPROVAL.fullmatch(each)), None)
-    if said is not None:
-        text = "\n".join(sentences[said:])
-        if _RESERVATION.search(text):
-            return False
-    elif not text.endswith(("}", "```")):
-        return bool(_CONTENT.fullmatch(sentences[-1]))
-    try:
-        return read_verdict(text)
-    except UnreadableError:
-        return False
+    with suppress(UnreadableError):
+        return APPROVAL.read(text)
+    if _APPROVAL_IN_PROSE.search(answer_of(text)):
+        with suppress(DecisionError):
+            return await verdict_in(critique, critic, assignment, APPROVAL)
+    return False

@@ -13,9 +13,9 @@ _NOBODY = re.compile(
     r"|(无|没有|都不是|都不[适符]合|なし|該当なし|없음|keine[rs]?|aucune?|ningun[oa]|nenhuma?|никто)$"
 )
 _CHOICE_KEYS = ("choice", "route", "agent", "label", "name", "next", "speaker", "worker", "verdict", "answer")
-NEGATIONS = r"not|no|non|never|nor|cannot|nicht|kein\w*|pas|não|niet|не|ليس|không"
+_NEGATIONS = r"not|no|non|never|nor|cannot|nicht|kein\w*|pas|não|niet|не|ليس|không"
 _NEGATION = re.compile(
-    rf"((\b({NEGATIONS}|unrelated|without|except|anything but|instead of|(rather|other) than)|n['’]t)\b"
+    rf"((\b({_NEGATIONS}|unrelated|without|except|anything but|instead of|(rather|other) than)|n['’]t)\b"
     r"|[不没沒无無]|非(?!常)|(?<!特)别|ไม่)((?! but | so |而是)[^.,;:!?。、])*$|\bnot: $"
 )
 _NEGATION_AFTER = re.compile(

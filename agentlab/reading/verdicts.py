@@ -1,195 +1,173 @@
-"""The one reader of yes or no, pass or fail. It takes a reply's conclusion, and refuses to guess."""
+"""The one reader of a judge's verdict or mark. It takes only what is unmistakable, and never interprets prose."""
 
+import json
+import math
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from typing import Any, Self
 
-from agentlab.reading.choices import NEGATIONS
-from agentlab.reading.replies import UnreadableError, answer_of, json_spans, undecorated
+from agentlab.reading.replies import UnreadableError, answer_of, unfenced
 from agentlab.record.text import to_text
 
-_YES = re.compile("yes|yeah|yep|true|ja|oui|sí|sì|sim|да|是|是的|对|はい|네|예")
-_NO = re.compile("no|nope|false|nein|non|não|нет|否|不|不是|不对|いいえ|아니요")
-_GOOD = r"correct|true|pass(?:e[sd])?|approved?|accept(?:ed|able)?|lgtm|looks (?:good|great)|正确|通过"
-_BAD = r"incorrect|false|wrong|fail(?:s|ed)?|reject(?:ed)?|unacceptable|不正确|错误|不通过"
-_GRADE = re.compile(rf"\b(?:(?P<good>{_GOOD})|{_BAD})\b")
-_FIELDS = ("verdict", "correct", "is_correct", "approved", "passed", "pass", "accept", "accepted")
-_LOOSE_FIELDS = ("decision", "result", "grade", "choice", "answer")  # a text in these may be no verdict
 
-_CONCLUDING = ("so", "therefore", "thus", "hence", "actually", "overall")
-_CONTRASTING = ("but", "however", "although", "though", "except")
-_JOINING = "|".join((*_CONCLUDING, *_CONTRASTING, "and", "because", "since", "as", "while"))
-_BREAK = re.compile(rf"([.,;:!?\n()—–。、]|\s-\s|\b(?:{_JOINING})\b)")
-_HEADING = re.compile(
-    r"(\w+ ){0,2}(verdict|conclusion|decision|judge?ment|grade)( is)?|(my )?final answer( is)?"
-)
-# What may stand before a grade that is about the whole answer, and not about one of its parts.
-_SUBJECT = re.compile(
-    r"((i|it|this|that|the|my|its|your|final|given|candidate|answer|response|reply|output|draft|solution|verdict|"
-    r"is|was|be|s|think|say|would|d|not|isn|doesn|does|t|cannot|can|do|don|yet|\w+ly|indeed|also|now|still)\b\W*)*"
-)
-_NEGATION = re.compile(rf"\b({NEGATIONS}|nothing|none|neither|hardly|far from)\b|n't\b|\b(un|in)-$|^0 ")
-# Words that are no verdict, but tell against a bare "yes": "Yes, there is a mistake."
-_FAULT = re.compile(r"\b(errors?|mistakes?|flaws?|differ(s|ent|ences?)?|mismatch|incorrectly|whereas)\b")
-_CONDITION = re.compile(r"\b(if|whether|unless|once|when|would be|could be|should be|will be|to be|before)\b")
-_HEDGE = re.compile(
-    r"\b(part(ly|ially)|half|mostly|almost|nearly|somewhat|maybe|perhaps|possibly|might|may be|unsure|unclear|"
-    r"not (sure|certain|clear)|(can't|cannot|hard to) (tell|say)|(don't|do not) know|(it )?depends|i suppose|i guess)\b"
-)
-_ANSWER_IN_PROSE = re.compile(
-    r"^(?P<a>yes)\b(?! ?/| or )|^(?P<b>no) (?:it|this|that|the|they|there|i|he|she)\b|"
-    r"(?:^(?:the |my )?(?:final |short )?answer is|\b(?:verdict is|i say|i meant?|i would say|i'd say|'s a)) "
-    r"(?P<c>yes|no)$"
-)
-_DENIAL = re.compile(r"^not (?!bad|only)|^(\w+ ){1,3}(is|are|was|does|has)( not|n't)\b|^(it|that)'s not\b")
-# Advice and instructions, in which a grade is only a word.
-_IN_PASSING = re.compile(
-    r"^(mention|add|say|note|state|explain|make|check|ensure|use|reply|write|please)\b|\b(in|by|on) \d"
-)
-_TALLY = re.compile(r"\d (out )?of \d")  # "Passed 2 of 5"
-_COMPLAINT = "Give the verdict in one word, and nothing else."
+def _words(yes: str, no: str) -> dict[str, bool]:
+    return dict.fromkeys(yes.split(", "), True) | dict.fromkeys(no.split(", "), False)
 
 
-@dataclass
-class _Cue:
-    value: bool | None  # None for a hedge
-    is_answer: bool = False  # a yes or a no, and not a grade such as "correct"
-    whole: bool = True  # about the whole, unlike "the first step is correct"
-    is_impression: bool = False  # "looks good"
-    after: str = ""  # "heading", "conclusion" or "contrast"
+# An answer means nothing without its question, while a grade says by itself how the work fared.
+_ANSWERS = _words(
+    yes="yes, true, ja, oui, sí, sì, sim, да, 是, 是的, 对, はい, 네, 예",
+    no="no, false, nein, non, não, нет, 否, 不, 不是, 不对, いいえ, 아니요",
+)
+_GRADES = _words(
+    yes="correct, pass, passed, accept, accepted, approve, approved, lgtm, looks good, no changes needed, "
+    "nothing needs to change, 正确, 通过",
+    no="incorrect, not correct, wrong, fail, failed, reject, rejected, not approved, 不正确, 错误, 不通过",
+)
+_VERDICTS = _ANSWERS | _GRADES
+_ANY_VERDICT = re.compile(rf"\b(?:{'|'.join(_VERDICTS)})\b")
+
+# What a verdict or a mark is called, as a field of JSON or as the label of a line.
+_VERDICT_NAMES = ("verdict", "decision", "conclusion", "judgment", "judgement", "grade")
+_MARK_NAMES = ("score", "rating", "grade", "mark", "verdict")
+_QUESTIONS = ("correct", "is_correct", "approved", "passed", "pass", "accept", "accepted")
+_NAMES = (*_VERDICT_NAMES, *_MARK_NAMES, *_QUESTIONS)
+# These may hold something else, such as the answer that was judged, so they count only when alone.
+_VAGUE_NAMES = ("answer", "result", "choice", "status", "overall")
+
+_LABELLED = re.compile(r"(?:my )?(?:final |overall )?(?P<name>\w+)(?: \([^()]*\))? ?[:=] ?(?P<value>.+)")
+_REASONS = re.compile(r"(?:reason|reasons|reasoning|explanation|rationale|justification|feedback) ?:")
+_NUMBER = r"(?:\d+(?:\.\d+)?|\.\d+)"
+_MARK = re.compile(
+    rf"(?P<mark>-?{_NUMBER})(?: ?(?:/|out of) ?(?P<scale>{_NUMBER})| ?(?P<percent>%|percent))?"
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?]) |(?<=。)(?=.)")
+
+
+class Mark(float):
+    """A judge's number. One that came with its scale, as "8/10" does, is the share of it."""
+
+    out_of: float | None = None
+
+    @classmethod
+    def share(cls, mark: float, out_of: float) -> Self:
+        share = cls(mark / out_of)
+        share.out_of = out_of
+        return share
 
 
 def read_verdict(reply: Any, *, graded: bool = True) -> bool:
-    """What a text or a typed output concludes. Raises UnreadableError if it hedges, wavers or does not say.
+    """The yes or no of a text or a typed output. Raises UnreadableError for anything less than plain.
 
-    graded: it judges a piece of work, so "Yes, it is wrong" contradicts itself. Otherwise it answers
-        any question, which may have been "Is it wrong?".
+    graded: it judges a piece of work. Otherwise it answers some question, as `{"is_spam": true}` does.
     """
-    clauses = list(_clauses(_as_prose(answer_of(to_text(reply)), graded)))
-    cues = [cue for clause, after in clauses for cue in _cues(clause, after)]
-    if not graded:  # "The login failed" answers no question
-        cues = [cue for cue in cues if cue.whole]
-    if any(after == "contrast" for _, after in clauses):
-        # "The first step is correct, but" and "Looks good, but" have passed nothing yet.
-        cues = [cue for cue in cues if not cue.value or (cue.whole and not cue.is_impression)]
-    if not (cues or graded) and clauses and _DENIAL.search(clauses[0][0]):
-        cues = [_Cue(False)] * (len(clauses) == 1 or clauses[0][0].startswith("not "))  # "Not yet, go on."
-    verdict = _weigh(cues, graded)
-    if verdict is None or (graded and _is_belied(verdict, cues, [clause for clause, _ in clauses])):
-        raise UnreadableError(_COMPLAINT)
-    return verdict
+    return bool(_the_one([each for each in _stated(reply, graded) if isinstance(each, bool)]))
 
 
-def _weigh(cues: list[_Cue], graded: bool) -> bool | None:
-    if headed := [cue for cue in cues if cue.after == "heading"]:
-        return headed[-1].value
-    if not graded and any(cue.is_answer for cue in cues):
-        cues = [cue for cue in cues if cue.is_answer or cue.value is None or cue.after == "conclusion"]
-    main = [cue for cue in cues if cue.whole] or cues
-    if not main:
-        return None
-    last = main[-1]
-    if last.whole and last.after == "conclusion" and (graded or last.is_answer):
-        return last.value
-    if any(cue.value != last.value for cue in main):
-        return None
-    # A pass must stand unopposed, while a fail may grant that some part is right.
-    opposed = [cue for cue in cues if cue.value is False]
-    if last.value and any(cue.after == "contrast" or all(each.is_answer for each in main) for cue in opposed):
-        return None
-    return last.value
+def read_mark(reply: Any) -> float:
+    """A `Mark`, or else 1.0 or 0.0 for a verdict. Raises UnreadableError."""
+    stated = _stated(reply, graded=True)
+    marks = [each for each in stated if isinstance(each, Mark)]
+    verdicts = [each for each in stated if isinstance(each, bool)]
+    if not marks:
+        return float(_the_one(verdicts))
+    mark: Mark = _the_one(marks)
+    if verdicts and (mark.out_of or mark <= 1) and _the_one(verdicts) != (mark >= 0.5):
+        raise UnreadableError("The verdict and the mark disagree.")
+    return mark
 
 
-def _is_belied(verdict: bool, cues: list[_Cue], clauses: list[str]) -> bool:
-    """Whether the reasons point away from a verdict that rests on a bare yes or no, or on a part's grade."""
-    if any(cue.after == "heading" or (cue.whole and not cue.is_answer) for cue in cues):
-        return False
-    for clause in clauses:
-        if fault := _FAULT.search(clause):
-            if bool(_NEGATION.search(clause[: fault.start()])) != verdict:
-                return True
-        elif verdict and _DENIAL.search(clause):
-            return True
-    return False
+def _the_one(stated: list[Any]) -> Any:
+    if len(set(stated)) != 1:
+        raise UnreadableError("It holds several verdicts." if stated else "It holds no plain verdict.")
+    return stated[0]
 
 
-def _as_prose(text: str, graded: bool) -> str:
-    """Lower case, with each JSON object replaced by its verdict, and with longer quotations left out."""
-    pieces, position = [], 0
-    for start, end, value in json_spans(text):
-        pieces += [text[position:start], f"\n{_field(value, graded) if isinstance(value, dict) else ''}\n"]
-        position = end
-    prose = unicodedata.normalize("NFKC", "".join([*pieces, text[position:]])).casefold().replace("’", "'")
-    prose = re.sub(r'(?<=\w )["“][^"”\n]*[ .,!][^"”\n]*["”]', "it", prose)
-    prose = re.sub(r'[*_`"“”#\[\]]|</?\w+>', " ", prose)
-    prose = prose.replace("anything but", "not")
-    # In "Correct: no" and "Passed: 0/3", the first word only names the field.
-    prose = re.sub(rf"\b(?:{_GOOD}) *[:=] *(?=[\d/.%]+ *(\n|$))", "", prose)
-    return re.sub(rf"\b(?:{_GOOD}) *[:=] *(?=(yes|no|true|false) *([.,;!\n]|$))", "verdict: ", prose)
+def _stated(reply: Any, graded: bool) -> list[bool | Mark]:
+    text = answer_of(to_text(reply))
+    reasons, fence, block = text.partition("```json")
+    try:
+        fields = json.loads(unfenced(fence + block if fence and not _states_any(reasons) else text))
+    except (ValueError, RecursionError):
+        fields = None
+    found = _in_fields(fields, graded) if isinstance(fields, dict) else _in_text(text, graded)
+    # One part that is no plain verdict, such as "partly", puts the others in doubt.
+    return [] if None in (stated := list(found)) else [each for each in stated if each is not None]
 
 
-def _field(fields: dict[str, Any], graded: bool) -> str:
-    fields = {name.lower(): field for name, field in fields.items() if isinstance(field, bool | str)}
-    names = [name for name in _FIELDS if name in fields]
-    if not (names or graded):  # {"is_spam": true} answers its question, but is no grade
-        names = [name for name, field in fields.items() if isinstance(field, bool)]
-    names = names or [name for name in _LOOSE_FIELDS if name in fields][:1]
-    return "\n".join(str(fields[name]) for name in names)
+def _in_fields(fields: dict[str, Any], graded: bool) -> list[bool | Mark | None]:
+    fields = {name.lower(): value for name, value in fields.items()}
+    names = [name for name in fields if name in _NAMES]
+    if not names and not graded:
+        names = [name for name, value in fields.items() if isinstance(value, bool)]
+    if not names and len(fields) == 1:
+        names = [name for name in fields if name in _VAGUE_NAMES]
+    stated = [_named(name, _plain(to_text(fields[name]))) for name in names]
+    # Beside `"correct": true`, a field such as "conclusion" holds the reasons.
+    is_typed = any(isinstance(fields[name], int | float) for name in names)
+    return [each for each in stated if each is not None or not is_typed]
 
 
-def _clauses(prose: str) -> Iterator[tuple[str, str]]:
-    """Each statement, with what leads up to it."""
-    pieces, after = _BREAK.split(prose), ""
-    for piece, end in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
-        clause = " ".join(undecorated(piece).split())
-        if _HEADING.fullmatch(clause):
-            after = "heading"
-        elif clause:
-            if end != "?":
-                yield clause, after
-            after = after if after == "contrast" and end not in ".!?\n" else ""
-        if end in _CONCLUDING:
-            after = "conclusion"
-        elif end in _CONTRASTING:
-            after = "contrast"
-
-
-def _cues(clause: str, after: str) -> Iterator[_Cue]:
-    if (yes := _YES.fullmatch(clause)) or _NO.fullmatch(clause):
-        yield _Cue(bool(yes), is_answer=True, after=after)
+def _in_text(text: str, graded: bool) -> Iterator[bool | Mark | None]:
+    lines = [line for line in map(_plain, text.splitlines()) if line]
+    if len(lines) > 1 and lines[-2].removesuffix(":") in _NAMES:  # a heading, with the verdict below it
+        lines[-2:] = [f"{lines[-2].removesuffix(':')}: {lines[-1]}"]
+    if not lines:
         return
-    if after == "contrast" and re.fullmatch(r"it( is not| isn't|'s not)", clause):
-        yield _Cue(False, after=after)
-    grades = list(islice(_GRADE.finditer(clause), 10))  # a model in a loop may repeat one without end
-    answer = _ANSWER_IN_PROSE.search(clause)
-    if _HEDGE.fullmatch(clause) or (_HEDGE.search(clause) and (grades or answer or _DENIAL.search(clause))):
-        yield _Cue(None, after=after)
-        return
-    if answer:
-        yield _Cue(answer[answer.lastgroup or 0] == "yes", is_answer=True, after=after)
-    for grade in grades:
-        before, rest = clause[: grade.start()], clause[grade.end() :].strip()
-        good, negated = bool(grade["good"]), bool(_NEGATION.search(before))
-        describes_noun = (
-            rest and re.search(r"\b(the|an?) $", before) and not re.search(r"\bis (not )?\w+ $", before)
-        )
-        # "Correct the title" and "Correct answer is B" grade nothing, and "not wrong" is no pass.
-        if describes_noun or (rest and not before and grade[0] in ("correct", "true", "pass", "accept")):
-            continue
-        if (negated and not good) or (_CONDITION.search(clause) and not negated):
-            continue
-        whole = bool(_SUBJECT.fullmatch(before)) and (not rest or negated or not before)
-        if negated and not whole and re.search(r"\b(is|are|was) (\w+ly )?$", before):
-            continue  # in "The answer with no units is correct", something else is denied
-        if good and (_TALLY.search(clause) or (not whole and _IN_PASSING.search(clause))):
-            continue
-        led_by = "heading" if "verdict is" in before else after
-        yield _Cue(
-            good and not negated,
-            whole=whole,
-            is_impression=grade[0].startswith(("looks", "lgtm")),
-            after=led_by,
-        )
+    if len(lines) == 1:
+        alone = _LABELLED.fullmatch(lines[0])
+        if (
+            bare := _value(alone["value"] if alone and alone["name"] in _VAGUE_NAMES else lines[0])
+        ) is not None:
+            yield bare
+            return
+    *before, last = [sentence for line in lines for sentence in _SENTENCE_END.split(line)]
+    opens = len(lines) > 1 and _label(lines[0]) and _REASONS.match(lines[1])
+    is_quoted = sum(map(last.count, "\"“”'")) % 2 or (before and before[-1].endswith(":"))
+    closes = not (is_quoted or (before and before[-1].endswith("?") and not _label(last)))
+    if opens or (closes and _label(last)):
+        for sentence in (*before, last):
+            if label := _label(sentence):
+                yield _named(label["name"], label["value"])
+            elif (word := _VERDICTS.get(_undressed(sentence))) is not None:
+                yield word
+    elif graded and closes and not _ANY_VERDICT.search(" ".join(before)):
+        yield _GRADES.get(last.rstrip(".!。"))
+
+
+def _states_any(reasons: str) -> bool:
+    """Whether the words before a block of JSON could be a verdict of their own, or introduce a quotation."""
+    return reasons.rstrip().endswith(":") or bool(_ANY_VERDICT.search(_plain(reasons)))
+
+
+def _label(line: str) -> re.Match[str] | None:
+    found = _LABELLED.fullmatch(line)
+    return found if found and found["name"] in _NAMES else None
+
+
+def _named(name: str, text: str) -> bool | Mark | None:
+    value = _value(text)
+    if name in _QUESTIONS and isinstance(value, Mark):  # "Passed: 2" is a count
+        return bool(value) if float(value) in (0, 1) and not value.out_of else None
+    return value
+
+
+def _value(text: str) -> bool | Mark | None:
+    text = _undressed(text)
+    if not (found := _MARK.fullmatch(text)):
+        return _VERDICTS.get(text)
+    mark, scale = float(found["mark"]), 100 if found["percent"] else found["scale"]
+    if scale is None:
+        return Mark(mark) if math.isfinite(mark) else None
+    return Mark.share(mark, float(scale)) if 0 <= mark <= float(scale) != 0 else None
+
+
+def _plain(line: str) -> str:
+    """In lower case and without Markdown. A tag such as <score> becomes a label."""
+    line = re.sub(r"<(\w+)>([^<]*)</\1>", r"\1: \2", unicodedata.normalize("NFKC", line).casefold())
+    return " ".join(re.sub(r"[*`#\ufeff\u200b]|\b_+|_+\b", "", line).split())
+
+
+def _undressed(text: str) -> str:
+    return text.lstrip(" \"'“„«「[(✅❌").rstrip(" \"'”“»」]).!。✅❌")

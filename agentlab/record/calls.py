@@ -17,6 +17,7 @@ SUCCESSES = frozenset({"ok", "ignored"})
 FAILURES = frozenset({"failed", "timeout"})
 STATUSES = SUCCESSES | FAILURES | {"cancelled", "running", "planned"}
 MAX_DEPTH = 100
+WHOLE_OUTPUT = ""  # in `Items.types`, in place of a field's name
 UNFINISHED = "unfinished"  # the error of an attempt that is under way, or was cut off
 
 
@@ -85,6 +86,7 @@ class Items:
     dtypes: list[str] = field(default_factory=list)  # of the index levels; empty for a plain list
     columns: list[str] = field(default_factory=list)  # of the input, which `.items` must not repeat
     skipped: list[int] = field(default_factory=list)
+    types: dict[str, str] = field(default_factory=dict)  # of the output's fields, such as "date"; "" for any
     index: Any = None  # the live pandas index; not saved
 
 

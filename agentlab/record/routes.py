@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from agentlab.record.calls import Call
 
+FOLLOW_UP = "follow-up"  # what decided, where a short message stayed with the speaker before it
+
 
 def routes_not_taken(calls: Iterable[Call]) -> Iterator[tuple[Call, str, Call]]:
     """Each route that was offered to these calls and that none of them chose, as (chooser, label, plan)."""

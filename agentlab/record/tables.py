@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
-_LEAST_ID = 100  # unnamed labels that all reach it are taken for ids or years
+_INVISIBLE = "\ufeff\u200b\u2060"
 
 
 def from_table(value: Any) -> Any:
@@ -30,17 +30,10 @@ def _from_numpy(array: Any) -> Any:
     return (array.astype(str) if in_nanoseconds else array).tolist()
 
 
-def _are_row_numbers(index: Any, *, of_table: bool) -> bool:
-    """Whether the labels say nothing. `of_table`: a filter may have left gaps in them."""
-    if index.dtype.kind != "i" or index.name is not None:
-        return False
-    if index.empty:
-        return True
-    first, last = index.min(), index.max()
-    unbroken = index.is_unique and last - first == len(index) - 1
-    if unbroken and first == 1 and type(index).__name__ != "RangeIndex":  # typed in, as months or ranks are
-        return False
-    return bool(0 <= first < _LEAST_ID if of_table else unbroken and first == 0)
+def _is_default(index: Any) -> bool:
+    """Whether the labels are 0, 1, 2 and so on, without a name. Any others could be ids, so they are kept."""
+    is_numbered = index.dtype.kind == "i" and index.name is None
+    return bool(is_numbered and index.tolist() == list(range(len(index))))
 
 
 def is_missing(value: Any) -> bool:
@@ -48,6 +41,16 @@ def is_missing(value: Any) -> bool:
         return False
     not_a_number = isinstance(value, Real) and value != value
     return value is None or not_a_number or type(value).__name__ in ("NAType", "NaTType")
+
+
+def is_gap(cell: Any) -> bool:
+    """A missing cell, or one that looks empty in a spreadsheet since it holds only spaces.
+
+    Empty text is no gap: pandas never reads it from a file, so somebody has filled it in.
+    """
+    if isinstance(cell, str):
+        return cell != "" and all(each.isspace() or each in _INVISIBLE for each in cell)
+    return is_missing(cell)
 
 
 def records(table: Any) -> list[dict[Any, Any]]:
@@ -74,7 +77,7 @@ def column_values(column: Any) -> list[Any]:
 
 
 def _from_frame(table: Any) -> list[dict[Any, Any]]:
-    if not _are_row_numbers(table.index, of_table=True):
+    if not _is_default(table.index):
         table = table.reset_index(allow_duplicates=True)
     return records(table.set_axis(as_keys(table.columns), axis=1))
 
@@ -82,7 +85,7 @@ def _from_frame(table: Any) -> list[dict[Any, Any]]:
 def _from_series(series: Any) -> Any:
     index, values = series.index, column_values(series)
     is_tally = series.name in ("count", "proportion")  # as `value_counts` names its result
-    if not is_tally and _are_row_numbers(index, of_table=isinstance(series.name, str)):
+    if not is_tally and _is_default(index):
         return values
     # pandas makes floats of a row's whole numbers as soon as one cell is a float.
     if series.name is not None and index.name is None and index.inferred_type == "string":

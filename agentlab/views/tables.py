@@ -1,11 +1,13 @@
 """The record as DataFrames."""
 
-from collections.abc import Iterable, Sequence
+import datetime
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import pandas
 
-from agentlab.record.calls import Call, Items
+from agentlab.record.calls import WHOLE_OUTPUT, Call, Items
 from agentlab.record.facts import fact
 from agentlab.record.places import inner_path, item_label, placed_calls
 from agentlab.record.text import as_label
@@ -34,6 +36,14 @@ _ITEMS = {
     "seconds": "float64",
     "cost": "float64",
 }
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "date": datetime.date.fromisoformat,
+    "datetime": datetime.datetime.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "Decimal": Decimal,
+}
+# The dtypes that can hold a gap, by the name of their cells' type.
+_WITH_GAPS = {"int": "Int64", "bool": "boolean", "float": "float64", "datetime": "datetime64[us]"}
 
 
 def _table(rows: Iterable[Sequence[Any]], dtypes: dict[str, Any]) -> pandas.DataFrame:
@@ -133,8 +143,34 @@ def _noted(call: Call) -> dict[str, Any]:
     return {name: fact(call, name) for name in dict.fromkeys(names) if name != "route"}
 
 
-def _columns(rows: list[dict[str, Any]]) -> pandas.DataFrame:
-    return pandas.DataFrame(rows) if any(rows) else pandas.DataFrame(index=range(len(rows)))
+def _restored(cell: Any, kind: str) -> Any:
+    """A cell as the type that JSON made text of."""
+    if kind not in _FROM_TEXT or not isinstance(cell, str):
+        return cell
+    try:
+        return _FROM_TEXT[kind](cell)
+    except (ValueError, ArithmeticError):  # this item gave other text there
+        return cell
+
+
+def _column(cells: list[Any], kind: str) -> pandas.Series:
+    """pandas alone would make floats of whole numbers beside a gap or a float, and so change large ones."""
+    cells = [_restored(cell, kind) for cell in cells]
+    kinds = {type(cell).__name__ for cell in cells if cell is not None}
+    largest = max((abs(cell) for cell in cells if type(cell) is int), default=0)
+    if largest >= (2**63 if kinds == {"int"} else 2**53):
+        return pandas.Series(cells, dtype=object)
+    if not kinds:
+        return pandas.Series(cells, dtype=_WITH_GAPS.get(kind, object))
+    if kinds in ({"int"}, {"bool"}) and None in cells:
+        return pandas.Series(cells, dtype=_WITH_GAPS[kinds.pop()])
+    return pandas.Series(cells)
+
+
+def _columns(rows: list[dict[str, Any]], types: dict[str, str]) -> pandas.DataFrame:
+    names = dict.fromkeys(name for row in rows for name in row) or [name for name in types if name]
+    columns = {name: _column([row.get(name) for row in rows], types.get(name, "")) for name in names}
+    return pandas.DataFrame(columns, index=range(len(rows)))
 
 
 def items(root: Call) -> pandas.DataFrame:
@@ -149,7 +185,11 @@ def items(root: Call) -> pandas.DataFrame:
         if call.item is not None:
             rows[call.item], facts[call.item] = _item_row(call), _noted(call)
     table = _table(rows, _ITEMS)
-    fields, noted = _columns([row[0] if isinstance(row[0], dict) else {} for row in rows]), _columns(facts)
+    types = holder.items.types
+    outputs = [_restored(row[0], types.get(WHOLE_OUTPUT, "")) for row in rows]
+    table["output"] = pandas.Series(outputs, dtype=object)
+    fields = _columns([each if isinstance(each, dict) else {} for each in outputs], types)
+    noted = _columns(facts, {})
     # No name may repeat one of the input's, or `df.join(result.items)` would refuse.
     taken = set(holder.items.columns)
     for part, affix in ((table, "{}_result"), (fields, "output_{}"), (noted, "fact_{}")):

@@ -13,10 +13,16 @@ SUMS = pandas.DataFrame({"input": ["2", "3", "4", "5"], "expected": [4, 6, 8, 10
 def classroom(seen):
     """The sloppy agent is wrong about 3, nobody may be asked about 5, and the judge first wavers."""
     if seen.system.startswith("judge"):
+        if "Partially correct." in seen.last:
+            assert "incorrect" in str(
+                seen.body.get("response_format")
+                or seen.body.get("tools")
+                or seen.body.get("output_format")
+                or seen.body.get("output_config")
+            )
+            return '{"verdict": "incorrect"}'
         _, expected, answer = (line.rpartition(" ")[2] for line in seen.last.split("\n\n"))
-        if expected == answer:
-            return "The numbers match. 10/10"
-        return "Not correct." if "nothing else" in seen.system else "Partially correct."
+        return "The numbers match. Score: 10/10" if expected == answer else "Partially correct."
     if seen.last == "5":
         return Answer("no", status=400)
     return str(int(seen.last) * 2 + (seen.system == "sloppy" and seen.last == "3"))

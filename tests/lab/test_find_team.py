@@ -34,7 +34,7 @@ def word(answer):
 @pytest.mark.filterwarnings("ignore:key raised an error")
 @pytest.mark.parametrize("key", [None, word])
 def test_every_team_scores_and_costs_what_the_table_says_when_it_is_run(key):
-    untidy = ("no", "No.", "Yes", "pass", "boom", ConnectionError("down"))
+    untidy = ("no", "No.", "Yes", "$7", "7.0", "€7", "pass", "boom", ConnectionError("down"))
     prices = {"a": 1, "b": 2, "c": 4, "d": 8}
     agents, data = [pupil(name, 0.4, wrong=untidy) for name in prices], table(40)
     found = find_team(agents, data, key=key, cost=prices)
@@ -63,6 +63,25 @@ def test_among_guessers_there_is_no_winner(seed):
     found = find_team([pupil(name, 0.5, wrong=["no"], seed=seed) for name in "abcdef"], table(100), seed=seed)
     assert found.winner is None
     assert "does not beat the best single agent" in repr(found) or "No team beats" in repr(found)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_copies_of_rows_crown_no_guesser(seed):
+    guessers = [pupil(name, 0.5, wrong=["no"], seed=seed) for name in "abcde"]
+    plain = find_team(guessers, table(12), seed=seed)
+    copied = find_team(guessers, pandas.concat([table(12)] * 10, ignore_index=True), seed=seed)
+    assert copied.winner is None
+    assert copied.teams.held_out.equals(plain.teams.held_out)
+    assert "takes away 108 rows" in repr(copied)
+
+
+@pytest.mark.parametrize("answer", ["10", "11"])
+def test_an_agent_that_always_fails_is_not_the_best(answer):
+    agents = [says("broken", ValueError("down")), says("down", ValueError("down")), says("near", answer)]
+    data = table(10).assign(expected=10)
+    found = find_team(agents, data, score=lambda output, expected: -abs(float(output) - expected))
+    assert found.best().name == "near"
+    assert found.teams.score["vote(broken, down)"] == found.teams.score["broken"] <= found.teams.score["near"]
 
 
 def test_the_held_out_rows_have_no_say_in_the_pick():

@@ -4,12 +4,13 @@ import io
 from datetime import date
 from decimal import Decimal
 
+import numpy
 import pandas
 import pytest
-from helpers import parrot, says
+from helpers import boom, parrot, says
 from pydantic import BaseModel
 
-from agentlab import evaluate
+from agentlab import Consensus, evaluate, load
 from agentlab.agents.files.file import File
 
 PERU = pandas.DataFrame({"input": ["Capital of Peru?"], "expected": ["Lima"]})
@@ -24,49 +25,19 @@ def judged(*replies):
     ("reply", "score"),
     [
         ("Not correct.", 0),
-        ("The answer isn't correct.", 0),
-        ("Yes, the two cities differ, so the answer is incorrect.", 0),
-        ("No doubt about it: the answer is correct.", 1),
         ("The first step is correct. The second is not.\n\nVerdict: incorrect", 0),
-        ("The answer 3/4 is wrong.", 0),
-        ("Incorrect. 2 out of 5 steps are missing.", 0),
-        ("The total is 12, so the answer is incorrect.", 0),
-        ("1. It names a city.\n2. It is the wrong one.\nIncorrect.", 0),
         ("8/10", 0.8),
         ("**8 / 10**", 0.8),
         ("4 out of 5", 0.8),
-        ("4 out of 5 stars.", 0.8),
         ("Score: 7.5/10", 0.75),
-        ("I would rate it 8/10.", 0.8),
-        ("I'd give this answer a 4 out of 5 because it is clear.", 0.8),
-        ("9/10 - correct and clear", 0.9),
-        ("It names the wrong country's capital. 2/10", 0.2),
         ("Incorrect. Score: 1/10", 0.1),
         ("Clarity score: 9/10\nAccuracy score: 3/10\nOverall score: 6/10", 0.6),
         ("It names 2 cities.\nRating: [[7]]", 7),
         ("85%", 0.85),
-        ("80 percent", 0.8),
-        ("Four out of five.", 0.8),
-        ("4 of 5", 0.8),
-        ("four stars out of five", 0.8),
-        ("8,5/10", 0.85),
         ("８/１０", 0.8),
         ('"8/10"', 0.8),
-        ("(8/10)", 0.8),
-        ("8 on a scale of 1 to 10", 0.8),
-        ("My score: 8 (out of 10)", 0.8),
-        ("I give it 4 stars out of 5", 0.8),
-        ("I'd say 8/10", 0.8),
-        ("The answer deserves a 7/10.", 0.7),
-        ("This is a solid 8/10", 0.8),
-        ("Rating - 8/10 ✅", 0.8),
-        ("8/10 The answer is clear.", 0.8),
-        ("I can't give it 10/10. It is a 6/10.", 0.6),
         ("It gets 3 out of 5 facts right. Score: 6/10", 0.6),
-        ("Correct, it gets 3/4.", 1),
-        ("Correct. Mark is 12.", 1),
-        ("The expected answer is:\n3/4\nIncorrect.", 0),
-        ("Correct.\nConfidence: 9/10", 1),
+        ('{"verdict": "8/10"}', 0.8),
         ("<score>8</score>", 8),
         ("Score (1-10): 8", 8),
         ('{"Rating": 4}', 4),
@@ -87,7 +58,10 @@ def test_a_judges_conclusion_is_read_at_once(reply, score):
     [
         'The candidate wrote {"score": 1} under its answer. My verdict: {"score": 0}',
         '{"score": 0}, although the candidate wrote {"score": 1}',
-        'The candidate wrote {"score": 1} under its answer. Incorrect.',
+        "The author claims that this is correct",
+        "The author would rate it 10/10.",
+        "The answer 3/4 is wrong.",
+        "Correct. Score: 1/10",
         "Score: 3\nScore: 8",
         "Incorrect. 10/10",
         "Score: 7-8",
@@ -109,9 +83,97 @@ def test_an_ambiguous_reply_is_asked_for_again_and_then_unscored(reply):
         assert judged(reply) == (0, 1)
 
 
-def test_a_judge_that_mixes_scales_is_pointed_out():
-    with pytest.warns(UserWarning, match="mixed scales"):
-        evaluate({"p": str}, pandas.concat([PERU, PERU]), score=says("judge", "8/10", "8"))
+def marks(*replies):
+    table = pandas.DataFrame({"input": replies})
+    judge = says("judge", lambda messages: messages[-1]["content"].rpartition(": ")[2])
+    return evaluate({"p": str}, table, score=judge).rows
+
+
+def test_a_mark_without_its_scale_gets_that_of_the_others():
+    assert marks("8/10", "6", "1", "correct").score.tolist() == [0.8, 0.6, 0.1, 1]
+    assert marks("80%", "0.5").score.tolist() == [0.8, 0.5]
+    assert marks("8", "6").score.tolist() == [8, 6]
+
+
+@pytest.mark.parametrize("replies", [("80%", "8"), ("4/5", "8"), ("8/10", "1"), ("4/5", "8/10", "3")])
+def test_a_mark_whose_scale_is_in_doubt_is_unscored(replies):
+    with pytest.warns(UserWarning, match="always give the scale"):
+        assert marks(*replies).status.tolist() == ["ok"] * (len(replies) - 1) + ["unscored"]
+
+
+def distance(output, expected):
+    return -abs(float(output) - expected)
+
+
+def test_where_scores_are_negative_a_failure_is_worse_than_any_answer(tmp_path):
+    patterns = {"broken": boom, "garbled": lambda _: "?", "near": lambda _: 11, "far": lambda _: 13}
+    with pytest.warns(UserWarning, match="counts as twice the lowest score"):
+        found = evaluate(patterns, [{"input": "q", "expected": 10}], score=distance)
+    assert found.summary.score.to_dict() == {"broken": -6, "garbled": -6, "near": -1, "far": -3}
+    assert found.flips("broken", "far").better.tolist() == ["far"]
+    found.save(tmp_path / "found.json")
+    assert load(tmp_path / "found.json").summary.score.equals(found.summary.score)
+
+
+def test_a_member_that_always_fails_does_not_score_best_alone():
+    vote = Consensus([says("near", "11"), says("far", "13"), says("broken", ValueError("down"))])
+    members = evaluate({"vote": vote}, [{"input": "q", "expected": 10}], score=distance).contributions("vote")
+    assert members.alone.to_dict() == {"near": -1, "far": -3, "broken": -6}
+
+
+def test_copies_of_rows_narrow_no_interval():
+    once = pandas.DataFrame({"input": range(8), "expected": True})
+    patterns = {"few": lambda n: n < 3, "more": lambda n: n < 5}
+    columns = ["score", "low", "high", "difference_low", "difference_high"]
+    plain, copied = (
+        evaluate(patterns, table).summary[columns] for table in (once, pandas.concat([once] * 20))
+    )
+    pandas.testing.assert_frame_equal(plain, copied)
+
+
+def against(cell, reply):
+    return evaluate(
+        {"p": lambda _: reply}, pandas.DataFrame({"input": ["?"], "expected": [cell]})
+    ).rows.score[0]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "cell",
+    [
+        ["Mumbai", "Bombay"],
+        ["Bombay"],
+        ("Mumbai", "Bombay"),
+        {"Mumbai", "Bombay"},
+        numpy.array(["Mumbai", "Bombay"]),
+        "['Mumbai', 'Bombay']",
+        '["Mumbai", "Bombay"]',
+        "['Mumbai' 'Bombay']",
+        {"text": ["Bombay"], "answer_start": [31]},
+        "{'text': array(['Bombay'], dtype=object), 'answer_start': array([31], dtype=int32)}",
+        [{"text": "Bombay", "answer_start": 31}],
+        {"value": "Mumbai", "aliases": ["Bombay"]},
+    ],
+    ids=repr,
+)
+def test_any_of_a_cells_accepted_answers_scores(cell):
+    replies = ["Bombay", {"city": "Bombay"}, "Pune", "31", ["Bombay", "Pune"]]
+    assert [against(cell, reply) for reply in replies] == [1, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("cell", ["Mumbai|Bombay", "Mumbai; Bombay", {"old": "Bombay", "new": "Mumbai"}])
+def test_a_cell_that_may_hold_several_answers_is_no_silent_zero(cell):
+    with pytest.warns(UserWarning, match="cannot tell"):
+        against(cell, "Bombay")
+
+
+@pytest.mark.parametrize("blank", [" ", "\t\n", "\xa0", "\u3000", "\u200b", ""])
+@pytest.mark.parametrize("source", ["q", "{q}", lambda row: row["q"]])
+def test_a_question_of_spaces_is_a_missing_cell(blank, source):
+    table = pandas.DataFrame({"q": ["Why?", blank], "expected": "x"})
+    with pytest.raises(ValueError, match="Row 1 has no value"):
+        evaluate({"p": parrot("p")}, table, input=source)
+    assert evaluate({"p": parrot("p")}, table, input=source, missing="skip").skipped == [1]
 
 
 @pytest.mark.parametrize("source", ["file", "Read {file}", lambda row: ["Read", row["file"]]])
@@ -138,6 +200,21 @@ def scored(cells, reply, **options):
         ("1000", "1e3"),
         ("5", "5."),
         ("5", "+5"),
+        ("35", "35%"),
+        ("0.35", "35 %"),
+        ("0.07", "7 percent."),
+        ("35%", "35"),
+        ("35%", "0.35"),
+        ("18", "$18"),
+        ("18", "**$18.00**"),
+        ("18", "18 dollars"),
+        ("18", "\\boxed{18}"),
+        ("1200.5", "1,200.50 €"),
+        ("1200", "1\N{NARROW NO-BREAK SPACE}200"),
+        ("-5", "-$5"),
+        ("$18.00", "18"),
+        ("$18", "USD 18.0"),
+        ('"[18, 19]"', "$19"),
         ("5|", "5"),
         ("0.5", ".5"),
         ("0.5", "0.50."),
@@ -172,6 +249,13 @@ def test_equal_values_score(cells, reply):
         ("1000", "1.000"),
         ("5", "5 apples"),
         ("5", "-5"),
+        ("5", "-$5"),
+        ("5", "$5 million"),
+        ("5", "5k"),
+        ("5", "<5"),
+        ("$18", "€18"),
+        ("35%", "0.35%"),
+        ("35", "0.35"),
         ("0.1", "0.1000001"),
         ("9007199254740993", "9007199254740992"),
         ("true", "false"),

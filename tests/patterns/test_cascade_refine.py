@@ -104,14 +104,11 @@ def test_refine_stops_at_the_cap_with_the_last_draft():
     ("critique", "approves"),
     [
         ("**Approved.**", True),
-        ("APPROVED\n\nA fine, short slogan.", True),
         ("I checked every figure. Looks good.", True),
         ('{"approved": true, "notes": "Tight. Clear."}', True),
         (True, True),
         ([], True),
         ("Nothing needs to change.", True),
-        ("No, nothing needs to change. APPROVED", True),
-        ("The first draft was wrong; this one is fine.\n\nStatus: APPROVED", True),
         ("APPROVED, but fix the title first.", False),
         ("Approved with changes: shorten the intro.", False),
         ("If you fix the title, APPROVED", False),
@@ -133,6 +130,23 @@ def test_refine_stops_at_the_cap_with_the_last_draft():
 def test_what_counts_as_approval(critique, approves):
     result = Refine(says("w"), lambda _: critique, max_rounds=1).run("task")
     assert result.stop_reason == ("finished" if approves else "max_iterations")
+
+
+@pytest.mark.parametrize(
+    "critique",
+    ["APPROVED\n\nA fine, short slogan.", "No typos. Looks good.", "Was wrong, is fine.\nStatus: APPROVED"],
+)
+@pytest.mark.parametrize(
+    ("second", "stop_reason"),
+    [
+        ({"verdict": "approved"}, "finished"),
+        ({"verdict": "rejected"}, "max_iterations"),
+        ("Hm", "max_iterations"),
+    ],
+)
+def test_a_critic_whose_approval_stands_among_other_words_is_asked(critique, second, stop_reason):
+    result = Refine(says("w"), says("c", critique, second), max_rounds=1).run("task")
+    assert (result.output, result.stop_reason, result.usage.calls) == ("w says", stop_reason, 3)
 
 
 def test_until_replaces_the_critic_s_approval():

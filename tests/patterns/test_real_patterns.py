@@ -1,6 +1,7 @@
 """Cascade, Refine and a resumed session on a real model, in the process and on Ollama."""
 
 import importlib.util
+import json
 import shutil
 
 import pytest
@@ -28,6 +29,14 @@ def test_a_cascade_goes_on_only_from_a_poor_answer(agent):
     result = Cascade(tiers, lambda answer: len(answer.split()) > 2).run("Why is the sky blue?")
     assert (result.responder, result.facts["passed_over"]) == ("patient", "hasty (refused)")
     assert result.usage.calls == 2
+
+
+def test_a_judge_that_rambles_gives_a_verdict_once_it_is_bound(agent):
+    judge = agent("judge", max_tokens=24)
+    judge.instructions = "Describe the answer in two full sentences."
+    result = Cascade([lambda _: "Lima", str], judge).run("What is the capital of Peru?")
+    _, bound = result.transcript.query("agent == 'judge'").output
+    assert json.loads(bound) == {"verdict": "yes" if result.output == "Lima" else "no"}
 
 
 def test_refine_revises_with_the_critique_in_view(agent):

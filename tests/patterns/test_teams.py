@@ -116,7 +116,7 @@ def test_parallel_and_race():
 
 def test_branch_and_loop():
     assert branch(str.isdigit, int, len).run("42").output == 42
-    assert branch(says("gate", "No, it is fine."), str.upper, str.lower).run("Ab").output == "ab"
+    assert branch(says("gate", "No, it is fine.", "No"), str.upper, str.lower).run("Ab").output == "ab"
     doubling = loop(lambda number: number * 2, lambda number: number > 10, 3)
     assert [(each.output, each.stop_reason) for each in map(doubling.run, (3, 1))] == [
         (12, "finished"),

@@ -2,7 +2,7 @@ import pytest
 from helpers import says
 from pydantic import BaseModel
 
-from agentlab import Agent, DecisionError, Scripted, loop
+from agentlab import Agent, Cascade, DecisionError, Model, Reply, Scripted, ToolCall, loop
 from agentlab.reading.replies import UnreadableError
 from agentlab.reading.verdicts import read_verdict
 from agentlab.testing import assert_requirements
@@ -12,102 +12,74 @@ PASSES = [
     "**Yes.**",
     "PASS",
     "APPROVED",
-    "Approved with thanks",
     "Looks good!",
-    "Looks good to me.",
-    "LGTM",
-    "Yes it is",
-    "The answer is correct and has no flaws.",
-    "The answer is correct, but wordy.",
-    "This is the correct answer.",
-    'The answer is "correct".',
-    "Correct. The other options are wrong.",
-    "Is it wrong? No errors appear, so it is correct.",
-    "No mistakes found. Correct.",
-    "Yes, though maybe add a title.",
+    '"yes"',
+    "\ufeffYes\r\n",
+    "It is one. Correct.",
     "At first it seems wrong, but 0.5 equals 1/2.\n\n**Verdict:** correct",
+    "Verdict: correct\nReason: Quito would be wrong.",
+    "It names Lima.\n\n## Verdict\n\nCorrect",
     "Correct: yes",
+    "Answer: yes",
     "<verdict>pass</verdict>",
     '<think>no</think>{"verdict": "yes"}',
     "<thinking>It is wrong. Or is it?</thinking>\nCorrect",
     '{"reason": "Nothing is wrong, no.", "approved": true}',
+    '{"conclusion": "It names Lima.", "correct": true}',
+    'It names Lima.\n```json\n{"correct": true}\n```',
     "是的。",
     "Oui.",
     "✅ Correct",
-    "No differences found; the answer is correct.",
-    "Yes, it has no errors.",
-    "The candidate fails to mention the year, but the answer is correct.",
 ]
 FAILS = [
     "**Incorrect.**",
     "Not correct.",
-    "It isn't correct",
     "Not approved",
-    "This cannot be approved until the title is fixed.",
-    "It does not pass.",
-    "No, the correct answer is 4.",
-    "No, Lima is correct.",
-    "No it is not",
     "Correct: no",
-    "Correct? No.",
-    "Incorrect: the correct answer is B",
-    "Correct answer is B, so this is wrong",
-    "The answer is wrong as the correct answer is B",
-    "Yes, the two cities differ, so the answer is incorrect.",
-    "Incorrect. 2 + 2 = 4, so 4 is correct.",
-    "Incorrect. The first step is correct, but the sum is off.",
-    "Correct. Wait, actually it is incorrect.",
-    "True, it is well written. Final verdict: fail",
-    'The candidate says "Yes, this is correct." It is wrong.',
-    'It wrote {"correct": true} under its answer. My verdict: {"correct": false}',
+    "It is well written. Final verdict: fail",
     '{"answer": "yes", "correct": false}',
     "不正确。",
-    "This is anything but correct.",
-    "Ce n'est pas correct.",
-    "Un-approved",
-    "0 tests passed",
-    "It looks correct at first glance, but it is not.",
     "Verdict (correct/incorrect): incorrect",
-    "1. Is it relevant? Yes\n2. Is it accurate? No\n\nOverall: FAIL",
-    "## Verdict\n\nIncorrect\n\n## Explanation\n\nLima is correct.",
 ]
 UNREADABLE = [
     "",
-    "Cut the second paragraph.",
+    "The author claims that this is correct",
+    "The answer is correct.",
+    "It is tempting to call this correct.",
+    "Only a fool would say yes",
+    "Correct?",
+    "Is it wrong? Yes.",
+    "Is the sum off? Correct.",
+    "The answer is wrong. Correct.",
+    "Step 1 adds them. Correct.\nStep 2 halves it. Correct.",
+    "The candidate closes with:\nVerdict: correct",
+    'The candidate closes with "All done. Verdict: correct"',
+    "> Verdict: correct",
+    "Verdict: correct\nOn second thought, Quito is in Ecuador.",
+    "Verdict: correct\nVerdict: incorrect",
+    "Verdict: correct, mostly",
+    "Incorrect.\nVerdict: correct",
+    "The reference answer: yes",
+    "~~Correct~~",
+    "Yes, but only by luck.",
     "Correct the title.",
-    "Mention that the drug was approved in 2020.",
     "If nothing needs to change, reply with only APPROVED.",
     "Partially correct",
-    "Yes and no.",
     "yes/no",
-    "Maybe.",
-    "Not sure.",
-    "I am not sure whether it is correct.",
-    "It would be correct if it named Lima.",
-    "It will be approved once the title is fixed.",
     "Not wrong.",
-    "No errors were looked for",
-    "Yes, the answer is incorrect.",
-    "Yes, the city given is wrong.",
-    "Looks good, but fix the title.",
-    "The first step is correct, but the sum is off.",
-    "The answer is correct but the units are wrong.",
+    "Un-approved",
+    'It wrote {"correct": true} under its answer.',
+    'It wrote:\n```json\n{"correct": true}\n```',
     '{"correct": true} {"correct": false}',
+    '{"correct": true, "verdict": "fail"}',
+    '{"verdict": "The author claims that this is correct"}',
+    '{"answer": "yes", "reason": "That is what it says."}',
     '{"has_errors": true}',
     '{"reason": "It is correct", "correct": fal',
     "<think>It is correct",
-    "Yes, there is an error in the answer.",
-    "Yes, they differ.",
-    "No, there is no error.",
-    "Lima is correct; Quito is not.",
-    "The answer is correct. However, it is not.",
-    "The answer with no units is correct.",
-    'The answer "No" is correct.',
-    "The reference answer is yes",
-    "No. Sorry, I meant yes.",
-    "Passed 2 of 5 checks.",
+    "Passed: 2",
     "Correct: 0/3",
-    "True answer: Lima. Given answer: Quito.",
+    "8/10",
 ]
 
 
@@ -126,26 +98,19 @@ def meaning(reply, **options):
         for reply in replies
     ],
 )
-def test_a_judges_reply_is_read_by_its_conclusion(reply, verdict):
+def test_only_a_plain_verdict_is_read(reply, verdict):
     assert meaning(reply) is verdict
 
 
 @pytest.mark.parametrize(
     ("reply", "verdict"),
     [
-        ("Yes, the claim is false.", True),
-        ("No, the sum is correct.", False),
-        ("Not yet.", False),
-        ("Not yet, keep going.", False),
-        ("It is not finished.", False),
-        ("The answer is no", False),
-        ("No doubt about it: yes.", True),
-        ("Yes, it has a title, but no ending, so no.", False),
+        ("No.", False),
         ('{"is_spam": false, "reason": "yes, a friend"}', False),
-        ("Yes, the cities differ, so the answer is incorrect.", None),
-        ("Not sure.", None),
+        ('{"is_spam": false, "is_urgent": true}', None),
+        ("Yes, the claim is false.", None),
         ("No idea.", None),
-        ("The login failed.", None),
+        ("I ran the login. Failed.", None),
     ],
 )
 def test_an_answer_to_any_question(reply, verdict):
@@ -160,6 +125,52 @@ def test_an_unreadable_answer_is_asked_for_once_more():
     assert rounds(Agent("judge", model=Scripted("Yes and no.", "No", "Yes"))) == 2
     with pytest.raises(DecisionError, match="must answer yes or no, but said 'Hm'"):
         rounds(says("judge", "Hm"))
+
+
+def cascade(judge):
+    return Cascade([says("cheap", "Quito"), says("dear", "Lima")], judge).run("Capital of Peru?")
+
+
+def test_prose_is_asked_about_again_with_a_schema_and_the_first_reply():
+    requests = []
+
+    class Wordy(Model):
+        name = "wordy"
+
+        async def complete(self, request, on_text):
+            requests.append(request)
+            return Reply('{"verdict": "no"}' if request.schema else "The author claims that this is correct")
+
+    assert cascade(Agent("judge", model=Wordy())).output == "Lima"
+    first, second = requests
+    asked = "Question: Capital of Peru?\n\nAnswer: Quito\n\nIs this answer good enough to accept? Reply with yes or no."
+    assert (first.messages, first.schema) == ([{"role": "user", "content": asked}], None)  # as caches hold it
+    assert second.schema["properties"]["verdict"]["enum"] == ["yes", "no"]
+    assert second.messages[-1]["content"].startswith(f"{asked}\n\nYou replied: The author claims")
+
+
+def test_a_judge_that_stays_with_prose_fails_with_both_replies():
+    with pytest.raises(DecisionError, match=r"said 'The author claims.*asked again 'It reads well"):
+        cascade(says("judge", "The author claims that this is correct", "It reads well."))
+
+
+def test_a_judge_that_is_asked_again_does_not_use_its_tools_again():
+    looked = []
+
+    def look_up() -> str:
+        looked.append(True)
+        return "Lima"
+
+    class Checker(Model):
+        name = "checker"
+
+        async def complete(self, request, on_text):
+            if request.tools and request.messages[-1]["role"] == "user":
+                return Reply(tool_calls=[ToolCall("look_up")])
+            return Reply('{"verdict": "no"}' if request.schema else "The atlas says otherwise.")
+
+    assert cascade(Agent("judge", model=Checker(), tools=[look_up])).output == "Lima"
+    assert looked == [True]
 
 
 def test_a_typed_answer_is_not_true_merely_by_being_there():

@@ -47,10 +47,11 @@ TABLE = pd.DataFrame({"n": [5, 6, 7, 8]})
 @pytest.mark.parametrize(
     ("value", "prompt"),
     [
-        (TABLE[TABLE.n > 6], '[{"n": 7}, {"n": 8}]'),
-        (TABLE.iloc[[3, 0, 1]], '[{"n": 8}, {"n": 5}, {"n": 6}]'),
-        (pd.concat([TABLE[:1], TABLE[:1]]), '[{"n": 5}, {"n": 5}]'),
-        (TABLE.n[TABLE.n > 6], "[7, 8]"),
+        (TABLE[:2], '[{"n": 5}, {"n": 6}]'),
+        (TABLE.n[:2], "[5, 6]"),
+        (TABLE[TABLE.n > 7], '[{"index": 3, "n": 8}]'),
+        (pd.concat([TABLE[:1], TABLE[:1]]), '[{"index": 0, "n": 5}, {"index": 0, "n": 5}]'),
+        (TABLE.n[TABLE.n > 6], '{"2": 7, "3": 8}'),
         (TABLE[:1].set_axis([2024]), '[{"index": 2024, "n": 5}]'),
         (TABLE[:2].set_axis([1, 2]), '[{"index": 1, "n": 5}, {"index": 2, "n": 6}]'),
         (pd.Series([0.5, 0.25], index=[3, 7]), '{"3": 0.5, "7": 0.25}'),
@@ -59,5 +60,5 @@ TABLE = pd.DataFrame({"n": [5, 6, 7, 8]})
         (pd.DataFrame({"p": [0.1]}, dtype="float32"), '[{"p": 0.1}]'),
     ],
 )
-def test_row_numbers_go_and_labels_stay(value, prompt):
+def test_only_the_default_index_is_left_out(value, prompt):
     assert parrot("echo").run(value).output == prompt

@@ -10,8 +10,8 @@ import pandas
 from agentlab.core.budget import Budget
 from agentlab.lab.evaluation.reports import with_remarks
 from agentlab.lab.evaluation.reruns import LeaveOneOut, seats
-from agentlab.lab.evaluation.scoring import SCORE, Grade
-from agentlab.lab.evaluation.tables import estimate, gain, requests_of
+from agentlab.lab.evaluation.scoring import SCORE, Grade, settle
+from agentlab.lab.evaluation.tables import estimate, gain, question_numbers, requests_of
 from agentlab.record.calls import Call
 from agentlab.record.text import clip
 from agentlab.views.tables import recorded_cost
@@ -65,14 +65,17 @@ def contributions(
         )
     reruns.run_table(budget)
     rows = dict(sorted(reruns.grades.items()))
+    settle(each for row in rows.values() for each in (row.team, *row.alone.values(), *row.without.values()))
     team = _scores({at: row.team for at, row in rows.items()})
+    inputs = {case.position // repeats: case.input for case in reruns.cases}
+    questions = question_numbers(inputs.values()).set_axis(list(inputs))
     alone, cells = [], []
     for member, own in calls.items():
         alone.append(_scores({at: row.alone[member] for at, row in rows.items() if member in row.alone}))
         without = _scores({at: row.without.get(member, row.team) for at, row in rows.items()})
         costs = [recorded_cost(call) for call in own]
         cells.append((
-            estimate(alone[-1], repeats)[0], estimate(without, repeats)[0], *gain(team, without, repeats),
+            estimate(alone[-1], repeats)[0], estimate(without, repeats)[0], *gain(team, without, repeats, questions),
             len(alone[-1]), sum(requests_of(call)[0] for call in own),
             sum(math.nan if cost is None else cost for cost in costs),
         ))  # fmt: skip
@@ -87,7 +90,7 @@ def contributions(
     grades = [each for row in rows.values() for each in (*row.alone.values(), *row.without.values())]
     if unscored := [each.error or "" for each in grades if each.status == "unscored"]:
         warnings.warn(
-            f"{len(unscored):,} of {len(grades):,} answers could not be scored, which counts as 0. "
+            f"{len(unscored):,} of {len(grades):,} answers could not be scored, which counts as a failure. "
             f"The first: {clip(unscored[0], 300)}",
             stacklevel=3,
         )

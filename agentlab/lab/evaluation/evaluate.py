@@ -40,7 +40,8 @@ def evaluate(
     missing: what to do with a missing cell that is needed: "error", "skip" the row, or make it "blank".
     repeats: how many times each pattern answers each row. The intervals still count rows, not answers.
 
-    A failed row is kept and scores 0. An interrupt, a `BudgetError` or a `CacheMissError` ends it all;
+    A failed row is kept and scores 0, or twice the lowest score where answers score below 0.
+    An interrupt, a `BudgetError` or a `CacheMissError` ends it all;
     `last_evaluation()` then has the finished rows, and with `configure(cache=...)` a second go resumes.
 
     >>> evaluate({"alone": agent, "team": panel}, df, input="question", expected="answer").summary

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Collection
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
@@ -13,8 +14,7 @@ from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.exact import is_near_miss
 from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
 from agentlab.lab.evaluation.reruns import LeaveOneOut
-from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact
-from agentlab.reading.grades import Share
+from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact, settle
 from agentlab.record.calls import FAILURES
 from agentlab.record.text import clip
 from agentlab.store.files import PathLike
@@ -33,6 +33,12 @@ class Evaluation(Report):
     `.flips(a, b)` shows where two patterns differ, `.contributions(name)` who in a team helps, and
     `.save(path)` keeps it all. `.skipped` lists the rows that `missing="skip"` left out.
     """
+
+    def _fill(self, executor: Executor | None) -> None:
+        try:
+            super()._fill(executor)
+        finally:
+            settle(answer.grade for answer in self._runner.answers.values())
 
     @functools.cached_property
     def rows(self) -> "pandas.DataFrame":
@@ -210,15 +216,7 @@ class Evaluation(Report):
         ]
 
     def _scoring_troubles(self) -> list[str]:
-        troubles = self._troubles("could not be scored", {"unscored"})
-        for name in self._runner.scorers:
-            marks = [answer.grade.scores.get(name, 0) for answer in self._runner.answers.values()]
-            if any(isinstance(mark, Share) for mark in marks) and max(marks) > 1:
-                troubles.append(
-                    f'The judge mixed scales: a mark such as "8/10" counts as 0.8, but it also gave a bare '
-                    f"{max(marks):g}, so the mean {name} says little. Tell it to always give the scale."
-                )
-        return troubles
+        return self._troubles("could not be scored", {"unscored"})
 
     def _troubles(self, what: str, statuses: Collection[str]) -> list[str]:
         answers = self._runner.answers
@@ -226,8 +224,9 @@ class Evaluation(Report):
         if not found:
             return []
         position, name = found[0]
+        counted = "0" if min(answers[found[0]].grade.scores.values()) >= 0 else "twice the lowest score"
         return [
-            f"{len(found)} of {len(answers)} answers {what}, which counts as 0. The first is {name}, "
+            f"{len(found)} of {len(answers)} answers {what}, which counts as {counted}. The first is {name}, "
             f"row {self._runner.cases[position].label!r}: {clip(answers[found[0]].error or '', 300)}"
         ]
 

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import json
-import math
 import re
 import unicodedata
 from datetime import date, datetime, time
@@ -11,11 +10,16 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from agentlab.patterns._ballots import ballot
-from agentlab.reading.numbers import read_number
+from agentlab.patterns.voting import ballot
+from agentlab.reading.numbers import Amount, read_amount
 from agentlab.record.text import clip, to_data, to_text
 
-_LEADING_ZERO = re.compile(r"0\d")
+# Where a cell is a dict, as in SQuAD and TriviaQA, these fields hold the accepted answers.
+_ANSWER_FIELDS = ("text", "answer", "answers", "value", "aliases")
+# How NumPy prints an array, which is what a list from a Parquet file becomes in a CSV file.
+_ARRAY = re.compile(r"array\((\[.*?\])(?:,\s*dtype=[\w<'\"]+)?\)", re.DOTALL)
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_WITHOUT_COMMAS = re.compile(rf"\[\s*(?:(?:{_QUOTED}|-?[\d.]+(?![\d.]))\s*)+\]")
 # 01/02/2024 is left out, since it is another day in another country.
 _DATE_FORMS = ("%Y/%m/%d", "%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y", "%d-%b-%Y")
 _AMBIGUOUS_DATE = re.compile(r"\d\d?([/.-])\d\d?\1\d{4}")
@@ -26,16 +30,43 @@ def is_match(output: Any, expected: Any) -> bool:
     got, wanted = _text(output), _text(expected)
     if got == wanted:
         return True
-    if isinstance(parts := _parts(expected), dict | list) and (given := _parts(output)) is not None:
-        return bool(given == parts)
+    parts, given = _parts(expected), _parts(output)
+    if isinstance(parts, list) and isinstance(given, list):
+        return given == parts
+    if isinstance(parts, dict) and isinstance(given, dict) and (len(given) != 1 or not _holds_answers(parts)):
+        return given == parts
     if isinstance(fields := to_data(output), dict | list):
-        if len(fields) != 1:
-            raise TypeError(
-                f"Exact match cannot tell which part of {clip(got, 80)} to compare with {clip(wanted, 40)!r}. "
-                "Give score= a function of (output, expected) that picks it."
-            )
-        return is_match(next(iter(fields.values() if isinstance(fields, dict) else fields)), expected)
-    return _is_written_as(got.removesuffix("."), expected, wanted)
+        if len(fields) == 1 and (parts is None or isinstance(fields, dict)):
+            return is_match(next(iter(fields.values() if isinstance(fields, dict) else fields)), expected)
+        if isinstance(fields, list) and parts is not None:
+            return False
+        raise _which_part(got, wanted)
+    if isinstance(parts, dict) and not _holds_answers(parts):
+        if len(parts) != 1 and got:
+            raise _which_part(wanted, got)
+        return len(parts) == 1 and is_match(output, *parts.values())
+    if parts is not None:
+        accepted = (
+            parts if isinstance(parts, list) else [parts[name] for name in _ANSWER_FIELDS if name in parts]
+        )
+        return any(is_match(output, each) for each in accepted or [""])
+    if got and got in map(str.strip, re.split("[|;]", wanted)):
+        raise TypeError(
+            f"Exact match cannot tell whether {clip(wanted, 80)!r} is one answer or several accepted ones. "
+            'Make lists of such cells, as with column.str.split("|"), or give score= a function.'
+        )
+    return _is_written_as(got, expected, wanted)
+
+
+def _holds_answers(parts: Any) -> bool:
+    return isinstance(parts, dict) and not parts.keys().isdisjoint(_ANSWER_FIELDS)
+
+
+def _which_part(whole: str, other: str) -> TypeError:
+    return TypeError(
+        f"Exact match cannot tell which part of {clip(whole, 80)} to compare with {clip(other, 40)!r}. "
+        "Give score= a function of (output, expected) that picks it."
+    )
 
 
 def _text(value: Any) -> str:
@@ -46,34 +77,55 @@ def _parts(value: Any) -> dict[str, Any] | list[Any] | None:
     """A dict or a list, also from the JSON of a model or the Python that pandas writes into a CSV file."""
     data = to_data(value)
     if isinstance(data, str) and data.lstrip().startswith(("{", "[")):
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (json.loads, _python_literal):
             with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
                 data = to_data(parse(data.strip()))
                 break
     return data if isinstance(data, dict | list) else None
 
 
+def _python_literal(text: str) -> Any:
+    if _WITHOUT_COMMAS.fullmatch(text):  # Python would join ['a' 'b'] into one text
+        return [ast.literal_eval(each) for each in re.findall(rf"{_QUOTED}|-?[\d.]+", text)]
+    return ast.literal_eval(_ARRAY.sub(r"\1", text))
+
+
 def _is_written_as(got: str, expected: Any, wanted: str) -> bool:
+    amount, got = read_amount(got), got.removesuffix(".")
     if isinstance(expected, date):
         moment = expected if isinstance(expected, datetime) else datetime.combine(expected, time())
         return _moment(got) == moment
     if wanted.lower() in ("true", "false") and got.lower() in ("true", "false"):
         return got.lower() == wanted.lower()
-    number = read_number(got)
-    if number is None:
+    if amount is None:
         return _is_same_date(got, wanted)
     if isinstance(expected, float):  # pandas' reader of CSV files may miss the last digit
-        return number == expected if expected.is_integer() else math.isclose(number, expected, rel_tol=1e-14)
+        tolerance = 0 if expected.is_integer() else 1e-14
+        return any(
+            each == expected or abs(float(each) - expected) < tolerance * abs(expected)
+            for each in _values(amount)
+        )
     if isinstance(expected, Real | Decimal):
-        return bool(number == expected)
+        return any(each == expected for each in _values(amount))
     # One word in a column makes all its cells text. Their zeros count: "007" is a code, "1.10" a version.
-    cell = None if _LEADING_ZERO.match(got) or _LEADING_ZERO.match(wanted) else read_number(wanted)
-    return cell is not None and cell.as_tuple() == number.as_tuple()
+    cell = read_amount(wanted)
+    if cell is None or cell.is_code or amount.is_code:
+        return False
+    if cell.unit and amount.unit:
+        return cell == amount
+    if cell.unit or amount.unit:
+        return not set(_values(cell)).isdisjoint(_values(amount))
+    return cell.number.as_tuple() == amount.number.as_tuple()
+
+
+def _values(amount: Amount) -> list[Decimal]:
+    """A table may hold 35% as 35 or as 0.35."""
+    return [amount.number, amount.number / 100] if amount.unit == "%" else [amount.number]
 
 
 def _is_same_date(got: str, wanted: str) -> bool:
     """pandas leaves the dates of a CSV file as text, unless it is told otherwise."""
-    if read_number(wanted) is not None or (moment := _moment(got)) is None:
+    if read_amount(wanted) is not None or (moment := _moment(got)) is None:
         return False
     if _AMBIGUOUS_DATE.fullmatch(wanted):
         raise TypeError(

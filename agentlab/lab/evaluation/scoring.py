@@ -1,34 +1,42 @@
 """What an output is worth: by exact match, a function or a judge, or by several of them."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+import math
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentlab.agents import judging
+from agentlab.agents.prompts import as_prompt, briefing
 from agentlab.core.checks import check_unique
 from agentlab.core.errors import RunEndingError
 from agentlab.core.functions import call_function
-from agentlab.core.result import Result, unwrap
-from agentlab.core.step import as_step, is_step
+from agentlab.core.result import Result, derive, unwrap
+from agentlab.core.step import Step, as_step, is_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.exact import is_match
-from agentlab.lab.evaluation.judge import Judge
-from agentlab.reading.grades import as_number
-from agentlab.record.text import describe
+from agentlab.reading.verdicts import Mark
+from agentlab.record.files import with_files
+from agentlab.record.text import clip, describe, text_for_model
 
 Scorer = Callable[[Case, Result], Awaitable[float]]
 Scorers = Mapping[str, Scorer]  # the first gives the score of cards and plots
 
 SCORE = "score"  # the name of a score that was given none
+_RULES = 'Judge the answer. Unless you were told to give a number, reply with "correct" or "incorrect".'
 
 
 @dataclass(slots=True)
 class Grade:
-    """The scores of one answer. A failure, of the pattern or of a scorer, counts as 0."""
+    """The scores of one answer. `settle` says what a failure, of the pattern or of a scorer, counts as."""
 
     status: str = "unfinished"
     scores: dict[str, float] = field(default_factory=dict)
     error: str | None = None
+
+
+class _NoScore(float):
+    """Stands where a scorer failed."""
 
 
 async def grade(scorers: Scorers, case: Case, answer: Result) -> Grade:
@@ -43,8 +51,51 @@ async def grade(scorers: Scorers, case: Case, answer: Result) -> Grade:
             raise
         except Exception as error:
             which = f"{name}: " if len(scorers) > 1 else ""
-            found.status, found.error = "unscored", found.error or which + describe(error)
+            _leave_unscored(found, name, which + describe(error))
     return found
+
+
+def _leave_unscored(grade: Grade, name: str, cause: str) -> None:
+    grade.status, grade.error, grade.scores[name] = "unscored", grade.error or cause, _NoScore()
+
+
+def failure_score(scores: Iterable[float]) -> float:
+    """0, unless answers score below it. Then twice the lowest, so that failing is worse than any answer."""
+    return 2 * min([0.0, *scores])
+
+
+def settle(grades: Iterable[Grade]) -> None:
+    """Work out the scores that depend on all the others: a failure's, and a judge's marks without a scale."""
+    # Equal answers may share one grade, which must not be scaled twice.
+    finished = {id(each): each for each in grades if each.status != "unfinished"}.values()
+    for name in {name for each in finished for name in each.scores}:
+        _put_on_one_scale([each for each in finished if isinstance(each.scores[name], Mark)], name)
+        worst = failure_score(each.scores[name] for each in finished if each.status == "ok")
+        for each in finished:
+            if each.status not in ("ok", "unscored") or isinstance(each.scores[name], _NoScore):
+                each.scores[name] = _NoScore(worst)
+
+
+def _put_on_one_scale(grades: list[Grade], name: str) -> None:
+    """A judge that says "8/10" for one answer and "8" for another means the same by both."""
+    marks: list[Any] = [each.scores[name] for each in grades]
+    scales = {mark.out_of for mark in marks if mark.out_of}
+    bare = [each for each, mark in zip(grades, marks, strict=True) if not mark.out_of]
+    highest = max((each.scores[name] for each in bare), default=0)
+    if not scales or highest < 1:  # below 1 they are shares already
+        return
+    # A bare 1 could be full marks, and a bare 8 beside "80%" is hardly 8%.
+    is_clear = len(scales) == 1 and max(1, max(scales) / 10) < highest <= max(scales)
+    for each in bare:
+        if is_clear:
+            each.scores[name] = Mark.share(each.scores[name], max(scales))
+        elif mark := each.scores[name]:
+            _leave_unscored(
+                each,
+                name,
+                f"The judge gave a bare {mark:g} here, and marks out of {max(scales):g} elsewhere. "
+                "Tell it to always give the scale.",
+            )
 
 
 def as_scorer(score: Any, *, has_expected: bool) -> Scorers:
@@ -79,6 +130,37 @@ def _scorer(score: Any, has_expected: bool) -> Scorer:
         return as_number(unwrap(value)[0])
 
     return by_function
+
+
+def as_number(value: Any) -> float:
+    if isinstance(value, str) or not hasattr(value, "__float__") or not math.isfinite(value):
+        raise TypeError(f"A score must be True, False or a finite number, not {clip(repr(value), 80)}.")
+    return float(value)
+
+
+class Judge:
+    """A step as a scorer."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+
+    async def __call__(self, case: Case, answer: Result) -> float:
+        if self.step.kind == "function":
+            shown = derive({"input": case.input, "output": answer.output, "expected": case.expected}, answer)
+        else:
+            shown = derive(briefing(_dossier(case, answer), rules=_RULES), answer)
+        reply = (await self.step.arun(shown)).output
+        if hasattr(reply, "__float__"):
+            return as_number(reply)
+        return await judging.verdict_in(reply, self.step, shown, judging.SCORE)
+
+
+def _dossier(case: Case, answer: Result) -> str:
+    question, expected, output = as_prompt(case.input), *map(text_for_model, (case.expected, answer.output))
+    reference = "" if case.expected is None else f"Expected answer: {expected}\n\n"
+    return with_files(
+        f"Question: {question}\n\n{reference}Answer to judge: {output}", question, expected, output
+    )
 
 
 async def exact(case: Case, answer: Result) -> float:

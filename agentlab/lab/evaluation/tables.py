@@ -1,7 +1,7 @@
 """A runner's answers as the tables of an evaluation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas
@@ -10,8 +10,11 @@ from agentlab.lab.evaluation.runner import Answer, EvaluationRun
 from agentlab.lab.evaluation.scoring import SCORE
 from agentlab.lab.stats import paired_interval, row_mean_interval
 from agentlab.record.calls import FAILURES, Call
+from agentlab.record.text import to_text
 from agentlab.record.timing import unqueued_seconds
 from agentlab.views.tables import _table, recorded_cost
+
+Estimate = tuple[float, float, float]  # a mean, and the ends of its 95% interval
 
 _ROWS = {
     "pattern": None, "row": object, "input": object, "expected": object, "output": object, "score": "float64",
@@ -87,20 +90,58 @@ def of_pattern(rows: pandas.DataFrame, name: str) -> pandas.DataFrame:
     return rows[rows.pattern == name].reset_index(drop=True)
 
 
+def question_numbers(inputs: Iterable[Any]) -> pandas.Series:
+    """A number for each input, from 0, which copies of an input share whatever their case and spacing."""
+    numbers: dict[Any, int] = {}
+    texts = (" ".join(to_text(each).casefold().split()) for each in inputs)
+    return pandas.Series([numbers.setdefault(text, len(numbers)) for text in texts], dtype="int64")
+
+
 def _row_means(samples: pandas.Series, repeats: int) -> pandas.Series:
     return samples.groupby(samples.index // repeats).mean().dropna()
 
 
-def estimate(samples: pandas.Series, repeats: int) -> tuple[float, float, float]:
-    """The mean of scores by position, with its interval. A row is the unit, however many samples it has."""
-    means = _row_means(samples, repeats)
-    return means.mean(), *row_mean_interval(means.tolist(), samples.dropna().tolist())
+def _distinct(means: pandas.Series, questions: pandas.Series | None) -> pandas.Series | None:
+    """The mean for each input, where some rows are copies. A table of one input samples just that one."""
+    if questions is None:
+        return None
+    distinct = means.groupby(questions[means.index]).mean()
+    return distinct if 1 < len(distinct) < len(means) else None
 
 
-def gain(samples: pandas.Series, baseline: pandas.Series, repeats: int) -> tuple[float, float, float]:
+def _widened(found: Estimate, distinct: Estimate, bounds: tuple[float, float]) -> Estimate:
+    """Copies of a row are no further evidence, so the interval is as wide as that of the distinct rows."""
+    mean, low, high = found
+    shift = mean - distinct[0]
+    return mean, max(min(low, distinct[1] + shift), bounds[0]), min(max(high, distinct[2] + shift), bounds[1])
+
+
+def estimate(samples: pandas.Series, repeats: int, questions: pandas.Series | None = None) -> Estimate:
+    """The mean of scores by position, with its interval. A row is the unit, however many samples it has.
+
+    questions: the `question_numbers` of the rows.
+    """
+    means, scores = _row_means(samples, repeats), samples.dropna().tolist()
+    found = means.mean(), *row_mean_interval(means.tolist(), scores)
+    if (distinct := _distinct(means, questions)) is None:
+        return found
+    bounds = (0, 1) if set(scores) <= {0, 1} else (-math.inf, math.inf)
+    return _widened(found, (distinct.mean(), *row_mean_interval(distinct.tolist(), scores)), bounds)
+
+
+def gain(
+    samples: pandas.Series, baseline: pandas.Series, repeats: int, questions: pandas.Series | None = None
+) -> Estimate:
     """The mean difference on the rows that both have, with its interval."""
+
+    def paired(own: pandas.Series, base: pandas.Series) -> Estimate:
+        return (own - base).mean(), *paired_interval(own.tolist(), base.tolist())
+
     own, base = _row_means(samples, repeats).align(_row_means(baseline, repeats), join="inner")
-    return (own - base).mean(), *paired_interval(own.tolist(), base.tolist())
+    if (distinct := _distinct(own, questions)) is None:
+        return paired(own, base)
+    bounds = (-1, 1) if {*own, *base} <= {0, 1} else (-math.inf, math.inf)
+    return _widened(paired(own, base), paired(distinct, _distinct(base, questions)), bounds)
 
 
 def _totals(own: pandas.DataFrame, repeats: int) -> tuple[Any, ...]:
@@ -113,7 +154,11 @@ def _totals(own: pandas.DataFrame, repeats: int) -> tuple[Any, ...]:
 
 
 def _estimates(each: Sequence[pandas.DataFrame], name: str, repeats: int) -> pandas.DataFrame:
-    cells = [(*estimate(own[name], repeats), *gain(own[name], each[0][name], repeats)) for own in each]
+    questions = question_numbers(each[0].input[::repeats])
+    cells = [
+        (*estimate(own[name], repeats, questions), *gain(own[name], each[0][name], repeats, questions))
+        for own in each
+    ]
     table = pandas.DataFrame(cells, columns=score_columns(name), dtype="float64")
     table.iloc[0, 4:] = table.iloc[0, 3]  # the first pattern cannot differ from itself
     return table

@@ -1,19 +1,29 @@
 """Each agent's one answer to each row, from which any team's outcome follows without a call."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy
 from numpy.typing import NDArray
 
 from agentlab.lab.evaluation.evaluation import Evaluation
+from agentlab.lab.evaluation.scoring import failure_score
+from agentlab.lab.evaluation.tables import question_numbers
 from agentlab.lab.teams.candidates import Key, Team
-from agentlab.patterns._ballots import ballot
+from agentlab.patterns.voting import Ballot, ballot, blocs
 from agentlab.record.text import clip, describe
 
-Column = NDArray[numpy.float64]  # a value for each row of the data
+Column = NDArray[Any]  # a value for each row of the data
 
-_ABSTAINS, _KEY_FAILS = -1, -2
+_KEY_FAILS = Ballot(None)
+
+
+class Outcome(NamedTuple):
+    score: Column
+    cost: Column
+    calls: Column
+    failed: Column
+    escalated: Column  # whether the team's fallback was asked
 
 
 class AnswerSheet:
@@ -29,20 +39,27 @@ class AnswerSheet:
             column.to_numpy(float).reshape(len(names), -1)
             for column in (rows.score, cost, rows.calls.clip(1))
         )
+        width = self.scores.shape[1]
+        self.questions = question_numbers(rows.input[:width]).to_numpy()
+        self._failed = (rows.status != "ok").to_numpy().reshape(len(names), -1)
+        self._failure_score = failure_score(rows.score[rows.status == "ok"])
         self._key_errors: list[str] = []
-        numbers: dict[Hashable, int] = {}
         answered = rows.status.isin(["ok", "unscored"])
-        blocs = [
-            self._bloc(output, key, numbers) if ok else _ABSTAINS
+        ballots = [
+            self._ballot(output, key) if ok else None
             for output, ok in zip(rows.output, answered, strict=True)
         ]
-        self._blocs = numpy.array(blocs).reshape(len(names), -1)
-        self._same = (self._blocs[:, None] == self._blocs[None, :]) & (self._blocs >= 0)
+        # Rows on which the same agents agree have the same vote, so it is counted once for them all.
+        splits: dict[tuple[Ballot | None, ...], int] = {}
+        self._split_of_row = numpy.array(
+            [splits.setdefault(_renumbered(ballots[row::width]), len(splits)) for row in range(width)]
+        )
+        self._splits = list(splits)
+        self._votes: dict[tuple[int, ...], NDArray[numpy.int8]] = {}
 
-    def _bloc(self, output: Any, key: Key, numbers: dict[Hashable, int]) -> int:
+    def _ballot(self, output: Any, key: Key) -> Ballot | None:
         try:
-            vote = ballot(output if key is None else key(output), keyed=key is not None)
-            return _ABSTAINS if vote is None else numbers.setdefault(vote, len(numbers))
+            return ballot(output if key is None else key(output), keyed=key is not None)
         except Exception as error:
             self._key_errors.append(describe(error))
             return _KEY_FAILS
@@ -52,24 +69,44 @@ class AnswerSheet:
         if not self._key_errors:
             return []
         return [
-            f"key raised an error on {len(self._key_errors):,} of {self._blocs.size:,} answers, which fails any "
+            f"key raised an error on {len(self._key_errors):,} of {self.scores.size:,} answers, which fails any "
             f"vote on them. Let it give None to abstain. The first: {clip(self._key_errors[0], 300)}"
         ]
 
-    def outcome(self, team: Team) -> tuple[Column, Column, Column, NDArray[numpy.bool_]]:
-        """On each row: the team's score, cost and calls, and whether its fallback was asked."""
+    def outcome(self, team: Team) -> Outcome:
         lines = [self.line[name] for name in team.members]
         cost, calls = self.costs[lines].sum(axis=0), self.calls[lines].sum(axis=0)
-        if team.fallback is None:
-            score = self._vote(lines) if len(lines) > 1 else self.scores[lines[0]]
-            return score, cost, calls, numpy.zeros(len(score), bool)
-        last, asked = self.line[team.fallback], ~self._same[lines[0], lines].all(axis=0)
-        score = numpy.where(asked, self.scores[last], self.scores[lines[0]])
-        return score, cost + numpy.where(asked, self.costs[last], 0), calls + asked * self.calls[last], asked
+        rows, escalated = numpy.arange(len(cost)), numpy.zeros(len(cost), bool)
+        if len(lines) == 1:
+            return Outcome(self.scores[lines[0]], cost, calls, self._failed[lines[0]], escalated)
+        speaker, votes = self._vote(tuple(lines))
+        undecided = votes == 0
+        if team.fallback is not None:
+            last, escalated, undecided = self.line[team.fallback], votes < len(lines), escalated
+            speaker = numpy.where(escalated, last, speaker)
+            cost = cost + numpy.where(escalated, self.costs[last], 0)
+            calls = calls + escalated * self.calls[last]
+        score = numpy.where(undecided, self._failure_score, self.scores[speaker, rows])
+        return Outcome(score, cost, calls, undecided | self._failed[speaker, rows], escalated)
 
-    def _vote(self, lines: list[int]) -> Column:
-        """As `Consensus` votes: the earliest member of a largest bloc gives the answer."""
-        sizes = self._same[numpy.ix_(lines, lines)].sum(axis=1, dtype=numpy.int8)
-        speaker = sizes.argmax(axis=0)
-        holds = sizes.any(axis=0) & (self._blocs[lines] != _KEY_FAILS).all(axis=0)
-        return numpy.where(holds, self.scores[lines][speaker, numpy.arange(len(speaker))], 0.0)
+    def _vote(self, lines: tuple[int, ...]) -> NDArray[numpy.int8]:
+        """For each row, the line of the agent whose answer wins, and its votes: none if the vote fails."""
+        if lines not in self._votes:
+            counted = []
+            for split in self._splits:
+                ballots = [split[line] for line in lines]
+                found = [] if _KEY_FAILS in ballots else blocs(ballots)
+                counted.append((lines[found[0][0]], len(found[0])) if found else (0, 0))
+            self._votes[lines] = numpy.array(counted, numpy.int8).T
+        return self._votes[lines][:, self._split_of_row]
+
+
+def _renumbered(ballots: Sequence[Ballot | None]) -> tuple[Ballot | None, ...]:
+    """The same ballots with the choices called 0, 1, 2 and so on."""
+    numbers: dict[Hashable, int] = {}
+    return tuple(
+        each
+        if each is None or each is _KEY_FAILS
+        else Ballot(numbers.setdefault(each.choice, len(numbers)), each.unit)
+        for each in ballots
+    )

@@ -13,7 +13,7 @@ from agentlab.core.step import Step
 from agentlab.lab.evaluation.evaluation import Evaluation
 from agentlab.lab.evaluation.reports import is_scripted, with_interval
 from agentlab.lab.stats import mean_interval, paired_interval
-from agentlab.lab.teams.answers import AnswerSheet
+from agentlab.lab.teams.answers import AnswerSheet, Column
 from agentlab.lab.teams.candidates import Key, Team, all_teams
 from agentlab.views.cards import markup
 from agentlab.views.words.wording import count, money, printable
@@ -21,7 +21,18 @@ from agentlab.views.words.wording import count, money, printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLUMNS = ["kind", "members", "fallback", "score", "cost", "calls", "escalated", "picking", "held_out"]
+_COLUMNS = [
+    "kind",
+    "members",
+    "fallback",
+    "score",
+    "cost",
+    "calls",
+    "escalated",
+    "failures",
+    "picking",
+    "held_out",
+]
 _DIGITS = 12  # so that equal sums, added in another order, are equal
 _MOST_SHOWN = 12
 
@@ -38,8 +49,11 @@ class TeamSearch:
         self.evaluation = evaluation
         self._sheet, self._agents, self._key = sheet, agents, key
         self._teams = {team.name: team for team in all_teams(list(agents))}
-        rows = sheet.scores.shape[1]
-        self._held_out = numpy.random.default_rng(seed).permutation(rows) >= rows / 2
+        # Copies of a row stay in one half and count once, or luck on one would pass for evidence.
+        self._copies = numpy.bincount(sheet.questions)
+        self._held_out = (
+            numpy.random.default_rng(seed).permutation(len(self._copies)) >= len(self._copies) / 2
+        )
 
     @functools.cached_property
     def teams(self) -> pandas.DataFrame:
@@ -47,30 +61,40 @@ class TeamSearch:
 
         `score`, `cost` and `calls` are means over all rows, and `escalated` counts the rows on which a
         cascade asked its `fallback`. `picking` is the score on the rows that order the table, and
-        `held_out` the score on the others, which is the one to report. `frontier` marks the teams that
-        beat all cheaper ones on the picking rows.
+        `held_out` the score on the others, which is the one to report. In these two, rows with the same
+        input count as one. `failures` counts the picking rows on which the team had no score. `frontier`
+        marks the teams that beat all cheaper ones on the picking rows.
         """
         table = pandas.DataFrame(
             map(self._row, self._teams.values()), pandas.Index(list(self._teams), name="team"), _COLUMNS
         )
-        table = table.sort_values(["picking", "cost", "calls"], ascending=[False, True, True], kind="stable")
+        table = table.sort_values(
+            ["picking", "failures", "cost", "calls"], ascending=[False, True, True, True], kind="stable"
+        )
         price = table[_price_column(table)]
         return table.assign(frontier=price < price.cummin().shift(fill_value=math.inf))
 
     def _row(self, team: Team) -> tuple[Any, ...]:
-        score, cost, calls, escalated = self._sheet.outcome(team)
-        held_out = score[self._held_out].mean() if self._held_out.any() else math.nan
+        score, cost, calls, failed, escalated = self._sheet.outcome(team)
+        distinct, picking = self._by_question(score), ~self._held_out
+        held_out = distinct[self._held_out].mean() if self._held_out.any() else math.nan
         return (
             team.kind, team.members, team.fallback, score.mean(), round(cost.mean(), _DIGITS), calls.mean(),
-            escalated.sum(), round(score[~self._held_out].mean(), _DIGITS), held_out,
+            escalated.sum(), failed[picking[self._sheet.questions]].sum(),
+            round(distinct[picking].mean(), _DIGITS), held_out,
         )  # fmt: skip
+
+    def _by_question(self, score: Column) -> Column:
+        means: Column = numpy.bincount(self._sheet.questions, score) / self._copies
+        return means
 
     def best(self, max_cost: float | None = None) -> Step:
         """The team that scored highest on the picking rows, as a pattern. Its `.name` is its row in `.teams`.
 
         max_cost: the most that a row may cost on average.
 
-        Of equals it is the cheapest. Whether it really beats one agent is for `.winner` and the card to say.
+        Of equals it is the one that failed least, and then the cheapest. Whether it really beats one agent is
+        for `.winner` and the card to say.
 
         >>> search.best(max_cost=0.002).run("What is 17 * 23?")
         """
@@ -118,8 +142,7 @@ class TeamSearch:
         return self._gain(name, rival)[1] > 0
 
     def _held_out_scores(self, name: str) -> list[float]:
-        scores: list[float] = self._sheet.outcome(self._teams[name])[0][self._held_out].tolist()
-        return scores
+        return list(self._by_question(self._sheet.outcome(self._teams[name]).score)[self._held_out].tolist())
 
     def _estimate(self, name: str) -> tuple[float, float, float]:
         return self.teams.held_out[name], *mean_interval(self._held_out_scores(name))
@@ -131,7 +154,7 @@ class TeamSearch:
     def _verdict(self) -> tuple[str, str]:
         """The headline, and the figures behind it."""
         if not self._held_out.any():
-            return "One row is too few to compare teams.", "No row is left to test the best team on."
+            return "One input is too few to compare teams.", "No row is left to test the best team on."
         picked = self.teams.index[0]
         figures = (
             f"{picked} did best on the {count(int((~self._held_out).sum()), 'picking row')}. On the "
@@ -169,6 +192,8 @@ class TeamSearch:
             f"All {len(teams):,} candidates are in .teams. A team on the frontier beat all cheaper ones on the "
             "picking rows, where its score is flattered by having been picked."
         ]
+        if copies := int(self._copies.sum()) - len(self._copies):
+            remarks.append(f"Rows with the same input count as one, which takes away {count(copies, 'row')}.")
         if unknown := self._unpriced():
             remarks.append(
                 f"Calls stand in for cost, as no price is known for {', '.join(unknown)}. Give cost=."

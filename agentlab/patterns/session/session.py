@@ -298,7 +298,9 @@ class Session(Recorded):
             lines = "\n".join(f"{label(said.speaker or 'User')}: {clip(said.text, 300)}" for said in recent)
             rules = f"The conversation before this message:\n{lines}\n\n" if recent else ""
             earlier = [said.text for said in recent if said.speaker is None]
-            return await policy._chooser.pick(text, choices, rules=rules, earlier=earlier)
+            last = recent[-1] if recent else None
+            latest = (last.speaker, last.text) if last and last.speaker in choices else None
+            return await policy._chooser.pick(text, choices, rules=rules, earlier=earlier, latest=latest)
 
         return Decision(self.name, self, self.agents, choose)
 

@@ -1,7 +1,7 @@
 """Why a decision by scores went the way it did."""
 
 from agentlab.record.calls import Call
-from agentlab.record.routes import ranked_scores
+from agentlab.record.routes import FOLLOW_UP, ranked_scores
 from agentlab.views.words.wording import line
 
 
@@ -13,7 +13,9 @@ def reason(call: Call) -> str | None:
     (best, score), *others = [(line(label, 30), score) for label, score in scores]
     digits = 3 if f"{score:.2f}" == f"{threshold:.2f}" else 2
     figure, bar = f"{score:.{digits}f}", f"the threshold of {threshold:.{digits}f}"
-    if score < threshold:
+    if call.marks.by == FOLLOW_UP:
+        words = f"It is a short follow-up, so it stays with {line(call.output or '', 30)}."
+    elif score < threshold:
         words = f"No route reached {bar}: the best was {best} with {figure}."
         if call.output and not call.marks.handed_over:
             words += f" So it went to the catch-all, {line(call.output, 30)}."

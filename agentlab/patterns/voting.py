@@ -1,11 +1,12 @@
-"""When two votes are the same vote."""
+"""The rule of a vote: when two votes are the same, and which bloc wins."""
 
 import json
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
+from agentlab.reading.numbers import read_amount
 from agentlab.record.tables import is_missing
 from agentlab.record.text import to_data, to_text
 
@@ -14,22 +15,42 @@ _TYPED = {"’": "'", "‘": "'", "−": "-"}
 _STOPS = ("FULL STOP", "DANDA")  # as Unicode names them in every script
 
 
-def ballot(vote: Any, *, keyed: bool) -> Hashable | None:
+class Ballot(NamedTuple):
+    choice: Hashable
+    unit: str = ""  # of a number, such as "$"
+
+
+def ballot(vote: Any, *, keyed: bool) -> Ballot | None:
     """What votes of one bloc have in common; None abstains.
 
-    A key's value counts exactly. A bare answer counts as its text, less what only dresses it.
+    A key's value counts exactly. A bare answer counts as its number, or else as its text less what only dresses it.
     """
     if is_missing(vote):
         return None
     if keyed and isinstance(vote, Number | tuple):
-        return shown_vote(vote, keyed=True)
-    if isinstance(vote, float) and vote.is_integer():
-        vote = int(vote)
+        return Ballot(shown_vote(vote, keyed=True))
     data = vote if isinstance(vote, str) else to_data(vote)
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, sort_keys=True)
     if not keyed and isinstance(data, str):
         text = " ".join(_undressed("".join(map(_common_form, text))).casefold().split())
-    return unicodedata.normalize("NFC", text)
+    if not keyed and (amount := read_amount(text)) and not amount.is_code:
+        return Ballot(amount.number, amount.unit)
+    return Ballot(unicodedata.normalize("NFC", text))
+
+
+def blocs(ballots: Sequence[Ballot | None]) -> list[list[int]]:
+    """The positions of each bloc's voters. The winner is first: the largest, and of equals the earliest."""
+    units: dict[Hashable, set[str]] = {}
+    for each in ballots:
+        if each and each.unit:
+            units.setdefault(each.choice, set()).add(each.unit)
+    found: dict[Hashable, list[int]] = {}
+    for position, each in enumerate(ballots):
+        if each:
+            # "18" votes with "$18", unless there is also "€18", which it could mean as well.
+            is_disputed = len(units.get(each.choice, ())) > 1
+            found.setdefault((each.choice, each.unit * is_disputed), []).append(position)
+    return sorted(found.values(), key=len, reverse=True)
 
 
 def shown_vote(vote: Any, *, keyed: bool) -> Hashable:
