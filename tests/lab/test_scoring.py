@@ -167,6 +167,12 @@ def test_a_cell_that_may_hold_several_answers_is_no_silent_zero(cell):
         against(cell, "Bombay")
 
 
+def test_a_part_of_one_answer_is_not_an_accepted_answer():
+    assert against([[1, 2], [3, 4]], "3") == 0
+    with pytest.warns(UserWarning, match="which part"):
+        assert against({"value": 5, "unit": "kg"}, "5") == 0
+
+
 @pytest.mark.parametrize("blank", [" ", "\t\n", "\xa0", "\u3000", "\u200b", ""])
 @pytest.mark.parametrize("source", ["q", "{q}", lambda row: row["q"]])
 def test_a_question_of_spaces_is_a_missing_cell(blank, source):

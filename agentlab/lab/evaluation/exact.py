@@ -41,15 +41,14 @@ def is_match(output: Any, expected: Any) -> bool:
         if isinstance(fields, list) and parts is not None:
             return False
         raise _which_part(got, wanted)
-    if isinstance(parts, dict) and not _holds_answers(parts):
-        if len(parts) != 1 and got:
-            raise _which_part(wanted, got)
-        return len(parts) == 1 and is_match(output, *parts.values())
+    if isinstance(parts, list):  # its items are the accepted answers, unless it is a list of lists
+        return any(is_match(output, each) for each in parts or [""] if not isinstance(each, list))
     if parts is not None:
-        accepted = (
-            parts if isinstance(parts, list) else [parts[name] for name in _ANSWER_FIELDS if name in parts]
-        )
-        return any(is_match(output, each) for each in accepted or [""])
+        if _holds_answers(parts):
+            return any(is_match(output, parts[name]) for name in _ANSWER_FIELDS if name in parts)
+        if len(parts) == 1:
+            return is_match(output, *parts.values())
+        raise _which_part(wanted, got)
     if got and got in map(str.strip, re.split("[|;]", wanted)):
         raise TypeError(
             f"Exact match cannot tell whether {clip(wanted, 80)!r} is one answer or several accepted ones. "
@@ -58,8 +57,9 @@ def is_match(output: Any, expected: Any) -> bool:
     return _is_written_as(got, expected, wanted)
 
 
-def _holds_answers(parts: Any) -> bool:
-    return isinstance(parts, dict) and not parts.keys().isdisjoint(_ANSWER_FIELDS)
+def _holds_answers(parts: dict[str, Any]) -> bool:
+    """A record such as {"value": 5, "unit": "kg"} does not: all of it is the answer."""
+    return "answer_start" in parts or any(isinstance(parts.get(name), list) for name in _ANSWER_FIELDS)
 
 
 def _which_part(whole: str, other: str) -> TypeError:
