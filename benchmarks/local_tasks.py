@@ -1,7 +1,7 @@
 """What a larger local model does better: `python benchmarks/local_tasks.py [MODEL ...]`.
 
-Each model does 40 short tasks at temperature 0, and code checks the replies. The tasks and their answers are
-model-written, and eight of a kind show only large differences. It takes about five minutes on two cores.
+Each model does 48 short tasks at temperature 0, and code checks the replies. The tasks and their answers are
+model-written, and eight of a kind show only large differences. A large model takes several minutes.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from agentlab import Agent, configure
 
-MODELS = [f"local/HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "1.7B")]
+MODELS = ["local/HuggingFaceTB/SmolLM2-360M-Instruct", "local/smollm3", "local/granite"]
 
 FACTS = {
     "What is the capital of Australia?": "Canberra",
@@ -101,6 +101,13 @@ def sorting(model: str) -> Iterator[bool]:
         yield ask(model, text, "Say what kind of support ticket this is.", output_type=kinds) == kind
 
 
+def judging(model: str) -> Iterator[bool]:
+    """Every other answer is wrong, so that a model which always says the same gets four."""
+    for number, (question, answer) in enumerate(SUMS.items()):
+        text = f"Question: {question}\nTrue answer: {answer}\nPupil's answer: {answer + number % 2 * 3}"
+        yield ask(model, text, "Is the pupil's answer the true one?", output_type=bool) == (number % 2 == 0)
+
+
 def tools(model: str) -> Iterator[bool]:
     calls = []
 
@@ -116,7 +123,7 @@ def tools(model: str) -> Iterator[bool]:
 
     for question, expected in TOOL_CALLS.items():
         calls.clear()
-        Agent("a", model=model, tools=[multiply, weather], temperature=0, max_tokens=1).run(
+        Agent("a", model=model, tools=[multiply, weather], temperature=0, max_tokens=64).run(
             question, raises=False
         )
         yield sorted(calls) == expected
@@ -127,6 +134,7 @@ KINDS: dict[str, Callable[[str], Iterator[bool]]] = {
     "arithmetic in words": sums,
     "questions about a short note": reading,
     "sorting tickets into three kinds": sorting,
+    "judging an answer beside the true one": judging,
     "the right tool calls, or none": tools,
 }
 

@@ -1,5 +1,6 @@
 """Where the files of a local model come from: a folder, the Hugging Face cache, or one download."""
 
+import glob
 import os
 import re
 import shutil
@@ -9,12 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from agentlab.core.errors import ModelError
+from agentlab.models import capacity
 from agentlab.models.model_files import ONNX as ONNX
 from agentlab.models.model_files import ChatFiles, EmbedderFiles, Files, listing
 
 CHAT = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
+CAPABLE = "local/smollm3"
 EMBEDDER = "local/Xenova/all-MiniLM-L6-v2"
 
+_SHORT_NAMES = {
+    CAPABLE: "local/HuggingFaceTB/SmolLM3-3B",
+    "local/granite": "local/ibm-granite/granite-3.3-2b-instruct",
+}
 # owner/model, perhaps with a quantization or a GGUF file after it.
 _ID = re.compile(r"(\w[\w.-]*/[\w.-]*\w)(?::([\w.-]+)|/(.+\.gguf))?")
 _BAR_FROM_BYTES = 10_000_000
@@ -31,9 +38,14 @@ def not_installed(name: str, error: ImportError) -> ModelError:
     )
 
 
+def full_name(name: str) -> str:
+    """What a short name stands for, so that both share one loaded model and one cache. A folder comes first."""
+    return name if Path(name.removeprefix("local/")).is_dir() else _SHORT_NAMES.get(name.lower(), name)
+
+
 def locate(name: str, *, embedder: bool = False) -> Path:
     """The folder that holds the model `local/...`, or its GGUF file. Downloads it if need be, so it blocks."""
-    source, embedder = name.removeprefix("local/"), embedder or name == EMBEDDER
+    source, embedder = full_name(name).removeprefix("local/"), embedder or name == EMBEDDER
     given = Path(os.path.expanduser(source)).absolute()
     if source and given.is_dir():
         return _checked(name, EmbedderFiles() if embedder else ChatFiles(), given)
@@ -41,7 +53,8 @@ def locate(name: str, *, embedder: bool = False) -> Path:
         return _checked(name, ChatFiles(given.name), given.parent)
     if not (found := _ID.fullmatch(source)):
         raise ModelError(
-            f"{name}: {source!r} is neither a folder nor a GGUF file, nor a Hugging Face id such as owner/model."
+            f"{name}: {source!r} is neither a folder nor a GGUF file, nor a Hugging Face id such as owner/model. "
+            f"The short names are {' and '.join(_SHORT_NAMES)}."
         )
     repository, files = found[1], EmbedderFiles() if embedder else ChatFiles(found[2] or found[3])
     shelf = os.environ.get("AGENTLAB_MODELS_DIR", "").strip()
@@ -55,7 +68,7 @@ def locate(name: str, *, embedder: bool = False) -> Path:
             f"{name} is not in {shelf}, the folder that AGENTLAB_MODELS_DIR names. Fill it with "
             f"`python -m agentlab --fetch {shelf}`, or unset the variable to allow a download."
         )
-    return _checked(name, files, _download(repository, files))
+    return _checked(name, files, _download(repository, files, to_run=not embedder))
 
 
 def fetch(
@@ -64,16 +77,19 @@ def fetch(
     """Put models in a folder that can be copied, for offline use where AGENTLAB_MODELS_DIR names it."""
     shelf, embedders = Path(folder).expanduser().absolute(), list(embedders)
     for model in [*([models] if isinstance(models, str) else models), *embedders]:
-        if not (found := _ID.fullmatch(model.removeprefix("local/"))):
+        if not (found := _ID.fullmatch(full_name(model).removeprefix("local/"))):
             raise ModelError(f"Only a Hugging Face id such as {CHAT} can be fetched, not {model!r}.")
         repository, target = found[1], shelf / found[1]
         is_embedder = model in embedders or f"local/{repository}" == EMBEDDER
         files = EmbedderFiles() if is_embedder else ChatFiles(found[2] or found[3])
         if not files.lacking(target):
             continue
-        origin = _cached(repository, files) or _download(repository, files)
+        origin = _cached(repository, files) or _download(repository, files, copied_to=shelf)
         _checked(model, files, origin)
-        for file in files.among(listing(origin)):
+        wanted = files.among(listing(origin))
+        size = sum((origin / file).stat().st_size for file in wanted)
+        capacity.check_disk(repository, [(shelf, size)], "name a folder on another disk")
+        for file in wanted:
             (target / file).parent.mkdir(parents=True, exist_ok=True)
             # Copied through the cache's symlink, and renamed so that half a file never passes for one.
             shutil.copyfile(origin / file, target / f"{file}.part").replace(target / file)
@@ -94,25 +110,30 @@ def _hub(repository: str) -> Any:
     return huggingface_hub
 
 
+def _home(repository: str) -> Path:
+    return Path(_hub(repository).constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+
+
 def _cached(repository: str, files: Files) -> Path | None:
     """The cache is read by its documented layout, since the library looks up only files of known names."""
-    home = Path(_hub(repository).constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+    home = _home(repository)
     if not (revision := home / "refs" / "main").is_file():
         return None
     folder = home / "snapshots" / revision.read_text().strip()
     return None if files.lacking(folder) else folder
 
 
-def _download(repository: str, files: Files) -> Path:
+def _download(repository: str, files: Files, *, to_run: bool = False, copied_to: Path | None = None) -> Path:
     hub = _hub(repository)
     try:
         entries = hub.list_repo_tree(repository, recursive=True)
         sizes = {entry.path: getattr(entry, "size", 0) for entry in entries}
         if needed := files.among(list(sizes)):
-            megabytes = sum(sizes[file] for file in needed) / 1e6
-            print(f"Downloading {repository} ({megabytes:,.0f} MB). This happens once.", file=sys.stderr)
+            _announce(repository, {file: sizes[file] for file in needed}, to_run, copied_to)
         # File by file: snapshot_download's thread pool would hold the interpreter at exit.
         paths = [hub.hf_hub_download(repository, file, tqdm_class=_progress_bar()) for file in needed]
+    except capacity.ShortageError:
+        raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise ModelError(
@@ -123,6 +144,24 @@ def _download(repository: str, files: Files) -> Path:
     if not needed:
         raise ModelError(f"{repository} has no files that fit. {files.advice(list(sizes))}")
     return Path(paths[-1]).parents[needed[-1].count("/")]
+
+
+def _announce(repository: str, sizes: dict[str, int], to_run: bool, copied_to: Path | None) -> None:
+    """Say what will be downloaded, or that it would not fit."""
+    home, total, needs = _home(repository), sum(sizes.values()), capacity.needs(sizes)
+    lacking = sum(
+        size for file, size in sizes.items() if not any(home.glob(f"snapshots/*/{glob.escape(file)}"))
+    )
+    wanted, further = [(home, lacking)], ""
+    if copied_to:
+        wanted.append((copied_to, total))
+    if to_run and total > capacity.LARGE_BYTES:
+        capacity.check_memory(repository, needs.memory)
+        wanted.append((Path(_hub(repository).constants.HF_ASSETS_CACHE), needs.converted))
+        disk, memory = map(capacity.gigabytes, (total + needs.converted, needs.memory))
+        further = f" It needs {disk} of disk in all, and about {memory} of memory."
+    capacity.check_disk(repository, wanted, "set HF_HOME to a folder on another disk")
+    print(f"Downloading {repository} ({total / 1e6:,.0f} MB). This happens once.{further}", file=sys.stderr)
 
 
 def _progress_bar() -> type:

@@ -17,18 +17,24 @@ from typing import Any
 
 from harness import environment, print_table, say, solo
 
-from agentlab import Agent, Endpoint, MoA, Result, Session, configure
+from agentlab import Agent, Endpoint, MapReduce, MoA, Result, Session, configure
 from agentlab.models import hub
 
 PACKAGES = ("xllamacpp", "ipykernel")
 
-MODELFILE = '''FROM "{file}"
-TEMPLATE """{{{{ range .Messages }}}}<|im_start|>{{{{ .Role }}}}
-{{{{ .Content }}}}<|im_end|>
-{{{{ end }}}}<|im_start|>assistant
-"""
-PARAMETER stop <|im_end|>
-'''
+# Each model's chat format for Ollama, so that both engines read the same tokens.
+TURNS = (
+    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
+)
+NO_THOUGHTS = "<think>\n\n</think>\n"
+SMOLLM3_TURNS = (
+    "<|im_start|>system\n## Metadata\n\nKnowledge Cutoff Date: June 2025\n"
+    f"Today Date: {time.strftime('%d %B %Y')}\nReasoning Mode: /no_think\n\n## Custom Instructions\n\n"
+    '{{ range .Messages }}{{ if eq .Role "system" }}{{ .Content }}\n\n{{ else }}<|im_start|>{{ .Role }}\n'
+    '{{ if eq .Role "assistant" }}' + NO_THOUGHTS + "{{ end }}{{ .Content }}<|im_end|>\n{{ end }}{{ end }}"
+    "<|im_start|>assistant\n" + NO_THOUGHTS
+)
+MODELFILE = 'FROM "{file}"\nTEMPLATE """{turns}"""\nPARAMETER stop <|im_end|>\n'
 WORDS = "river town bridge winter market garden engine letter harbor forest school music stone window road"
 
 Job = Callable[[Any, random.Random], list[Result[Any]]]
@@ -65,7 +71,14 @@ def panel(model: Any, draw: random.Random) -> list[Result[Any]]:
     return [team.run("Why did the Tacoma Narrows bridge fail?")]
 
 
+def table(model: Any, draw: random.Random) -> list[Result[Any]]:
+    rater = agent("rater", f"Tell a story with the user's words and these: {words(400, draw)}", model, 4)
+    with configure(max_concurrency=1):  # both engines serve one request at a time
+        return [MapReduce(rater).run([words(12, draw) for _ in range(50)])]
+
+
 JOBS: dict[str, Job] = {
+    "a table of 50 rows under 400 words": table,
     "reading a prompt of 500 words": reading,
     "writing 128 tokens": writing,
     "a session of six turns": six_turns,
@@ -84,15 +97,16 @@ def version_once_up(url: str, server: subprocess.Popen[bytes]) -> str:
 
 
 @contextlib.contextmanager
-def ollama(file: Path) -> Iterator[tuple[str, Endpoint]]:
+def ollama(file: Path, model: str) -> Iterator[tuple[str, Endpoint]]:
     """A server of its own, which leaves the user's models and any running Ollama alone."""
+    turns = SMOLLM3_TURNS if "smollm3" in model.lower() else TURNS
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{probe.getsockname()[1]}"
     with tempfile.TemporaryDirectory() as home:
         own = {"HOME": home, "OLLAMA_HOST": host, "OLLAMA_MODELS": f"{home}/models", "OLLAMA_NO_CLOUD": "1"}
         quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        Path(home, "Modelfile").write_text(MODELFILE.format(file=file))
+        Path(home, "Modelfile").write_text(MODELFILE.format(file=file, turns=turns))
         with subprocess.Popen(["ollama", "serve"], env=environment() | own, **quiet) as server:
             try:
                 version = version_once_up(f"http://{host}", server)
@@ -137,9 +151,11 @@ def main(rounds: int, model: str) -> None:
 
     if not (files := converted(model, hub.locate(model))):
         sys.exit(f"{model} cannot be converted to GGUF, so Ollama could not run the same file.")
-    with ollama(files[0]) as (peer, endpoint), configure(progress=False, cache=None):
+    with ollama(files[0], model) as (peer, endpoint), configure(progress=False, cache=None):
         rows = list(race({"agentlab": model, peer: endpoint}, rounds))
     print_table([model.rpartition("/")[2], "agentlab", peer, "ratio", "tokens in", "tokens out"], rows)
+    if "SmolLM2" not in model:
+        return  # filling a larger model's context window would take hours
     say("Local model: a kernel's memory")
     peaks = [f"{megabytes / 1000:.2f} GB" for megabytes in solo("local_kernel", model)]
     print_table(

@@ -34,7 +34,7 @@ from agentlab import (
 )
 from agentlab.agents import topics
 from agentlab.models import hub
-from agentlab.models.local import DEFAULT, Local, llama_cpp, loading, prompt
+from agentlab.models.local import DEFAULT, Local, grammars, llama_cpp, loading
 from agentlab.models.local.engine import Engine, Job, threads
 
 pytestmark = pytest.mark.skipif(
@@ -130,7 +130,7 @@ def test_output_type_is_enforced_even_where_the_model_would_ramble():
 
 
 def test_a_grammar_leaves_the_choice_to_the_model():
-    schema = prompt.enforced({"enum": ["Rome", "Paris", "Prague"]}, bounded=True)
+    schema = grammars.for_schema(TINY, {"enum": ["Rome", "Paris", "Prague"]}, bounded=True)
     job = Job(
         [{"role": "user", "content": "Capital of France?"}], {"temperature": 0, "max_tokens": 8}, schema
     )
@@ -141,12 +141,14 @@ def test_a_grammar_leaves_the_choice_to_the_model():
     ("options", "text", "complaint"),
     [
         ({"beams": 1}, "Hi", "no option 'beams'.*seed"),
+        ({"thinking": True}, "Hi", "no thinking mode.*local/smollm3"),
+        ({"thinking": "no"}, "Hi", "thinking must be True or False"),
         ({"max_tokens": 0}, "Hi", "max_tokens must be a whole number above 0"),
         ({"temperature": "hot"}, "Hi", "temperature"),
         ({}, "so long " * 5000, "context window.*8,192"),
         ({"model": "local/./nowhere"}, "Hi", "neither a folder nor"),
     ],
-    ids=["option", "limit", "value", "length", "name"],
+    ids=["option", "thinking", "switch", "limit", "value", "length", "name"],
 )
 def test_bad_requests_say_why(options, text, complaint):
     with pytest.raises(ModelError, match=complaint):
@@ -236,7 +238,7 @@ def test_the_engine_listens_nowhere_that_can_be_reached():
     before = listening()
     engine = llama_cpp.LlamaCpp(TINY, loading.load(TINY)._model, None)
     assert listening() == before
-    scheme, path = engine._server.listening_address.split("://")
+    scheme, path = engine.server().listening_address.split("://")
     assert (scheme, Path(path).parent.exists()) == ("unix", False)
 
 
@@ -341,7 +343,7 @@ def test_alice_and_bob_keep_to_their_subjects(policy):
 
 def written(text, *, guarded, **options):
     messages = [{"role": "user", "content": text}]
-    grammar = prompt.prose_grammar(messages) if guarded else None
+    grammar = grammars.for_prose(messages) if guarded else None
     job = Job(messages, {"temperature": 0, "max_tokens": 8, **options}, grammar=grammar)
     return loading.load(TINY).generate(job, lambda _: None, threading.Event()).text
 
@@ -442,7 +444,7 @@ def test_without_the_extra_recordings_replay_and_a_miss_names_the_three_ways(tmp
     done = python(
         f"""
 import sys
-sys.modules.update(dict.fromkeys(["xllamacpp", "gguf", "mistralrs", "onnxruntime", "tokenizers", "huggingface_hub"]))
+sys.modules.update(dict.fromkeys("xllamacpp gguf llguidance mistralrs onnxruntime tokenizers huggingface_hub".split()))
 configure(model={TINY!r}, cache={cache!r})
 print(Router({{"weather": Agent("a", max_tokens=4), "code": str}}).run("Will it rain?"))
 Agent("a").run("Something new")

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Literal
@@ -23,7 +24,7 @@ from PIL import Image
 
 from agentlab import Agent, ModelError
 from agentlab.models import hub, model_files
-from agentlab.models.local import gguf_header, images, loading
+from agentlab.models.local import Local, gguf_header, images, loading
 from agentlab.models.local.mistral_rs import MistralRs
 
 pytestmark = pytest.mark.skipif(
@@ -156,6 +157,56 @@ def test_a_first_download_that_is_killed_keeps_its_whole_files_and_one_that_is_c
     assert (third.stdout, third.stderr, len(own_hub.downloads)) == (second.stdout, "", 2)
 
 
+@pytest.fixture
+def large_repository(own_hub):
+    """What asking a model of 6 GB prints on a machine with this much disk and memory. Its weights are never served."""
+
+    class Large(bytes):
+        def __len__(self):
+            return 6_000_000_000
+
+    own_hub.files = {"tokenizer.json": b"{}", "model.safetensors": Large()}
+
+    def ask(disk, memory, call=ASK):
+        machine = f"""
+import shutil, types, psutil, huggingface_hub
+shutil.disk_usage = lambda _: types.SimpleNamespace(free={disk}e9)
+psutil.virtual_memory = lambda: types.SimpleNamespace(total={memory}e9)
+huggingface_hub.hf_hub_download = lambda *_, **__: 1 / 0
+"""
+        return helpers.python(machine + call, env=own_hub.environment).stderr
+
+    return ask
+
+
+def test_a_large_download_says_first_what_it_needs_and_is_refused_where_it_cannot_fit(
+    large_repository, tmp_path
+):
+    assert "It needs 7.9 GB of disk in all, and about 2.6 GB of memory" in large_repository(disk=8, memory=3)
+    short = large_repository(disk=7, memory=3)
+    assert re.search(r"needs 7\.9 GB more on the disk of .* 7\.0 GB free.*HF_HOME", short)
+    small = large_repository(disk=8, memory=2)
+    assert "needs about 2.6 GB of memory, and this machine allows 2.0 GB" in small
+    fetch = f"from agentlab.models import hub; hub.fetch({str(tmp_path)!r}, 'local/owner/model')"
+    copied = large_repository(disk=8, memory=2, call=fetch)  # for other machines, so memory is no matter
+    assert "needs 12.0 GB more on the disk" in copied
+    assert "Downloading" not in short + small + copied
+
+
+def test_a_conversion_that_cannot_fit_is_refused_and_not_left_to_the_second_engine(folder, monkeypatch):
+    monkeypatch.setattr("agentlab.models.capacity.LARGE_BYTES", 0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=1000))
+    with pytest.raises(ModelError, match=r"needs 0\.1 GB more on the disk.*HF_ASSETS_CACHE"):
+        answer(folder)
+
+
+def test_a_short_name_is_the_model_that_it_stands_for_unless_a_folder_has_that_name(tmp_path, monkeypatch):
+    assert Local("local/SmolLM3").identity() == Local("local/HuggingFaceTB/SmolLM3-3B").identity()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "granite").mkdir()
+    assert Local("local/granite").name == "local/granite"
+
+
 def test_of_a_gguf_repository_one_file_is_downloaded_and_can_be_fetched(own_hub, gguf_file, tmp_path):
     own_hub.files = {"m-Q8_0.gguf": gguf_file.read_bytes(), "m-Q2_K.gguf": b"other", "README.md": b"text"}
     code = f"""
@@ -198,7 +249,8 @@ def test_which_files_of_a_repository_are_taken(files, variant, needed):
 
 
 def test_a_gguf_file_runs_by_its_path_and_a_damaged_one_says_so(gguf_file, tmp_path):
-    assert gguf_header.read(gguf_file) == gguf_header.Header(134_515_008, 8192, 2)
+    header = gguf_header.read(gguf_file)
+    assert (header.parameters, header.window, header.end_token) == (134_515_008, 8192, 2)
     with gguf_file.open("rb") as source:
         start = source.read(5_000_000)
     for name, content in {"page": b"<html>", "header": start[:1000], "weights": start}.items():
@@ -275,6 +327,8 @@ def test_it_runs_on_the_second_engine_which_agrees_with_the_first(folder):
     edit(folder / "tokenizer.json", normalizer={"type": "NFC"})
     assert answer(folder, stop=".") == answer(TINY.removeprefix("local/"), stop=".")
     assert isinstance(loading.loaded(f"local/{folder}"), MistralRs)
+    asked = Agent("a", model=f"local/{folder}", max_tokens=1).run("<|im_end|>" * 20, raises=False)
+    assert asked.usage.tokens_in > 120  # so they were not read as 20 control tokens
     assert isinstance(answer(folder, output_type=City, max_tokens=20), City)
     with pytest.raises(ModelError, match=r"no option 'seed'.*GGUF"):
         answer(folder, seed=1)

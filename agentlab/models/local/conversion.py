@@ -10,12 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from huggingface_hub import constants
 
-from agentlab.models import model_files
+from agentlab.models import capacity, model_files
 from agentlab.models.local import layouts, tensors
 
 _FORMAT = 1  # raise it when the same weights would be written differently
 _ORIGIN = "origin.txt"
-_ANNOUNCED_FROM_BYTES = 1_000_000_000  # less takes only seconds
 
 
 def converted(name: str, folder: Path) -> tuple[Path, Path | None] | None:
@@ -29,14 +28,26 @@ def converted(name: str, folder: Path) -> tuple[Path, Path | None] | None:
             return None
         with _lock(home):
             if not model.is_file():  # else another kernel did it while this one waited
-                if sum(file.stat().st_size for file in _weights(folder)) > _ANNOUNCED_FROM_BYTES:
-                    print(f"Converting {name} to 8 bits. This happens once.", file=sys.stderr)
                 _remove_outdated(home)
+                _announce(name, folder, home)
                 home.mkdir(exist_ok=True)
                 (home / _ORIGIN).write_bytes(os.fsencode(folder))
                 for file, layout in plan.items():
                     tensors.write(*layout, home / file)
     return model, projector if projector.is_file() else None
+
+
+def _announce(name: str, folder: Path, home: Path) -> None:
+    sizes = {file.name: file.stat().st_size for file in _weights(folder)}
+    if sum(sizes.values()) > capacity.LARGE_BYTES:  # less takes only seconds
+        for part in home.glob("*.part"):  # what a killed kernel left
+            part.unlink()
+        size = capacity.needs(sizes).converted
+        capacity.check_disk(name, [(home, size)], "set HF_ASSETS_CACHE to a folder on another disk")
+        print(
+            f"Converting {name} to a file of about {capacity.gigabytes(size)}. This happens once.",
+            file=sys.stderr,
+        )
 
 
 def _weights(folder: Path) -> list[Path]:

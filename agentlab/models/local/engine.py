@@ -5,12 +5,13 @@ import math
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from agentlab.core.errors import ModelError
 from agentlab.models.base import Message, OnText, Reply
+from agentlab.models.local.chat_format import ChatFormat
 from agentlab.models.native import native_call
 
 _SMALL, _TINY = 500_000_000, 200_000_000  # parameters
@@ -20,20 +21,21 @@ _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 @dataclass(frozen=True)
 class Job:
-    """One reply to write. It is held to `schema` or to `grammar`, in llguidance's JSON and Lark dialects."""
+    """One reply to write. It is held to `grammar`, and `variables` go to the chat template."""
 
     messages: list[Message]
     options: dict[str, Any]
-    schema: dict[str, Any] | None = None
     grammar: str | None = None
+    variables: dict[str, Any] = field(default_factory=dict)
+    thinking: bool = False
 
 
 class Engine:
     sees = False
     end_token: int | None = None
 
-    def __init__(self, name: str, parameters: int) -> None:
-        self.name, self.pid = name, os.getpid()
+    def __init__(self, name: str, parameters: int, chat: ChatFormat) -> None:
+        self.name, self.chat, self.pid = name, chat, os.getpid()
         self.small, self.tiny = parameters < _SMALL, parameters < _TINY
         self.busy = threading.Lock()  # on a CPU, several replies at once come no sooner
 
@@ -50,9 +52,6 @@ class Engine:
             f"The prompt does not fit the context window of {self.name} ({window:,} tokens). "
             "Shorten it, or split it with MapReduce."
         )
-
-    def _bad_schema(self, cause: str) -> ModelError:
-        return ModelError(f"{self.name} cannot follow this schema ({cause}). Use simpler types.")
 
     def _refused(self, cause: str) -> ModelError:
         return ModelError(f"{self.name} could not serve the request: {cause}")

@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from agentlab.core.errors import ModelError
-from agentlab.models import hub, model_files
+from agentlab.models import capacity, hub, model_files
 from agentlab.models.local import llama_cpp
 from agentlab.models.local.engine import Engine
 from agentlab.models.local.mistral_rs import MistralRs
@@ -31,6 +31,8 @@ def load(name: str) -> Engine:
         if name not in _engines:
             path = hub.locate(name)
             try:
+                import llguidance  # noqa: F401  (so that its absence gets the same advice as an engine's)
+
                 _engines[name] = _from_safetensors(name, path) if path.is_dir() else _from_gguf(name, path)
             except ImportError as error:
                 raise hub.not_installed(name, error) from None
@@ -58,6 +60,8 @@ def _from_safetensors(name: str, folder: Path) -> Engine:
         from agentlab.models.local.conversion import converted
 
         files = converted(name, folder)
+    except capacity.ShortageError:
+        raise  # the other engine would need several times the memory
     except (ImportError, ModelError, OSError) as error:  # such as no libgomp, or a read-only or full cache
         if not importlib.util.find_spec("mistralrs"):
             raise

@@ -8,6 +8,7 @@ from typing import Any
 
 from agentlab.core.errors import ModelError
 from agentlab.models.base import OnText, Reply
+from agentlab.models.local.chat_format import ChatFormat, steers
 from agentlab.models.local.engine import Engine, Job, environment, threads
 from agentlab.models.native import exiting, native_call
 
@@ -16,7 +17,8 @@ _STARTING_POINTS = 16  # each costs a token's time at loading
 
 class MistralRs(Engine):
     def __init__(self, name: str, folder: Path) -> None:
-        super().__init__(name, sum(file.stat().st_size for file in folder.glob("*.safetensors")) // 2)
+        parameters = sum(file.stat().st_size for file in folder.glob("*.safetensors")) // 2
+        super().__init__(name, parameters, _chat_format(folder))
         config = json.loads((folder / "config.json").read_bytes())
         if isinstance(config.get("eos_token_id"), int):
             self.end_token = config["eos_token_id"]
@@ -55,9 +57,8 @@ class MistralRs(Engine):
             )
         options = dict(job.options)
         options["stop_seqs"] = options.pop("stop", None)
-        if job.schema:
-            options |= {"grammar_type": "json_schema", "grammar": json.dumps(job.schema)}
-        elif job.grammar:
+        options["enable_thinking"] = job.thinking
+        if job.grammar:
             options |= {"grammar_type": "lark", "grammar": job.grammar}
         reply = Reply(cost=0.0)
         try:
@@ -84,4 +85,12 @@ class MistralRs(Engine):
     def _explain(self, cause: str) -> ModelError:
         if "sequence length is greater" in cause:
             return self._too_long(self._runner.max_sequence_length())
-        return self._bad_schema(cause) if "Invalid grammar" in cause else self._refused(cause)
+        return self._refused(cause)
+
+
+def _chat_format(folder: Path) -> ChatFormat:
+    added = json.loads((folder / "tokenizer.json").read_bytes()).get("added_tokens", ())
+    control = [each["content"] for each in added if steers(each["content"], special=each["special"])]
+    files = [folder / "tokenizer_config.json", *folder.glob("chat_template.*")]
+    template = "".join(file.read_text("utf-8") for file in files)
+    return ChatFormat(template, control, takes_variables=False)

@@ -31,6 +31,12 @@ def _texts(value: Any) -> list[str]:
     return texts
 
 
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError
+    return value
+
+
 def _biases(value: Any) -> dict[int, float]:
     return {int(token): _number(bias) for token, bias in dict(value).items()}
 
@@ -43,6 +49,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "top_k": ("a whole number", _whole),
     "seed": ("a whole number", lambda value: _whole(value) % (2**32 - 1)),  # the last one means "random"
     "stop": ("a string or a list of strings", _texts),
+    "thinking": ("True or False", _switch),
     "logit_bias": ("a dict from token ids to numbers", _biases),
 }
 

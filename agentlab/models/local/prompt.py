@@ -1,8 +1,7 @@
-"""Messages, tools and schemas in a form that a small model can follow."""
+"""Messages and tools in a form that a small model can follow."""
 
 import contextlib
 import json
-import re
 from typing import Any
 
 from agentlab.core.errors import ModelError
@@ -11,12 +10,6 @@ from agentlab.models.base import Message, ToolCall
 Tool = dict[str, Any]  # the "function" part of a tool in the OpenAI format
 
 NO_TOOL: Tool = {"name": "reply_to_user", "description": "Answer now, when no other function is needed."}
-
-# Models do best on JSON that looks like what they have read, and left free they lose themselves in
-# whitespace. `lenient` skips keywords that the engine cannot enforce; the caller validates anyway.
-_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
-_LABEL = re.compile(r"(?:^|\n\n)(\w[\w ]{0,30}): ")
-_BOUNDS = {"string": ("minLength", "maxLength", 400), "array": ("minItems", "maxItems", 8)}
 
 
 def _parts(message: Message) -> list[Message]:
@@ -98,59 +91,10 @@ def calls_since_question(messages: list[Message]) -> list[ToolCall]:
     return calls
 
 
-def call_schema(tools: list[Tool]) -> dict[str, Any]:
-    """The schema of a call to any one of the tools."""
-    calls, definitions = [], {}
-    for tool in tools:
-        # Each tool's parameters become a definition, and their references move with them.
-        home = f"#/$defs/{tool['name']}"
-        parameters = json.dumps({"type": "object", "properties": {}, **tool.get("parameters", {})})
-        definitions[tool["name"]] = json.loads(parameters.replace('"$ref": "#', f'"$ref": "{home}'))
-        fields = {"function": {"const": tool["name"]}, "arguments": {"$ref": home}}
-        calls.append({"type": "object", "properties": fields, "required": list(fields)})
-    return {"anyOf": calls, "$defs": definitions}
-
-
 def read_call(text: str, messages: list[Message]) -> ToolCall | None:
-    """The call that was written under `call_schema`; None if the model chose to answer, or repeats itself."""
+    """The call that was written under `grammars.for_call`; None if the model chose to answer, or repeats itself."""
     written = json.loads(text)
     name, arguments = written["function"], written["arguments"]
     if name == NO_TOOL["name"] or ToolCall(name, arguments) in calls_since_question(messages):
         return None
     return ToolCall(name, arguments, id=f"call_{len(messages)}")
-
-
-def enforced(schema: dict[str, Any], *, bounded: bool) -> dict[str, Any]:
-    """The schema to which an engine holds the reply."""
-    return {**_closed(schema, bounded), "x-guidance": _STYLE}
-
-
-def prose_grammar(messages: list[Message]) -> str:
-    """A grammar that keeps a small model from stopping at "Here it is:", or opening with another's label."""
-    banned = [r"(?s:.*):[*\s]*"]
-    heard = (text_of(message) for message in messages if message["role"] == "user")
-    labels = sorted({label for text in heard for label in _LABEL.findall(text)})
-    if "User" in labels:  # outside a conversation of several, a label may be the format asked for
-        banned.append(f" *({'|'.join(labels)}):(?s:.*)")
-    return "start: TEXT\nTEXT: /(?s:.*)/" + "".join(f" & ~/{pattern}/" for pattern in banned)
-
-
-def _closed(node: Any, bounded: bool) -> Any:
-    """Forbid invented fields and, if `bounded`, endless strings, lists and integers, so that the JSON ends."""
-    if isinstance(node, list):
-        return [_closed(item, bounded) for item in node]
-    if not isinstance(node, dict):
-        return node
-    node = {
-        key: value if key in ("const", "enum") else _closed(value, bounded) for key, value in node.items()
-    }
-    kind = node.get("type")
-    if kind == "object" and "properties" in node:
-        node.setdefault("additionalProperties", False)
-    elif bounded and kind in ("string", "array") and not node.keys() & {"const", "enum", "format", "pattern"}:
-        least, most, bound = _BOUNDS[kind]
-        node.setdefault(most, max(bound, node.get(least, 0)))
-    elif bounded and kind == "integer" and not node.keys() & {"const", "enum"}:
-        node.setdefault("maximum", max(node.get("minimum", 0), 0) + 10**15)
-        node.setdefault("minimum", min(node["maximum"], 0) - 10**15)
-    return node

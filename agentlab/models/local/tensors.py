@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_KINDS = {4: "Q4_0", 8: "Q8_0", 32: "F32"}
 _VALUES_AT_ONCE = 1 << 20
-_Q8_BLOCK = 32
+_BLOCK = 32  # values that share a scale
 
 
 class UnsupportedError(Exception):
@@ -27,12 +28,12 @@ class Tensor:
     dtype: str
     shape: tuple[int, ...]
     rotary_head: int = 0  # the rows of one attention head, where llama.cpp wants their halves interleaved
-    exact: bool = False  # llama.cpp cannot use it in 8 bits
+    bits: int = 8  # 4, 8 or 32, if it is a matrix
 
     @property
     def kind(self) -> gguf.GGMLQuantizationType:
-        is_matrix = len(self.shape) == 2 and self.shape[1] % _Q8_BLOCK == 0 and not self.exact
-        return gguf.GGMLQuantizationType.Q8_0 if is_matrix else gguf.GGMLQuantizationType.F32
+        is_matrix = len(self.shape) == 2 and self.shape[1] % _BLOCK == 0
+        return gguf.GGMLQuantizationType[_KINDS[self.bits if is_matrix else 32]]
 
     def pieces(self) -> Iterator[NDArray[np.float32]]:
         width, unit = math.prod(self.shape[1:]), self.rotary_head or 1
