@@ -17,8 +17,8 @@ def text(words, **more):
     return {"content": [{"type": "text", "text": words}], **more}
 
 
-def error(code):
-    return lambda id: (200, {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": "No."}})
+def error(code, message="No."):
+    return lambda id: (200, {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
 
 
 @contextlib.contextmanager
@@ -66,6 +66,7 @@ UNKNOWN = {
     "accepted": lambda _: (202,),
     "a proxy's timeout": error(-32001),
     "internal error": error(-32603),
+    "refused after it ran": error(-32602, "MCP error -32602: Invalid structured content for tool pay"),
     "unknown content": {"content": [{"type": "hologram"}]},
     "dropped by the server": text("Output validation error: 'id' is required", isError=True),
     **{str(status): lambda _, status=status: (status,) for status in (408, 500, 502, 503, 504)},
@@ -89,6 +90,13 @@ def test_a_refused_call_is_a_plain_failure(outcome):
         (said,) = told(server, "pay")
     assert said.startswith("Error: ")
     assert "taken effect" not in said
+
+
+def test_a_call_that_is_lost_after_a_redirect_may_have_taken_effect():
+    outcomes = [lambda _: None, lambda _: (307, b"", {"location": "/moved"})]
+    with mcp([tool("pay")], lambda *_: outcomes.pop()) as server:
+        assert "may have taken effect" in told(server, "pay")[0]
+    assert not outcomes
 
 
 def test_calls_at_once_are_each_judged_by_their_own_status():

@@ -20,6 +20,7 @@ import anyio
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
+from agentlab.agents.tools.mcp_results import result_was_dropped
 from agentlab.agents.tools.mcp_transports import Address, Command, never_connected, watch_statuses
 
 T = TypeVar("T")
@@ -86,10 +87,10 @@ async def _list_tools(client: Client) -> list[types.Tool]:
 
 def _was_refused(error: Exception, statuses: list[int]) -> bool:
     """Whether a failed call is known not to have reached its tool."""
-    if statuses and statuses[-1] >= 300:
+    if statuses and statuses[-1] >= 400:
         return statuses[-1] < 500 and statuses[-1] not in (408, 499)  # those two are a gateway's timeouts
     if isinstance(error, MCPError) and error.code in (types.METHOD_NOT_FOUND, types.INVALID_PARAMS):
-        return True
+        return not result_was_dropped(error.message)
     return not statuses and never_connected(error)
 
 
@@ -196,6 +197,11 @@ class Connection:
             session = self._session
             if not (session and session.is_open):
                 return (await self._checked()).offer
+            abilities = session.client.server_capabilities.tools
+            if self._calls and not (
+                abilities and abilities.list_changed
+            ):  # a busy server may be slow to answer
+                return session.offer
             with anyio.move_on_after(_LISTING_SECONDS) as waiting:
                 if self._called_since_check and self._checking:  # the call may have changed the tools
                     await asyncio.wait([self._checking])

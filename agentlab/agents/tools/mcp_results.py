@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import mimetypes
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,11 @@ from agentlab.agents.tools.arguments import literal
 from agentlab.agents.tools.mcp_secrets import Secrets
 from agentlab.record.files import with_files
 from agentlab.record.text import text_for_model
+
+
+def result_was_dropped(error: str) -> bool:
+    """Whether a server of the official SDKs says that its tool ran, and gave what its schema does not allow."""
+    return bool(re.match(r"(MCP error -?\d+: )?(Output validation error|Invalid structured content)", error))
 
 
 def output_of(result: types.CallToolResult, secrets: Secrets) -> Any:

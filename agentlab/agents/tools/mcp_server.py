@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LAUNCHER = re.compile(r"(python|py|node|npx|bunx?|deno|uvx?|pipx|docker|java|sh|bash|run)[\d.]*(\.exe)?")
-# How the official SDKs' servers report that the tool ran, and that they then threw its result away.
-_RESULT_DROPPED = re.compile(r"(MCP error -?\d+: )?Output validation error")
 _connecting = threading.Lock()
 
 
@@ -185,7 +183,7 @@ class MCPServer(ToolSet):
         return [tool for tool in tools if self._only is None or tool.name in self._only]
 
     def _caller(self, name: str) -> Callable[..., Any]:
-        from agentlab.agents.tools.mcp_results import output_of
+        from agentlab.agents.tools.mcp_results import output_of, result_was_dropped
 
         async def call(**arguments: Any) -> Any:
             result = await self._wait(functools.partial(self._connected().call, name, arguments))
@@ -193,7 +191,7 @@ class MCPServer(ToolSet):
             if not result.is_error:
                 return output
             reason = self._secrets.hide_in_error(str(output))
-            if _RESULT_DROPPED.match(reason):
+            if result_was_dropped(reason):
                 raise UnknownOutcomeError(f"{name} gave no result, but may have taken effect. {reason}")
             raise ToolError(reason or f"{name} failed, and gave no reason.")
 
