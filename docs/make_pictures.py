@@ -1,10 +1,12 @@
 """Make the pictures in docs/images. The replies are scripted, and the pictures say so.
 
-python docs/make_pictures.py
+python docs/make_pictures.py    # the explorer's needs the `test` extra and chromium
 """
 
 import asyncio
 import io
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,14 @@ from agentlab import Agent, Layer, MoA, Router, Scripted, faulty
 
 IMAGES = Path(__file__).parent / "images"
 QUESTION = "Why did the Tacoma Narrows bridge fail?"
+EXPLORED = f"""from agentlab import *
+def says(name, reply):
+    return Agent(name, f"Answer as the {{name}}.", model=Scripted(reply))
+members = [says("historian", "It fell in 1940."), says("engineer", "Flutter."), says("critic", OSError("503"))]
+editor = says("editor", "Aeroelastic flutter, not resonance, brought it down in 1940.")
+panel = MoA(proposers=members, aggregator=editor, min_success=3, name="panel")
+lost = panel.run({QUESTION!r}, raises=False)
+lost.explore(panel)"""
 
 
 def agent(name: str, seconds: float, reply: Any = "Aeroelastic flutter.") -> Agent:
@@ -38,11 +48,30 @@ def panel() -> Layer:
 
 
 def save(ax: Axes, name: str) -> None:
-    """With a palette, which makes the file a third of the size."""
     full = io.BytesIO()
     ax.figure.figure.savefig(full, dpi=130)
     pyplot.close(ax.figure.figure)
+    pack(full, name)
+
+
+def pack(full: io.BytesIO, name: str) -> None:
+    """With a palette, which makes the file a third of the size."""
     Image.open(full).convert("RGB").quantize(256, dither=Image.Dither.NONE).save(IMAGES / name, optimize=True)
+
+
+def photograph_explorer() -> None:
+    sys.path.insert(0, str(IMAGES.parents[1] / "tests" / "support"))
+    import jupyter_lab
+
+    with tempfile.TemporaryDirectory() as folder, jupyter_lab.started(Path(folder)) as lab:
+        notebook = lab.open(EXPLORED)
+        notebook.page.set_viewport_size({"width": 1200, "height": 1600})
+        explorer = notebook.widget(0).locator(".al").first
+        explorer.get_by_role("button", name="critic").click()
+        explorer.get_by_placeholder("What if critic").fill("It was not resonance.")
+        explorer.get_by_role("button", name="Use this output").click()
+        explorer.get_by_role("button", name="Undo").click(trial=True)  # waits until it could be pressed
+        pack(io.BytesIO(explorer.screenshot()), "explorer.png")
 
 
 def main() -> None:
@@ -68,6 +97,7 @@ def main() -> None:
     lost = strict.run(QUESTION, raises=False)
     mended = strict.rerun(lost, outputs={"critic": "It was not resonance."})
     save(agentlab.diff(lost, mended).plot(), "diff.png")
+    photograph_explorer()
 
 
 if __name__ == "__main__":

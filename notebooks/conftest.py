@@ -19,6 +19,12 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtest_setup(item: pytest.Item) -> Iterator[None]:
     """A lesson's kernel starts while its first cell is set up."""
     item.output_timeout = 60  # nbval's 5 s are too few on a busy machine
+    if compare := getattr(
+        item, "compare_outputs", None
+    ):  # record.py saves no lesson with these outputs
+        item.compare_outputs = lambda made, saved: compare(
+            [output for output in made if output.get("metadata") != {"agentlab": "live"}], saved
+        )
     folder = tempfile.TemporaryDirectory()
     item.config.add_cleanup(folder.cleanup)
     scratch = Path(folder.name)

@@ -104,10 +104,10 @@ class Recorded:
         return views.plot_quorum(self.record, ax)
 
     def explore(self, pattern: "Step | None" = None) -> "ipywidgets.Widget":
-        """A widget for stepping through the calls, with the exact messages beside the graph.
+        """A debugger: click a call in the graph to read its prompt, reply, time and cost.
 
         pattern: the step that ran. With it you can edit a call's output, fail it or draw it anew, and see
-            what that changes. The widget's `.result` is then the rerun.
+            what that changes. The widget's `.result` is then the run with all your changes.
 
         >>> result.explore(panel)
         """

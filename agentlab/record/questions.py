@@ -1,6 +1,7 @@
 """A question that a run has put to a person, while it waits for the answer."""
 
 import contextlib
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ class Question:
     asker: str
     text: str
     choices: Sequence[str] = ()
+    id: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False)  # what a widget's answer names
+    at_prompt: bool = field(default=False, repr=False)  # a cell is waiting in `input()` for the answer
     _reply: "Future[str]" = field(default_factory=Future, repr=False)
 
     @property
@@ -28,8 +31,11 @@ class Question:
         """Ask with `input()`, which Jupyter serves only on the thread of a running cell."""
         if not self.open:
             return
+        self.at_prompt = True
         try:
             self.answer(input("\n".join(filter(None, [self.text, f"{self.asker}> "]))))
         except Exception as error:
             with contextlib.suppress(InvalidStateError):
                 self._reply.set_exception(error)
+        finally:
+            self.at_prompt = False

@@ -19,18 +19,18 @@ def current_cell() -> str | None:
 
 
 class Slot:
-    """Opened empty and then only updated, so that nbval, which ignores updates, sees nothing of it."""
+    """An output that can be updated. nbval ignores updates, so it sees nothing of one that is opened empty."""
 
-    def __init__(self, cell: str) -> None:
+    def __init__(self, cell: str, html: str = "") -> None:
         self.cell = cell
         self.painter: object = None  # of several runs at once, the one that has the slot
         self.card_of: int | None = None  # an id, so that the slot keeps no record alive
         self._id = uuid.uuid4().hex
-        self._publish({}, update=False)
+        self._publish({"text/html": html} if html else {}, update=False)
 
-    def show(self, html: str, text: str) -> None:
+    def show(self, html: str, text: str = "") -> None:
         self.card_of = None
-        self._publish({"text/html": html, "text/plain": text}, update=True)
+        self._publish({"text/html": html, **({"text/plain": text} if text else {})}, update=True)
 
     def clear(self) -> None:
         self.card_of = None

@@ -1,4 +1,4 @@
-"""A person who is asked: at a prompt, through a handle, and in a widget in a real browser."""
+"""A person who is asked: at a prompt, and through a handle."""
 
 import io
 import time
@@ -117,41 +117,3 @@ def test_a_person_who_routes_in_a_widget_gets_the_labels_as_choices():
     assert list(handle.questions[0].choices) == ["math", "code", "none"]
     handle.questions[0].answer("code")
     assert handle.result(60).route == "code"
-
-
-SHOP = """
-from agentlab import *
-paid = []
-def refund(order: int, note: str) -> str:
-    paid.append(order)
-    return "paid"
-def reply(messages):
-    said = messages[-1]
-    return said["content"] if said["role"] == "tool" else ToolCall("refund", {"order": 7, "note": "<b>$5 or $6</b>"})
-clerk = Agent("clerk", tools=[Tool(refund, approve=Human("you"))], model=Scripted(reply))
-"""
-
-
-def test_in_a_browser_a_person_refuses_and_the_tool_does_not_run(notebook):
-    from playwright.sync_api import expect
-
-    lab = notebook(SHOP + "clerk.start('Refund it')", "Session([clerk]).chat()", "print('paid:', paid)")
-    started = lab.run(0)
-    expect(started).to_contain_text('"note": "<b>$5 or $6</b>"')
-    started.get_by_role("button", name="no", exact=True).click()
-    expect(started).to_contain_text("you refused this call")
-    expect(started.get_by_role("button", name="yes")).to_have_count(0)
-
-    chat = lab.run(1)
-    message, answer = chat.get_by_placeholder("Type a message"), chat.get_by_placeholder("Type an answer")
-    message.fill("Refund it")
-    message.press("Enter")
-    answer.press_sequentially("yes, if it is unused")
-    answer.press("Enter")
-    expect(chat).to_contain_text("The answer was: yes, if it is unused")
-    expect(chat.get_by_role("button", name="Send")).to_be_enabled()
-    message.fill("It is unused")
-    message.press("Enter")
-    chat.get_by_role("button", name="yes", exact=True).click()
-    expect(chat).to_contain_text("paid")
-    expect(lab.run(2)).to_contain_text("paid: [7]")

@@ -13,6 +13,7 @@ from helpers import python, says
 
 import agentlab
 from agentlab import (
+    Agent,
     Budget,
     BudgetError,
     CacheMissError,
@@ -343,17 +344,29 @@ def test_the_threshold_plot_agrees_with_routers_that_have_that_threshold():
 def test_the_lab_learns_an_example_and_shows_what_else_moved():
     original = router()
     lab = RoutingLab(original, "Who painted the Last Supper?")
-    assert "No route reached the threshold" in lab.outcome.value
-    lab.message.value = "Where is my package?"
-    assert "Where is my parcel?" in lab.outcome.value
+    assert "No route reached the threshold" in lab.widget.outcome
+    lab.route("Where is my package?")
+    assert "Where is my parcel?" in lab.widget.outcome
     lab.teach(FOREIGN, "billing")
     lab.teach(FOREIGN, "bugs")
-    assert "1 of 2 earlier messages moved" in lab.outcome.value
-    assert "billing → <b>bugs</b>" in lab.outcome.value
+    assert "1 of 2 earlier messages moved" in lab.widget.outcome
+    assert "billing → <b>bugs</b>" in lab.widget.outcome
     assert lab.examples == {**EXAMPLES, "bugs": [*EXAMPLES["bugs"], FOREIGN]}
     assert [routes(each, [FOREIGN])[FOREIGN] for each in (lab.router, original)] == ["bugs", None]
     with pytest.raises(ValueError, match="'bgs'"):
         lab.teach("Anything", "bgs")
+
+
+@pytest.mark.parametrize("taught", ["billing", "bugs"])
+def test_where_a_description_decided_the_reason_names_no_example(taught):
+    routes = [Agent("billing", "invoices and refunds"), Agent("bugs", "crashes and error messages")]
+    lab = RoutingLab(Router(routes))
+    lab.teach("Who painted the Mona Lisa?", taught)
+    lab.route("It crashes with an error message")
+    reason = lab.widget.outcome.partition("<table")[0]
+    assert "bugs scored" in reason
+    assert "Its description is nearer than any example." in reason
+    assert "Mona Lisa" not in reason
 
 
 def test_weights_without_an_onnx_file_give_the_same_vectors():

@@ -158,24 +158,24 @@ def test_the_report_keeps_the_scores(by_shared_words):
 def test_the_lab_routes_again_after_an_edit_and_leaves_the_router_alone(by_shared_words):
     bills, trips = Agent("bills", "money"), Agent("<trips>", "flights")
     lab = RoutingLab(Router([bills, trips], default=trips))
-    lab.message.value = "my <u> hotel"
-    lab.button.click()
+    lab.route("my <u> hotel")
+    lab.route("my <u> hotel")
     assert by_shared_words == ["my <u> hotel"]
-    assert "No description fits" in lab.outcome.value
-    lab.editors["<trips>"].value = "my hotel"
-    assert "No description fits" not in lab.outcome.value
-    assert "0.50" in lab.outcome.value
-    assert "<u>" not in lab.outcome.value
-    assert "<trips>" not in lab.outcome.value
+    assert "No description fits" in lab.widget.outcome
+    lab.describe("<trips>", "my hotel")
+    assert "No description fits" not in lab.widget.outcome
+    assert "0.50" in lab.widget.outcome
+    assert "<u>" not in lab.widget.outcome
+    assert "<trips>" not in lab.widget.outcome
     assert (trips.description, lab.router.agents["<trips>"].description) == (None, "my hotel")
     assert list(lab.router._routes()[0]) == ["bills", "<trips>"]
 
 
 def test_the_lab_shows_a_failure_and_tries_again():
     lab = RoutingLab(Router(experts([]), model=Scripted(OSError("down"), "trips")), "anything")
-    assert "OSError: down" in lab.outcome.value
-    lab.button.click()
-    assert '"al-name">trips<' in lab.outcome.value
+    assert "OSError: down" in lab.widget.outcome
+    lab.route("anything")
+    assert '"al-name">trips<' in lab.widget.outcome
 
 
 @pytest.mark.filterwarnings("error")
@@ -219,14 +219,34 @@ def test_the_lab_says_why_the_catch_all_or_nobody_won(monkeypatch):
         return [0.1] * len(candidates)
 
     monkeypatch.setattr("agentlab.models.client.similarities", similarities)
-    shown = RoutingLab(Router(experts([])), "hello").outcome.value
+    shown = RoutingLab(Router(experts([])), "hello").widget.outcome
     assert "No route reached the threshold of 0.09: the best was bills with 0.05." in shown
-    shown = RoutingLab(Router([*experts([]), Agent("general")]), "hello").outcome.value
+    shown = RoutingLab(Router([*experts([]), Agent("general")]), "hello").widget.outcome
     assert "threshold of 0.11: the best was bills with 0.05. So it went to the catch-all, general." in shown
 
 
 def test_the_lab_says_what_stands_in_for_an_emptied_description():
     lab = RoutingLab(Router({"bills": Agent("bills", "About <money>."), "trips": lambda text: text}))
-    lab.editors["bills"].value = " "
-    assert "its instructions count: “About &lt;money&gt;.”" in lab.widget.children[-1].value
-    assert "trips</code> has no description, so its label counts" in lab.widget.children[-1].value
+    lab.describe("bills", " ")
+    assert "its instructions count: “About &lt;money&gt;.”" in lab.widget.notes
+    assert "trips</code> has no description, so its label counts" in lab.widget.notes
+
+
+def by_description(messages):
+    """Chooses the route whose description has the message's last word."""
+    word = messages[-1]["content"].split()[-1]
+    routes = [line[2:] for line in messages[0]["content"].splitlines() if line.startswith("- ")]
+    return next((route.partition(":")[0] for route in routes if word in route), "none")
+
+
+@pytest.mark.parametrize("left_in_the_box", ["my hotel", ""])
+def test_an_edited_description_is_credited_with_the_moves_that_it_caused(left_in_the_box):
+    lab = RoutingLab(Router(experts([]), model=Scripted(by_description)), "my parcel")
+    lab.route("my hotel")
+    lab.route(left_in_the_box)
+    lab.describe("trips", "Any parcel")
+    assert "With the new description of trips: 1 of 1 earlier message moved." in lab.widget.outcome
+    lab.describe("bills", "Money")
+    assert "With the new description of bills: 0 of 1 earlier message moved." in lab.widget.outcome
+    with pytest.raises(ValueError, match="no route 'trps'"):
+        lab.describe("trps", "Anything")

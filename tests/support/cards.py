@@ -1,6 +1,5 @@
 """Reading a card's HTML and a widget's parts as a user sees them."""
 
-import ipywidgets
 from bs4 import BeautifulSoup
 
 from agentlab.views import text_card
@@ -44,14 +43,25 @@ def assert_inert(html):
         assert tag.get("href", "https://").startswith("https://")
 
 
-def parts(widget, kind):
-    below = [each for child in getattr(widget, "children", ()) for each in parts(child, kind)]
-    return [widget] * isinstance(widget, kind) + below
-
-
 def html_of(widget):
-    return "".join(each.value for each in parts(widget, ipywidgets.HTML))
+    """All the HTML that the kernel has given the browser to show."""
+
+    def pieces(value):
+        if isinstance(value, dict | list):
+            for each in value.values() if isinstance(value, dict) else value:
+                yield from pieces(each)
+        elif isinstance(value, str) and value.startswith("<"):
+            yield value
+
+    names = ("heading", "body", "ended", "under_way", "outcome", "notes")
+    state = [getattr(widget, name, "") for name in names]
+    if getattr(widget, "selected", None):
+        state += [widget.graph["svg"], widget.selected["html"]]
+    return "".join(pieces(state))
 
 
-def button(widget, label):
-    return next(each for each in parts(widget, ipywidgets.Button) if each.description == label)
+def act(widget, action, **fields):
+    """Send what the browser sends for a click. Gives the error with which it was refused, if any."""
+    content = {"id": "test", "action": action, "fields": fields}
+    widget.comm.handle_msg({"content": {"data": {"method": "custom", "content": content}}, "buffers": []})
+    return widget.handled["error"]

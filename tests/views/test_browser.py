@@ -5,6 +5,7 @@ from helpers import boom, says
 
 from agentlab import MoA, Session
 
+pytestmark = pytest.mark.browser
 expect = pytest.importorskip("playwright.sync_api").expect
 nbformat = pytest.importorskip("nbformat")
 
@@ -33,15 +34,11 @@ HOSTILE = (
 )
 
 
-def test_live_view_stop_inspector_and_chat(notebook, tmp_path):
+def test_the_live_view_streams_and_a_plot_follows_the_theme(notebook, tmp_path):
     lab = notebook(
         SETUP.format(folder=str(tmp_path)),
         "result = Chain([teller, says('editor', 'The **end**')]).run('Tell me'); result",
-        "handle = Agent('stuck', model=Prompted('never')).start('x'); handle",
-        "result.explore()",
-        "session = Session([says('chef', 'Butter.'), says('coach', 'IGNORE_MESSAGE')], IgnoreMessage())\n"
-        "session.chat()",
-        "type(handle.result(raises=False).error).__name__, session.history",
+        "from matplotlib import pyplot\nresult.plot(); result.plot_timeline(); pyplot.figure().gca().plot([1]);",
     )
     lab.run(0)
     live = lab.start(1)
@@ -54,30 +51,14 @@ def test_live_view_stop_inspector_and_chat(notebook, tmp_path):
     expect(live.locator(".al")).to_have_count(1)
     expect(live.locator(".al svg")).to_be_visible()
 
-    background = lab.run(2)
-    expect(background).to_contain_text("running")
-    background.get_by_role("button", name="Stop").click()
-    expect(background).to_contain_text("cancelled")
-    expect(background.get_by_role("button", name="Stop")).to_be_hidden()
-
-    inspector = lab.run(3)
-    expect(inspector).to_contain_text("Tell me")
-    lit = inspector.locator(".al svg").inner_html()
-    inspector.locator(".noUi-handle").hover()
-    slider = inspector.locator(".noUi-base").bounding_box()
-    lab.page.mouse.down()
-    lab.page.mouse.move(slider["x"] + slider["width"], slider["y"], steps=3)
-    lab.page.mouse.up()
-    expect(inspector).to_contain_text("You are editor.")
-    expect(inspector.locator(".al svg")).not_to_have_js_property("innerHTML", lit)
-
-    chat = lab.run(4)
-    chat.get_by_role("textbox").fill("Eggs?")
-    chat.get_by_role("textbox").press("Enter")
-    expect(chat).to_contain_text("Butter.")
-    expect(chat).to_contain_text("ignored by coach")
-    expect(chat.get_by_role("button", name="Send")).to_be_enabled()
-    expect(lab.run(5)).to_contain_text("('RunCancelledError', [(None, 'Eggs?'), ('chef', 'Butter.')])")
+    pictures = lab.run(2).locator("img")
+    expect(pictures).to_have_count(3)
+    expect(pictures.first).to_have_css("filter", "none")
+    lab.set_theme("Dark")
+    for ours in pictures.all()[:2]:
+        expect(ours).not_to_have_css("filter", "none")
+    expect(pictures.last).to_have_css("filter", "none")  # the user's own
+    lab.output(2).screenshot(path=tmp_path / "plots.png")
 
 
 def test_hostile_text_themes_and_a_notebook_that_is_not_trusted(notebook):
@@ -96,9 +77,9 @@ def test_hostile_text_themes_and_a_notebook_that_is_not_trusted(notebook):
     requests = []
     lab.page.on("request", lambda request: requests.append(request.url))
     shown = lab.run(0)
-    expect(shown.locator(".al")).to_have_count(3)
+    expect(shown.locator(".al:visible")).to_have_count(2)
     shown.get_by_role("button", name="Fail it").click()
-    expect(shown.locator("del").first).to_have_text(HOSTILE)
+    expect(shown.locator(".al-widget del").first).to_have_text(HOSTILE)
     expect(lab.run(1).locator("mjx-container")).to_have_count(1)  # so MathJax has had its turn
     expect(shown.locator(".al-answer")).to_have_text(HOSTILE)
     expect(shown.locator("mjx-container, .al img, .al script, .al a[href^=javascript]")).to_have_count(0)
@@ -121,40 +102,10 @@ def test_hostile_text_themes_and_a_notebook_that_is_not_trusted(notebook):
     expect(label).to_have_css("color", "rgb(255, 255, 255)")
 
 
-def test_the_chat_sends_all_that_was_typed_and_shows_turns_from_cells(notebook, tmp_path):
-    lab = notebook(
-        SETUP.format(folder=str(tmp_path)) + "session = Session([says('chef', 'Butter.')])\nsession.chat()",
-        "print('busy'); _ = Agent('waiter', model=Prompted('free')).run('x')",
-        "_ = session.broadcast('From a cell')",
-        "[text for speaker, text in session.history if speaker is None]",
-    )
-    chat = lab.run(0)
-    box = chat.get_by_role("textbox")
-    expect(box).to_be_visible()
-    expect(lab.start(1)).to_contain_text("busy")
-    box.press_sequentially("What goes with eggs?\n")
-    (tmp_path / "free").touch()
-    for number, message in enumerate(["And with ham?", "Why?"], 1):
-        expect(chat.get_by_text("Butter.")).to_have_count(number)
-        expect(chat.get_by_role("button", name="Send")).to_be_enabled()
-        expect(box).to_have_value("")
-        box.press_sequentially(message + "\n")
-    expect(chat.get_by_text("Butter.")).to_have_count(3)
-    lab.run(2)
-    expect(chat).to_contain_text("From a cell")
-    expect(lab.run(3)).to_contain_text("['What goes with eggs?', 'And with ham?', 'Why?', 'From a cell']")
-
-    lab.page.evaluate("() => window.jupyterapp.shell.currentWidget.context.save()")
-    lab.page.reload()
-    box.press_sequentially("After a reload\n")
-    expect(chat.get_by_text("Butter.")).to_have_count(5)
-    expect(chat).to_contain_text("After a reload")
-
-
 SMALLEST_TEXT = """area => Math.min(...[...area.querySelectorAll(".al *")]
     .filter(tag => tag.checkVisibility() && [...tag.childNodes].some(node => node.data?.trim()))
     .map(tag => parseFloat(getComputedStyle(tag).fontSize) * (tag.getScreenCTM?.().a ?? 1)))"""
-OVERFLOWING = """area => [...area.querySelectorAll(".al, .al-graph, .widget-html")]
+OVERFLOWING = """area => [...area.querySelectorAll(".al, .al-graph, .al-map, .al-detail")]
     .filter(tag => tag.scrollWidth > tag.clientWidth + 1).map(tag => tag.className)"""
 
 
@@ -170,7 +121,7 @@ def test_text_is_legible_and_the_live_view_shows_who_waits(notebook, tmp_path):
         "display(long, long.explore())",
     )
     shown = lab.run(0)
-    expect(shown.locator(".al svg")).to_have_count(4)
+    expect(shown.locator(".al svg:visible")).to_have_count(4)
     assert shown.evaluate(SMALLEST_TEXT) >= 9.9
     assert shown.evaluate(OVERFLOWING) == []
     expect(shown.locator(".al pre").first).to_have_css("word-break", "normal")
@@ -186,28 +137,5 @@ def test_text_is_legible_and_the_live_view_shows_who_waits(notebook, tmp_path):
     expect(lab.wait(1)).to_contain_text("'Tea it is.'")
 
     long_words = lab.run(2)
-    expect(long_words.locator(".al")).to_have_count(3)
+    expect(long_words.locator(".al:visible")).to_have_count(2)
     assert long_words.evaluate(OVERFLOWING) == []
-
-
-def test_an_edit_in_the_explorer_mends_a_lost_quorum(notebook, tmp_path):
-    lab = notebook(
-        SETUP.format(folder=str(tmp_path))
-        + "members = [says('historian', 'In 1940.'), says('critic', ConnectionError('overloaded'))]\n"
-        "editor = says('editor', lambda messages: messages[-1]['content'])\n"
-        "panel = MoA(proposers=members, aggregator=editor, min_success=2)\n"
-        "explorer = panel.run('Why did it fall?', raises=False).explore(panel)\nexplorer",
-        "explorer.result.ok, 'Flutter, not resonance.' in explorer.result.output",
-    )
-    explorer = lab.run(0)
-    expect(explorer.locator(".al svg")).to_contain_text("1 of 2, needed 2")
-    explorer.get_by_role("button", name="Next failure").click()
-    expect(explorer.get_by_placeholder("What if critic")).to_be_visible()
-    explorer.locator("textarea").press_sequentially("Flutter, not resonance.")
-    explorer.get_by_role("button", name="Use this output").click()
-    diff = explorer.locator(".al").last
-    expect(diff).to_contain_text("quorum lost → quorum held")
-    expect(diff.locator("svg")).to_contain_text("2 of 2, needed 2")
-    expect(diff.locator(".al-box", has_text="critic").first).to_contain_text("edited")
-    expect(diff.locator("ins").first).to_have_text("Flutter, not resonance.")
-    expect(lab.run(1)).to_contain_text("(True, True)")

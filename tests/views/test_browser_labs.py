@@ -2,6 +2,7 @@
 
 import pytest
 
+pytestmark = pytest.mark.browser
 expect = pytest.importorskip("playwright.sync_api").expect
 
 MADE_UP = """from agentlab import *
@@ -62,47 +63,47 @@ def drive_the_recorded_quorum(lab, tmp_path):
     lab.screenshot(path=tmp_path / "recorded.png")
 
 
-def drive_the_router(lab, tmp_path):
-    outcome = lab.locator(".al")
-    send(lab, "Where is my parcel")
+def send(page, lab, text):
+    lab.get_by_placeholder("Type a message").select_text()
+    page.type(text + "\n")
+
+
+def drive_the_router(page, lab):
+    outcome = lab.locator(".al-outcome")
+    send(page, lab, "Where is my parcel")
     expect(outcome).to_contain_text("No description fits")
-    lab.locator("textarea").nth(1).fill("crashes, passwords and a lost parcel")
-    lab.get_by_role("button", name="Route").click()
+    send(page, lab, "About my parcel")
+    expect(outcome).to_contain_text("Where is my parcel")
+    lab.get_by_role("textbox", name="support").select_text()
+    page.type("crashes and a lost parcel")
+    page.press(lab.get_by_role("button", name="Route"), hold=0.2)
     expect(outcome).to_contain_text("Route: support")
-    lab.screenshot(path=tmp_path / "routing.png")
+    expect(outcome).to_contain_text("With the new description of support: 1 of 1 earlier message moved")
 
 
-def send(lab, text):
-    lab.get_by_placeholder("Type a message").fill(text)
-    lab.get_by_placeholder("Type a message").press("Enter")
-
-
-def stop_a_slow_decision(lab):
-    outcome, stop = lab.locator(".al"), lab.get_by_role("button", name="Stop")
+def stop_a_slow_decision(page, lab):
+    outcome, stop = lab.locator(".al-outcome"), lab.get_by_role("button", name="Stop")
     expect(outcome).to_contain_text("Route: billing")
-    expect(stop).to_be_hidden()
-    send(lab, "a slow one")
+    expect(stop).to_be_disabled()
+    send(page, lab, "a slow one")
     expect(outcome).to_contain_text("Deciding on “a slow one”")
-    expect(outcome).not_to_contain_text("Route:")
     stop.click()
     expect(outcome).to_contain_text("Stopped before it had decided")
-    expect(stop).to_be_hidden()
-    lab.locator("textarea").first.fill("")
-    lab.locator("textarea").first.blur()
+    lab.get_by_role("textbox", name="billing").fill("")
+    lab.get_by_role("textbox", name="billing").blur()
     expect(lab).to_contain_text("its instructions count: “invoices and refunds”")
-    send(lab, "another quick one")  # it does not wait for the slow one, which the edit began again
+    send(page, lab, "another quick one")  # it does not wait for the slow one, which the edit began again
     expect(outcome).to_contain_text("Route: billing")
 
 
-def teach_the_router(lab, tmp_path):
-    outcome = lab.locator(".al")
+def teach_the_router(page, lab, tmp_path):
+    outcome, add = lab.locator(".al-outcome"), lab.get_by_role("button", name="Add as an example")
     expect(outcome).to_contain_text("No route reached the threshold")
-    send(lab, "Who painted the Mona Lisa?")
-    expect(outcome).to_contain_text("Last Supper")
     lab.get_by_role("combobox").select_option("support")
-    lab.get_by_role("button", name="Add as an example").click()
-    expect(outcome).to_contain_text("Route: support")
-    expect(outcome).to_contain_text("1 of 1 earlier message moved")
+    lab.get_by_placeholder("Type a message").select_text()
+    page.type("Who painted the Mona Lisa?")  # and no Enter
+    page.press(add, hold=0.2, again_after=0.1)
+    expect(outcome).to_contain_text("With the example for support: 1 of 1 earlier message moved")
     expect(outcome).to_contain_text("nobody → support")
     lab.screenshot(path=tmp_path / "taught.png")
 
@@ -112,9 +113,9 @@ def test_the_labs_answer_to_their_controls(notebook, tmp_path):
     page = notebook(MADE_UP, RECORDED, ROUTING, SLOW, LEARNING, REPORT)
     drive_the_made_up_quorum(page.run(0), tmp_path)
     drive_the_recorded_quorum(page.run(1), tmp_path)
-    drive_the_router(page.run(2), tmp_path)
-    stop_a_slow_decision(page.run(3))
-    teach_the_router(page.run(4), tmp_path)
+    drive_the_router(page, page.widget(2))
+    stop_a_slow_decision(page, page.widget(3))
+    teach_the_router(page, page.widget(4), tmp_path)
     report = page.run(5)
     expect(report).to_contain_text("1 of 1 routed as expected")
     expect(report.locator(".al")).to_have_count(0)  # the live view left no card above it

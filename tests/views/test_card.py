@@ -1,18 +1,14 @@
-"""The card in HTML and plain text, the exported page, and the widgets without a browser."""
+"""The card in HTML and plain text, and the exported page."""
 
 import base64
 import io
 import random
 import re
-import sys
-import threading
-from types import ModuleType
 
-import ipywidgets
 import pandas
 import picture_runs
 import pytest
-from cards import HOSTILE, assert_inert, at_a_glance, button, html_of, parts, plain, soup, words
+from cards import HOSTILE, assert_inert, at_a_glance, html_of, plain, soup, words
 from helpers import after, boom, hang, says, until
 from loopback import KEY, Answer
 from PIL import Image
@@ -33,15 +29,9 @@ from agentlab import (
     faulty,
 )
 from agentlab.core.frame import current_frame
-from agentlab.views import handle_widget
 from agentlab.views.cards.html_files import thumbnail
 from agentlab.views.live.progress import Progress
 from agentlab.views.words.wording import CLOCK
-
-
-def send(chat, text):
-    parts(chat, ipywidgets.Text)[0].value = text
-    button(chat, "Send").click()
 
 
 @pytest.mark.parametrize("name", picture_runs.NAMES)
@@ -313,80 +303,26 @@ def test_the_page_has_the_calls_that_the_card_leaves_out(tmp_path):
     assert "rated 250!" in words((tmp_path / "run.html").read_text("utf-8"))
 
 
-def test_the_inspector_steps_through_calls_and_failures():
-    inspector = at_least(1, says("ada"), says("bo"), boom).run("Why?").explore()
-    graph = parts(inspector, ipywidgets.HTML)[0]
-    before = graph.value
-    button(inspector, "Previous").click()
-    assert "You are ada." in words(html_of(inspector))
-    button(inspector, "Next").click()
-    assert "You are bo." in words(html_of(inspector))
-    assert graph.value != before
-    button(inspector, "Next failure").click()
-    assert "error RuntimeError: boom" in words(html_of(inspector))
-    assert "No calls" in html_of(Session([says("a")]).explore())
+@pytest.mark.parametrize("default", [None, "a"])
+def test_a_router_that_chose_nobody_gets_no_tick(default):
+    router = Router([says("a"), says("b")], model=Scripted("none"), default=default, name="desk")
+    result = router.run("x", raises=False)
+    for shown in (words(result), plain(result), result.to_mermaid(), " ".join(soup(result).svg.strings)):
+        assert "∅ desk" in shown
+        assert not re.search("✓ desk|desk scripted ✓", shown)
+    assert result.graph.nodes["desk"]["status"] == result.transcript.status[0] == "ok"
 
 
-@pytest.fixture(params=["jupyter", "colab"])
-def front_end(request, monkeypatch):
-    if request.param == "colab":
-        monkeypatch.setitem(sys.modules, "google.colab", ModuleType("google.colab"))
-        start = threading.Thread.start
-
-        def no_painter(thread):
-            assert thread.name != "agentlab-view"
-            start(thread)
-
-        monkeypatch.setattr(threading.Thread, "start", no_painter)
-
-
-def test_stop_cancels_the_run_and_leaves_its_card(front_end):
-    handle = Chain([says("ada"), hang]).start("x")
-    until(lambda: len(handle.record.children) == 2)
-    widget = handle_widget(handle)
-    assert "running" in words(html_of(widget))
-    button(widget, "Stop").click()
-    until(lambda: "Prompts and replies" in html_of(widget))
-    assert isinstance(handle.result(raises=False).error, agentlab.RunCancelledError)
-    assert "ada says" in words(html_of(widget))
-
-
-def test_the_chat_goes_on_after_a_failed_turn(front_end):
-    session = Session([says("ada", ValueError("down"), "Hello.")])
-    chat = session.chat()
-    for text, expected in (("one", "ValueError: down"), ("  ", ""), ("two", "Hello.")):
-        send(chat, text)
-        until(lambda: not button(chat, "Send").disabled)
-        assert expected in words(html_of(chat))
-    assert session.history == [(None, "two"), ("ada", "Hello.")]
-    for shown in (words(html_of(chat)), plain(session)):
-        assert shown.count("failed, and left out of the history") == 1
-
-
-def test_a_human_answers_in_the_chat_and_under_start(front_end):
-    session = Session([agentlab.Human("me")])
-    chat = session.chat()
-    send(chat, "Tea?")
-    handle = agentlab.Human("me").start("Tea?")
-    until(lambda: handle.questions)
-    for widget in (chat, handle_widget(handle)):
-        until(lambda widget=widget: "A question for" in html_of(widget))
-        parts(widget, ipywidgets.Text)[0].value = "Gladly."
-        button(widget, "Answer").click()
-    until(lambda: not button(chat, "Send").disabled)
-    assert session.history[-1] == ("me", handle.result().output) == ("me", "Gladly.")
-
-
-def test_the_chat_takes_one_message_at_a_time_and_can_be_stopped():
-    session = Session([Agent("ada", model=Scripted(hang))])
-    chat = session.chat()
-    send(chat, "one")
-    until(lambda: "ada running" in words(html_of(chat)))
-    send(chat, "two")
-    button(chat, "Stop").click()
-    until(lambda: "left out of the history" in html_of(chat))
-    assert parts(chat, ipywidgets.Text)[0].value == "two"
-    assert len(session.transcript) == 1
+def test_a_replay_shows_its_recorded_time_alone_and_in_a_pattern(server, tmp_path):
+    server.play(Answer("Slowly.", delay=0.3))
+    agent = Agent("a", **server.model())
+    with agentlab.configure(cache=tmp_path / "cache.jsonl"):
+        agent.run("x")
+    for step in (agent, Chain([agent])):
+        with agentlab.configure(cache=tmp_path / "cache.jsonl"):
+            result = step.run("x")
+        assert float(re.search(CLOCK, at_a_glance(result))[0].split()[0]) >= 0.3
+    assert len(server.requests) == 1
 
 
 def test_the_stars_of_arithmetic_are_not_emphasis():

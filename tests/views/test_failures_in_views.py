@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from cards import at_a_glance, button, html_of, plain, words
+from cards import act, at_a_glance, html_of, plain, words
 from helpers import says
 from plots import words as plotted
 
@@ -54,7 +54,7 @@ def nested(step, rng):
 def failures_in_the_explorer(result, clicks):
     explorer = result.explore()
     for _ in range(clicks):
-        button(explorer, "Next failure").click()
+        act(explorer, "next_failure")
         yield words(html_of(explorer))
 
 

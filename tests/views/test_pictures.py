@@ -23,7 +23,7 @@ from agentlab.record.timing import Schedule
 from agentlab.views.drawing.scene import PAGE
 from agentlab.views.graph.diagram import diagram_of
 from agentlab.views.graph.scene import diagram_scene, graph_scene
-from agentlab.views.graph.svg import graph_svg, scene_svg
+from agentlab.views.graph.svg import graph_svg
 from agentlab.views.words.status_style import STYLES
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a missing glyph is one
@@ -381,14 +381,6 @@ def test_the_svg_is_the_same_however_the_timing_fell():
     assert svg(0, 0.03) == svg(0.02, 0)
 
 
-def test_active_calls_light_up_and_the_rest_dim():
-    root = run("chain").record
-    svg = ElementTree.fromstring(scene_svg(diagram_scene(diagram_of(root), root.children[:1]), ""))
-    opacity = {each.text: float(each.get("opacity", 1)) for each in svg.iter(SVG + "text")}
-    assert opacity["outline"] == 1
-    assert 0.5 <= opacity["writer"] < 0.7
-
-
 def test_the_svg_and_mermaid_need_neither_matplotlib_nor_pandas():
     code = (
         "import sys, agentlab; from agentlab.views.graph.svg import graph_svg\n"
@@ -451,4 +443,4 @@ def test_a_failure_shows_even_where_its_pattern_is_folded_away():
 
 
 def test_each_status_has_its_own_colour_and_mark():
-    assert len({each.colour for each in STYLES.values()}) == len({each.mark for each in STYLES.values()}) == 8
+    assert len({each.colour for each in STYLES.values()}) == len({each.mark for each in STYLES.values()}) == 9

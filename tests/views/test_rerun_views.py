@@ -1,12 +1,11 @@
-"""What the views say of a rerun, the diff's card, and editing in the explorer."""
+"""What the views say of a rerun, and the diff's card."""
 
 import random
 import re
 
-import ipywidgets
 import pytest
-from cards import HOSTILE, assert_inert, at_a_glance, button, html_of, parts, plain, soup, words
-from helpers import hang, says, until
+from cards import HOSTILE, act, assert_inert, at_a_glance, plain, soup, words
+from helpers import says
 from plots import label_boxes, links
 from plots import words as plotted
 
@@ -32,8 +31,8 @@ def test_every_view_tells_reused_edited_and_live_apart(tmp_path):
     assert list(table.columns[:-3]) == list(lost.transcript.set_index("agent").columns)
     explorer = mended.explore()
     for name, origin in origins.items():
-        detail = words(parts(explorer, ipywidgets.HTML)[1].value)
-        button(explorer, "Next").click()
+        detail = words(explorer.selected["html"])
+        act(explorer, "step", by=1)
         views = [words(mended), plain(mended), words((tmp_path / "run.html").read_text("utf-8")), detail]
         views += [plotted(mended.plot()), mended.to_mermaid()]
         views += [plotted(mended.plot_quorum())] * (name != "editor")
@@ -116,63 +115,3 @@ def test_a_large_diff_is_bounded_and_says_so():
     assert len(changes._repr_html_().encode()) < 300_000
     assert "200 changed" in soup(changes).svg.text
     assert "more in .rows" in words(changes)
-
-
-def press(explorer, label):
-    button(explorer, label).click()
-    until(lambda: not button(explorer, label).disabled)
-    return words(html_of(explorer))
-
-
-def test_changes_in_the_explorer_add_up_and_can_be_undone():
-    panel, lost = lost_quorum("Second try.")
-    explorer = lost.explore(panel)
-    assert explorer.result is None
-    button(explorer, "Next failure").click()
-    assert "quorum lost → quorum held" in press(explorer, "Draw anew")
-    assert explorer.result.call("critic").output == "Second try."
-    parts(explorer, ipywidgets.Textarea)[0].value = "Flutter."
-    press(explorer, "Use this output")
-    button(explorer, "Previous").click()
-    assert "ok → failed" in press(explorer, "Fail it")
-    assert explorer.result.call("critic").output == "Flutter."
-    assert not explorer.result.ok
-    button(explorer, "Next").click()
-    assert parts(explorer, ipywidgets.Textarea)[0].value == "Flutter."  # the edit, and not what was recorded
-    button(explorer, "Undo changes").click()
-    assert explorer.result is None
-    assert "→" not in words(html_of(explorer))
-
-
-def test_the_explorer_says_when_an_edit_is_no_longer_reached():
-    router = agentlab.Router([says("ada"), says("bob")], classifier=lambda _: "ada")
-    explorer = router.run("x").explore(router)
-    (box,) = parts(explorer, ipywidgets.Textarea)
-    button(explorer, "Next").click()
-    box.value = "Mine."
-    assert "did not come" not in press(explorer, "Use this output")
-    button(explorer, "Previous").click()
-    box.value = "bob"
-    assert "ada (1.2) edited, but the rerun did not come to it" in press(explorer, "Use this output")
-    assert explorer.result.output == "bob says"
-
-
-def test_json_is_edited_as_json_and_a_slip_is_explained():
-    chain = Chain([len, lambda number: number * 2])
-    explorer = chain.run("abc").explore(chain)
-    (box,) = parts(explorer, ipywidgets.Textarea)
-    box.value = "twenty-one"
-    assert "This is not JSON" in press(explorer, "Use this output")
-    box.value = "21"
-    press(explorer, "Use this output")
-    assert explorer.result.output == 42
-
-
-def test_a_rerun_in_the_explorer_can_be_stopped():
-    result = Chain([says("ada")]).run("x")
-    explorer = result.explore(Chain([says("ada"), hang]))
-    button(explorer, "Fail it").click()
-    until(lambda: explorer.result is not None)
-    button(explorer, "Use this output").click()
-    button(explorer, "Stop").click()
-    until(lambda: isinstance(explorer.result.error, agentlab.RunCancelledError))

@@ -109,6 +109,7 @@ class Classifier:
         rank = numpy.array(ranks)
         self._is_example = rank > 0
         self._neighbours = _Neighbours(vectors, numpy.flatnonzero(rank))
+        self._phrases = vectors[~self._is_example]
         self._targets = numpy.eye(routes + 1, dtype=bool)[list(labels)]
         # Each label's first example, its phrases, and so on in turn, so that all labels are among the centres.
         order = numpy.argsort(numpy.where(self._is_example, rank, 1.5), kind="stable")
@@ -130,7 +131,10 @@ class Classifier:
             self._others.append((numpy.flatnonzero(smaller & (counts > size / 2)).tolist(), fit(size)))
 
     def judge(self, vector: Array, nearest: int) -> tuple[list[float], list[tuple[int, float]]]:
-        """Each label's score, and the row and the similarity of the examples that are nearest."""
+        """Each label's score, and the row and the similarity of the examples that are nearest.
+
+        There are none where the best label's description is nearer than them all, since they explain nothing.
+        """
         scores = self._main.scores(vector)
         for alike, regression in self._others:
             scores[alike] = regression.scores(vector)[alike] * self.threshold / regression.threshold
@@ -138,4 +142,8 @@ class Classifier:
         # An example goes where it was said to belong, whatever surrounds it.
         if near and near[0][1] > _SAME_TEXT:
             scores = self._targets[near[0][0]].astype(float)
+        elif near:
+            own = self._phrases[self._targets[~self._is_example, scores.argmax()]]
+            if (own @ vector > near[0][1]).any():
+                near = []
         return scores.tolist(), near

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas
-from matplotlib import pyplot
 from matplotlib.axes import Axes
 
 from agentlab.core.checks import check_option
+from agentlab.views.drawing.figure import new_figure
 from agentlab.views.drawing.fonts import literal
 from agentlab.views.words.wording import line
 
@@ -17,7 +17,7 @@ _MARKERS = "osD^vPX*"
 
 
 def new_axes(ax: Axes | None, height: float = 4.0) -> Axes:
-    return pyplot.subplots(figsize=(7.5, height), layout="constrained")[1] if ax is None else ax
+    return new_figure(7.5, height, layout="constrained").subplots() if ax is None else ax
 
 
 def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], **place: Any) -> None:

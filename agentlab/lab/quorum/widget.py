@@ -1,7 +1,7 @@
 """QuorumLab: a quorum under sliders."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -39,8 +39,6 @@ class QuorumLab:
     ) -> None:
         import ipywidgets
 
-        from agentlab.views.widgets import parts as widget_parts
-
         check_count("trials", trials)
         check_seed(seed)
         self._panel = QuorumModel(result, layer, trials, seed or 0)
@@ -48,13 +46,13 @@ class QuorumLab:
         self._verdicts: list[Verdict] = []
         self.controls = _controls(self._panel)
         self.curves, self.board = ipywidgets.HTML(), ipywidgets.HTML()
-        self._lost = widget_parts.button("Show a lost run", lambda: self._next(lost=True))
-        buttons = ipywidgets.HBox([widget_parts.button("Show another run", self._next), self._lost])
+        self._lost = _button("Show a lost run", lambda: self._next(lost=True))
+        buttons = ipywidgets.HBox([_button("Show another run", self._next), self._lost])
         columns = {"grid_template_columns": "repeat(auto-fit, minmax(26em, 1fr))", "grid_gap": "0 1em"}
         *sliders, no_timeout, wait = self.controls.values()
         switches = ipywidgets.HBox([no_timeout, ipywidgets.Label("wait for"), wait])
         grid = ipywidgets.GridBox([*map(_in_percent, sliders), switches], layout=columns)
-        self.widget = widget_parts.Panel(repr(self), grid, self.curves, buttons, self.board)
+        self.widget = ipywidgets.VBox([grid, self.curves, buttons, self.board])
         self.widget.layout.max_width = "66em"
         for control in self.controls.values():
             control.observe(self._changed, "value")
@@ -165,7 +163,7 @@ class QuorumLab:
         self._draw_board()
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return self.widget._repr_mimebundle_(**options)
+        return {**self.widget._repr_mimebundle_(**options), "text/plain": repr(self)}
 
     def __repr__(self) -> str:
         return f"<QuorumLab of {'a recorded' if self._panel.recorded else 'a made-up'} quorum>"
@@ -179,6 +177,14 @@ def _rates(ends: Sequence[MemberEnd], wait: str) -> tuple[float, float]:
     """How often a member succeeds, and how often it fails without keeping the quorum waiting for ever."""
     failed = sum(not end.ok and (wait == "quorum" or end.seconds < math.inf) for end in ends)
     return sum(bool(end.ok) for end in ends) / len(ends), failed / len(ends)
+
+
+def _button(text: str, on_click: Callable[[], None]) -> Any:
+    import ipywidgets
+
+    made = ipywidgets.Button(description=text, layout={"width": "auto", "flex": "none"})
+    made.on_click(lambda _: on_click())
+    return made
 
 
 def _in_percent(control: Any) -> Any:

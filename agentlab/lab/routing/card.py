@@ -1,29 +1,32 @@
 """One routing decision as HTML, for RoutingLab."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agentlab.agents.learning.examples import NOBODY
 from agentlab.core.result import Result
 from agentlab.lab.routing.probe import FAILED, STOPPED, destination
 from agentlab.record.calls import Call
 from agentlab.record.routes import ranked_scores
-from agentlab.views.cards.markup import brief, chips, dim, div, esc, mark, panel, table
+from agentlab.views.cards.markup import brief, chips, dim, div, esc, mark, table
 from agentlab.views.words.decision_reason import reason
 from agentlab.views.words.status_style import STYLES
-from agentlab.views.words.wording import count, decider, tags
+from agentlab.views.words.wording import count, decider, shown_status, tags
 
 _LISTED = 12
 
 
+def _stack(*parts: str) -> str:
+    return div(*parts, kind="turn")
+
+
 def waiting(message: str) -> str:
-    return panel(dim(f"Deciding on “{brief(message, 80)}”…"))
+    return div(dim(f"Deciding on “{brief(message, 80)}”…"))
 
 
 def emptied(typed: Mapping[Any, str], used: Mapping[str, str]) -> str:
     """Says what stands in for each description whose box is empty."""
     return "".join(
-        f'<div class="tex2jax_ignore mathjax_ignore"><code>{brief(label, 40)}</code> has no description, so '
+        f"<div><code>{brief(label, 40)}</code> has no description, so "
         + (
             f"its instructions count: “{brief(rest, 120)}”"
             if (rest := used[str(label)])
@@ -59,7 +62,7 @@ def _scores(decision: Call) -> str:
 def _explained(decision: Call) -> list[str]:
     remarks = [reason(decision) or ""]
     if decision.status == "ok":
-        if not (decision.output or decision.marks.nearest):
+        if not decision.output and decision.marks.nearest is None:
             remarks.insert(0, "No description fits this message.")
         elif not decision.marks.scores:
             remarks.append("This way of deciding gives no scores.")
@@ -75,8 +78,8 @@ def _explained(decision: Call) -> list[str]:
     ]
 
 
-def _earlier(before: Mapping[str, str], now: Mapping[str, str], taught: str | None) -> list[str]:
-    known = {text: route for text, route in now.items() if route not in (FAILED, STOPPED)}
+def _earlier(before: Mapping[str, str], now: Mapping[str, str], changes: Sequence[str]) -> list[str]:
+    known = {text: route for text, route in now.items() if not {route, before[text]} & {FAILED, STOPPED}}
     moved = {text for text, route in known.items() if route != before[text]}
     rows = [
         (
@@ -85,22 +88,25 @@ def _earlier(before: Mapping[str, str], now: Mapping[str, str], taught: str | No
         )
         for text, was in before.items()
     ]
-    lesson = "" if taught is None else f"Added as an example for <b>{brief(taught)}</b>."
-    effect = f"{len(moved)} of {count(len(known), 'earlier message')} moved." if known else ""
-    return [div(lesson, effect), table(rows, "wt", ["earlier", "route"])]
+    causes = brief(" and ".join(dict.fromkeys(changes)), 300)
+    effect = f": {len(moved)} of {count(len(known), 'earlier message')} moved" if known else ""
+    return [div(causes and f"With {causes}{effect}."), table(rows, "wt", ["earlier", "route"])]
 
 
-def card(result: Result, before: Mapping[str, str], now: Mapping[str, str], taught: str | None) -> str:
-    """`before` has the routes of earlier messages, and `now` of those that were routed again."""
+def card(result: Result, before: Mapping[str, str], now: Mapping[str, str], changes: Sequence[str]) -> str:
+    """`before` has the routes of earlier messages, and `now` of those routed again after the `changes`."""
     record = result.record
     if record.status == "cancelled":
-        return panel(div(mark("cancelled"), "Stopped before it had decided."), *_earlier(before, now, taught))
+        return _stack(
+            div(mark("cancelled"), "Stopped before it had decided."), *_earlier(before, now, changes)
+        )
+    status = next(map(shown_status, record.children), "ok") if result.ok else "failed"
     head = [
-        mark("failed" if not result.ok else "ignored" if destination(result) == NOBODY else "ok"),
+        mark(status),
         f'Route: <b class="al-name">{brief(destination(result))}</b>',
     ]
     error, details = record.error, []
     for decision in record.children:
         head += [dim(f"by {brief(by)}" if (by := decider(decision)) else ""), chips(tags(decision))]
         error, details = error or decision.error, _explained(decision)
-    return panel(div(*head), div(esc(error or ""), kind="error"), *details, *_earlier(before, now, taught))
+    return _stack(div(*head), div(esc(error or ""), kind="error"), *details, *_earlier(before, now, changes))

@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from agentlab.lab.simulation.plots import label_ticks
+from agentlab.views.drawing.figure import new_figure
 from agentlab.views.drawing.fonts import literal
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import line
@@ -24,7 +25,7 @@ _CURVES = {
 
 def _axes(ax: Axes | None, title: str, width: float, height: float) -> Axes:
     if ax is None:
-        ax = pyplot.subplots(figsize=(min(width, 16), min(height, 14)), layout="constrained")[1]
+        ax = new_figure(min(width, 16), min(height, 14), layout="constrained").subplots()
     ax.set_title(title, fontsize=11)
     return ax
 

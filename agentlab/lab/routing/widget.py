@@ -1,18 +1,18 @@
 """RoutingLab: type a message, see its route, edit a description or add an example, try again."""
 
 import copy
+import itertools
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from agentlab.agents.learning.examples import NOBODY, plain
 from agentlab.core.launch import Handle
-from agentlab.lab.routing.probe import RouteProbe, destination
+from agentlab.lab.routing.probe import STOPPED, RouteProbe, destination
 from agentlab.patterns.router import Router
 from agentlab.record.host import in_kernel
 
 _EARLIER = 20
-_WIDE = {"width": "auto", "flex": "1 1 auto"}
 
 
 class RoutingLab:
@@ -28,71 +28,36 @@ class RoutingLab:
     """
 
     def __init__(self, router: Router, message: str = "") -> None:
-        import ipywidgets
-
-        from agentlab.views.widgets.parts import after_typing, button
+        from agentlab.lab.routing.view import RoutingView
 
         if not isinstance(router, Router):
             raise TypeError(f"RoutingLab takes a Router, not {router!r}. For a session, use session.chat().")
         self._original, self._chooser = router, router._chooser
+        self._descriptions = {label: step.description_for_models() for label, step in router.agents.items()}
+        self._message = ""
         self._routes: dict[str, str] = {}  # where each message last went, the latest message last
-        self._tried: tuple[str, dict[Any, str]] | None = None
+        self._changes: list[str] = []  # in words, all that was changed since those were routed
+        self._settled: str | None = None  # the message that is routed, or being routed, as things stand
         self._running: list[Handle] = []
-        self._painting = threading.RLock()
-        self.message = ipywidgets.Text(placeholder="Type a message", continuous_update=False, layout=_WIDE)
-        self.button = button("Route", after_typing(self._route), button_style="primary")
-        self._stop = button("Stop", self._cancel, icon="stop")
-        self.outcome = ipywidgets.HTML()
-        self._belongs = ipywidgets.Dropdown(options=dict.fromkeys([*router._choices(), NOBODY]).keys())
-        self._add = button("Add as an example", after_typing(self._teach_message))
-        self.editors = {
-            label: ipywidgets.Textarea(
-                step.description_for_models(),
-                placeholder="What this route is for",
-                rows=2,
-                continuous_update=False,
-                layout=_WIDE,
-            )
-            for label, step in router.agents.items()
-        }
-        self._notes = ipywidgets.HTML()
-        self.widget = self._lay_out()
-        self._show("", running=False)
-        for box in (self.message, *self.editors.values()):
-            box.observe(lambda _: self._route(), "value")
-        self.message.value = message
-
-    def _lay_out(self) -> Any:
-        import ipywidgets
-
-        from agentlab.views.cards.markup import brief
-
-        def row(title: str, *parts: Any) -> Any:
-            return ipywidgets.HBox([ipywidgets.HTML(title, layout={"width": "12em", "flex": "none"}), *parts])
-
-        classifier = self._original.classifier
-        hint = "Edit a description, and the message is routed again."
-        if not (isinstance(classifier, str) or hasattr(classifier, "instructions")):
+        self._numbers = itertools.count(1)
+        learns = isinstance(router.classifier, str)
+        hint = "Edit a description, and the messages are routed again."
+        if not (learns or hasattr(router.classifier, "instructions")):
             hint = "This router has a classifier of its own, which may not read these descriptions."
-        parts = [
-            ipywidgets.HBox([self.message, self.button, self._stop]),
-            self.outcome,
-            *([row("This belongs to", self._belongs, self._add)] if isinstance(classifier, str) else []),
-            ipywidgets.HTML(hint),
-            *(row(f"<code>{brief(label, 40)}</code>", editor) for label, editor in self.editors.items()),
-            self._notes,
-        ]
-        return ipywidgets.VBox(parts, layout={"max_width": "62em"})
+        targets = list(dict.fromkeys([*router._choices(), NOBODY])) if learns else []
+        labels = list(map(str, router.agents))
+        self.widget = RoutingView(repr(self), labels, targets, hint, self._submit, self._cancel)
+        self.route(message)
 
     @property
     def descriptions(self) -> dict[Any, str]:
         """Each route's description as it stands in its box."""
-        return {label: editor.value for label, editor in self.editors.items()}
+        return dict(self._descriptions)
 
     @property
     def examples(self) -> dict[Any, list[str]]:
         """The router's examples and those added here, by label, as `Router(examples=)` takes them."""
-        labels = {str(label): label for label in self.editors}
+        labels = {str(label): label for label in self._descriptions}
         routes = self._chooser.learner.by_route(labels)
         return {NOBODY if label is None else labels[label]: texts for label, texts in routes.items()}
 
@@ -110,6 +75,31 @@ class RoutingLab:
                 edited.agents[label].description = text.strip()
         return edited
 
+    def route(self, message: str) -> None:
+        """Show where a message goes, as the button does.
+
+        message: its text.
+
+        >>> lab.route("Where is my parcel?")
+        """
+        with self.widget.changing():
+            self._message = message
+            self._update()
+
+    def describe(self, route: Any, description: str) -> None:
+        """Give a route another description, and route the messages again to show which moved.
+
+        route: its label.
+        description: what it is for.
+
+        >>> lab.describe("shipping", "Parcels, tracking and returns")
+        """
+        if route not in self._descriptions:
+            raise ValueError(f"There is no route {route!r}. The routes are: {list(self._descriptions)}.")
+        with self.widget.changing():
+            self._set_description(route, description)
+            self._update()
+
     def teach(self, message: str, route: Any) -> None:
         """Add an example, as the button does, and route the earlier messages again to show which moved.
 
@@ -118,10 +108,39 @@ class RoutingLab:
 
         >>> lab.teach("Where is my parcel?", "shipping")
         """
+        with self.widget.changing():
+            self._add_example(message, route)
+            self.route(message)
+
+    def _submit(self, message: str, descriptions: Sequence[str | None], teach: str | None) -> None:
+        """One click brings all that was typed since the last."""
+        for label, text in zip(self.descriptions, descriptions, strict=True):
+            if text is not None:
+                self._set_description(label, text)
+        try:
+            if teach is not None:
+                self._add_example(
+                    message, next((each for each in self._descriptions if str(each) == teach), teach)
+                )
+        finally:
+            self.route(message)
+
+    def _set_description(self, route: Any, text: str) -> None:
+        if text != self._descriptions[route]:
+            self._descriptions[route] = text
+            self._note(f"the new description of {route}")
+
+    def _note(self, change: str) -> None:
+        self._changes.append(change)
+        self._settled = None
+
+    def _add_example(self, message: str, route: Any) -> None:
         if not isinstance(self._original.classifier, str):
             raise ValueError("This router has a classifier of its own, which would not read examples.")
         if not (text := message.strip()):
             raise ValueError("The message is empty, so it cannot be an example.")
+        if text in self.examples.get(route, ()):  # as after a double click
+            return
         examples = {
             label: [each for each in texts if plain(each) != plain(text)]
             for label, texts in self.examples.items()
@@ -130,67 +149,56 @@ class RoutingLab:
         taught = self._chooser.with_examples(examples)
         taught.check_labels(self._original._choices())
         self._chooser = taught
-        self._tried = text, self.descriptions  # so that filling the box does not route it as well
-        self.message.value = text
-        self._decide(text, again=[each for each in self._routes if each != text], taught=str(route))
+        self._note(f"the example for {route}")
 
-    def _teach_message(self) -> None:
-        if self.message.value.strip():
-            self.teach(self.message.value, self._belongs.value)
+    def _update(self) -> None:
+        from agentlab.lab.routing.card import emptied, waiting
 
-    def _route(self) -> None:
-        from agentlab.lab.routing.card import emptied
-
-        self._notes.value = emptied(self.descriptions, self.router._choices())
-        text = self.message.value.strip()
-        # Leaving a box for the button fires twice, and the second decision would be paid for too.
-        if text and (text, self.descriptions) != self._tried:
-            self._decide(text)
-
-    def _decide(self, text: str, again: Sequence[str] = (), taught: str | None = None) -> None:
-        from agentlab.lab.routing.card import waiting
-        from agentlab.views.widgets.parts import threads_can_paint
-
-        probe = RouteProbe(self.router)
-        with self._painting:
-            self._cancel()
-            self._tried = text, self.descriptions
-            self._running = handles = [probe.start(each) for each in (text, *again)]
-            self._show(waiting(text), running=True)
-        # A kernel that waited here could not hear Stop.
-        if in_kernel() and threads_can_paint():
-            job = handles, text, again, taught
+        view, router = self.widget, self.router
+        view.message, view.described = self._message, list(self._descriptions.values())
+        view.notes = emptied(self._descriptions, router._choices())
+        # With an empty box, a change is still tried on the earlier messages.
+        text = self._message.strip() or next(reversed(self._routes), "")
+        # Leaving a box for the button asks twice, and the second decision would be paid for too.
+        if not text or text == self._settled:
+            return
+        again = [each for each in self._routes if each != text] if self._changes else []
+        probe = RouteProbe(router)
+        self._cancel()
+        self._settled = text
+        self._running = handles = [probe.start(each) for each in (text, *again)]
+        view.outcome, view.running = waiting(text), next(self._numbers)
+        if in_kernel():  # which could not hear Stop if it waited here
+            job = handles, text, again
             threading.Thread(target=self._finish, args=job, name="agentlab-view", daemon=True).start()
         else:
-            self._finish(handles, text, again, taught)
+            self._finish(handles, text, again)
 
-    def _finish(self, handles: list[Handle], text: str, again: Sequence[str], taught: str | None) -> None:
+    def _finish(self, handles: list[Handle], text: str, again: Sequence[str]) -> None:
         from agentlab.lab.routing.card import card
 
-        result, *others = [handle.result(raises=False) for handle in handles]
-        with self._painting:
+        result, *others = results = [handle.result(raises=False) for handle in handles]
+        with self.widget.changing():
             if handles is not self._running:  # a later message has taken its place
                 return
             before = {each: route for each, route in reversed(self._routes.items()) if each != text}
             now = dict(zip(again, map(destination, others), strict=True))
-            self._show(card(result, before, now, taught), running=False)
+            self.widget.outcome, self.widget.running = card(result, before, now, self._changes), 0
+            self.widget.keep_still()
+            if any(destination(each) == STOPPED for each in results):
+                self._settled = None  # and the changes are still to be tried on the earlier messages
+                return
             earlier = {each: now.get(each, before[each]) for each in reversed(list(before)[: _EARLIER - 1])}
-            self._routes = {**earlier, text: destination(result)}
+            self._routes, self._changes = {**earlier, text: destination(result)}, []
             if not result.ok:
-                self._tried = None
+                self._settled = None
 
     def _cancel(self) -> None:
         for handle in self._running:
             handle.cancel()
 
-    def _show(self, html: str, *, running: bool) -> None:
-        from agentlab.views.widgets.parts import set_visible
-
-        self.outcome.value = html
-        set_visible(self._stop, running)
-
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return {**self.widget._repr_mimebundle_(**options), "text/plain": repr(self)}
+        return self.widget._repr_mimebundle_(**options)
 
     def __repr__(self) -> str:
-        return f"<RoutingLab of {', '.join(map(str, self.editors))}>"
+        return f"<RoutingLab of {', '.join(map(str, self._descriptions))}>"

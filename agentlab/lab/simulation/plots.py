@@ -11,6 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import PercentFormatter
 
 from agentlab.lab.stats import percentile
+from agentlab.views.drawing.figure import new_figure
 from agentlab.views.drawing.fonts import literal
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import line
@@ -32,7 +33,7 @@ def label_ticks(axis: Axis, labels: Iterable[object], length: int) -> None:
 
 def plot_outcomes(trials: Sequence[tuple[bool, float]], name: str, ax: Axes | None) -> Axes:
     if ax is None:
-        ax = pyplot.subplots(figsize=(7.5, 3.8), layout="constrained")[1]
+        ax = new_figure(7.5, 3.8, layout="constrained").subplots()
     ordered = sorted(seconds for _, seconds in trials)
     end = 1.08 * max((seconds for seconds in ordered if seconds < math.inf), default=0.0) or 1.0
     for ok, status, word, dashes in ((True, "ok", "succeeded", "-"), (False, "failed", "failed", "--")):
@@ -86,7 +87,7 @@ def plot_grid(
     grid[rows, columns] = values
     if ax is None:
         size = min(3.2 + 0.85 * len(column_labels), 14), min(1.5 + 0.5 * len(row_labels), 14)
-        ax = pyplot.subplots(figsize=(max(size[0], 6), size[1]), layout="constrained")[1]
+        ax = new_figure(max(size[0], 6), size[1], layout="constrained").subplots()
     share = name in _SHARES and all(0 <= value <= 1 for value in values)
     colours = pyplot.get_cmap("viridis" if name in _SHARES[:4] else "viridis_r").with_extremes(
         bad="lightgrey"

@@ -12,7 +12,7 @@ from agentlab.views.cards.html_files import file_list, thumbnail
 from agentlab.views.cards.markup import brief, chips, dim, div, esc, fitting, fold, mark, pre, table
 from agentlab.views.listing import failed_itself
 from agentlab.views.words.decision_reason import reason
-from agentlab.views.words.wording import clock, count, decider, money, shown_model, tags
+from agentlab.views.words.wording import clock, count, decider, money, shown_model, shown_status, tags
 
 _LISTED, _IMAGES = 20, 4
 
@@ -28,7 +28,7 @@ def call_title(row: Placed) -> str:
     item = "" if row.item is None else f"item {brief(row.item, 30)}"
     status = "" if call.status == "ok" else call.status
     figures = dim(item, status, "" if call.status == "running" else clock(call.seconds))
-    title = f"{mark(call.status)} <b>{brief(row.name)}</b> {figures} {chips(tags(call))}"
+    title = f"{mark(shown_status(call))} <b>{brief(row.name)}</b> {figures} {chips(tags(call))}"
     if call.kind == "decision" and call.status == "ok" and call.parent and failed_itself(call.parent):
         title += f" {mark(call.parent.status)} then {brief(call.parent.error, 120)}"
     return title

@@ -8,7 +8,7 @@ from agentlab.views.words.wording import line, printable, shorten, status_word
 
 # Text takes the page's colour and greys are translucent, so any theme of any front end works.
 # `.al.al` outweighs JupyterLab's own rules for tables and paragraphs in outputs.
-_CSS = """
+CSS = """
 .al.al{--al-line:rgba(128,128,128,.3);--al-wash:rgba(128,128,128,.09);box-sizing:border-box;max-width:62em;
 font:var(--jp-content-font-size1,14px)/1.5 var(--jp-content-font-family,system-ui,sans-serif);
 color:var(--jp-content-font-color1,inherit);border:1px solid var(--al-line);border-radius:8px;
@@ -68,7 +68,7 @@ def brief(text: object, length: int = 60) -> str:
 def panel(*parts: str) -> str:
     # The two further classes keep MathJax 2 and 3 from typesetting "$5 or $6".
     body = "\n".join(filter(None, parts))
-    return f'<style>{_CSS}</style>\n<div class="al tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
+    return f'<style>{CSS}</style>\n<div class="al tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
 
 def div(*parts: str, kind: str = "") -> str:

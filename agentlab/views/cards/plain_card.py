@@ -23,6 +23,7 @@ from agentlab.views.words.wording import (
     printable,
     shorten,
     shown_output,
+    shown_status,
     status_word,
     tags,
 )
@@ -90,7 +91,7 @@ def _row(row: Placed) -> str:
     if call.kind == "decision" and (by := decider(call)):
         notes.append(f"decided by {line(by)}")
     said = line(call.error, 160) if call.error else line(shown_output(call) or "", 70)
-    return f"  {STYLES[call.status].mark} {name} ({', '.join(notes)}){': ' * bool(said)}{said}"
+    return f"  {STYLES[shown_status(call)].mark} {name} ({', '.join(notes)}){': ' * bool(said)}{said}"
 
 
 def _turn(turn: Call) -> list[str]:

@@ -9,6 +9,7 @@ from agentlab.record.facts import fact
 from agentlab.record.places import Placed, item_label, placed_calls
 from agentlab.record.tags import reply_tags
 from agentlab.record.text import to_text
+from agentlab.record.timing import Schedule
 from agentlab.record.usage import price_unknown, usage_of
 from agentlab.views.listing import failed_itself, listed_calls
 from agentlab.views.words.wording import (
@@ -19,6 +20,7 @@ from agentlab.views.words.wording import (
     line,
     money,
     quorum_outcome,
+    shown_status,
     tags,
 )
 
@@ -40,7 +42,7 @@ class Share:
     reported: bool = False  # a function told its own usage
 
     def add(self, call: Call) -> None:
-        self.statuses[call.status] += 1
+        self.statuses[shown_status(call)] += 1
         self.seconds += call.seconds
         self.reported |= call.marks.reported
         self.replayed.update(tag for tag in reply_tags(call) if tag in ("cached", "reused", "edited"))
@@ -113,7 +115,10 @@ class Summary:
         # A session's own clock also runs while its user thinks.
         timed = root.children if root.marks.session else [root]
         if root.status != "running":
-            figures.append(clock(sum(call.seconds for call in timed)))
+            # A replayed call counts with its recorded time, whether it stands alone or inside a pattern.
+            replayed = any(row.call.cached for row in self.rows)
+            seconds = Schedule(root).seconds(root) if replayed else sum(call.seconds for call in timed)
+            figures.append(clock(seconds))
         if tokens := sum((share.tokens_in or 0) + (share.tokens_out or 0) for share in shares):
             figures.append(count(tokens, "token"))
         real = [row.call for row in self.rows if row.call.attempts and not row.call.marks.scripted]

@@ -8,7 +8,7 @@ from agentlab.views.cards.markup import box, chips, dim, div, esc, fitting, mark
 from agentlab.views.diff.changes import Change, Changes
 from agentlab.views.graph.svg import scene_svg
 from agentlab.views.words.status_style import STYLES
-from agentlab.views.words.wording import printable
+from agentlab.views.words.wording import printable, shown_status
 
 _LISTED = 30
 _LENGTH, _PLAIN_LENGTH = 3000, 600  # characters of one call
@@ -20,21 +20,26 @@ _PLAIN = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
 def diff_card(comparison: Comparison) -> str:
     cell_output.make_way(comparison.b)
     changes = Changes(comparison)
+    graph = picture(scene_svg(changes.scene(), "The second run's graph, with its changes marked"))
+    return panel(diff_heading(changes), graph, *change_boxes(changes))
+
+
+def diff_heading(changes: Changes) -> str:
+    title = f'<b class="al-name">{esc(changes.title)}</b>'
+    first = div(title, "&ensp;", dim(*changes.figures()), chips(changes.tags()))
+    return "\n".join([first, *(div(esc(verdict)) for verdict in changes.quorums())])
+
+
+def change_boxes(changes: Changes) -> list[str]:
+    """The calls that differ, word by word."""
     listed, left_out = changes.listed(_LISTED)
     shown = fitting(map(_change_html, listed), _ROOM)
     left_out += len(listed) - len(shown)
-    title = f'<b class="al-name">{esc(changes.title)}</b>'
-    return panel(
-        div(title, "&ensp;", dim(*changes.figures()), chips(changes.tags())),
-        *(div(esc(verdict)) for verdict in changes.quorums()),
-        picture(scene_svg(changes.scene(), "The second run's graph, with its changes marked")),
-        *shown,
-        div(dim(f"… and {left_out:,} more in <code>.rows</code>")) if left_out else "",
-    )
+    return [*shown, div(dim(f"… and {left_out:,} more in <code>.rows</code>")) if left_out else ""]
 
 
 def _change_html(change: Change) -> str:
-    status = change.pair.call.status
+    status = shown_status(change.pair.call)
     words = "".join(_HTML[kind].format(esc(text)) for kind, text in change.pieces(_LENGTH))
     title = div(mark(status), f"<b>{esc(change.name)}</b>", dim(change.how), chips(change.tags))
     return box(status, title, div(words, kind="words"))
@@ -47,6 +52,6 @@ def diff_text(comparison: Comparison) -> str:
     for change in listed:
         words = "".join(_PLAIN[kind].format(text) for kind, text in change.pieces(_PLAIN_LENGTH))
         notes = ", ".join([change.how, *change.tags])
-        lines.append(f"  {STYLES[change.pair.call.status].mark} {change.name} ({notes})")
+        lines.append(f"  {STYLES[shown_status(change.pair.call)].mark} {change.name} ({notes})")
         lines += [textwrap.indent(words, "      ")] * bool(words)
     return printable("\n".join([*lines, *[f"  … and {left_out:,} more"] * bool(left_out)]))

@@ -8,6 +8,7 @@ from agentlab.record.comparison import Comparison, Pair
 from agentlab.record.places import Placed, placed_calls
 from agentlab.views.diff.words import Piece, changed_words
 from agentlab.views.drawing.scene import Scene
+from agentlab.views.graph.boxes import Diagram
 from agentlab.views.graph.diagram import diagram_of
 from agentlab.views.graph.scene import diagram_scene
 from agentlab.views.listing import is_listed
@@ -93,14 +94,18 @@ class Changes:
         return line(placed.name) + ("" if placed.item is None else f" [{line(placed.item, 20)}]")
 
     def scene(self) -> Scene:
-        """The second run's graph, with a flag on each box that has a call which differs."""
+        """The second run's graph, with its flags."""
         diagram = diagram_of(self.b)
+        self.flag(diagram)
+        return diagram_scene(diagram)
+
+    def flag(self, diagram: Diagram) -> None:
+        """Put a flag on each box that has a call which differs."""
         changes = {pair.b: pair.change for pair in self.differing if _is_shown(pair)}
         for box in diagram.top.walk():
             if found := [changes[call] for call in box.calls if call in changes]:
                 word = "added" if set(found) == {"added"} else "changed"
                 box.flag = f"{len(found):,} {word}" if box.stacked else word
-        return diagram_scene(diagram)
 
 
 def _is_shown(pair: Pair) -> bool:

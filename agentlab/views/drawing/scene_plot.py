@@ -43,10 +43,10 @@ class _Scaler(Artist):
 def plot_scene(scene: Scene, ax: Axes | None) -> Axes:
     width, height = scene.width + 2 * MARGIN, scene.height - scene.top + 2 * MARGIN
     if ax is None:
-        from matplotlib import pyplot
+        from agentlab.views.drawing.figure import new_figure
 
         inch = min(1.15 / 72, _WIDEST / max(width, height))
-        ax = pyplot.figure(figsize=(width * inch, height * inch)).add_axes((0, 0, 1, 1))
+        ax = new_figure(width * inch, height * inch).add_axes((0, 0, 1, 1))
     ax.set(xlim=(-MARGIN, scene.width + MARGIN), ylim=(scene.height + MARGIN, scene.top - MARGIN))
     ax.set_aspect("equal")
     ax.set_axis_off()

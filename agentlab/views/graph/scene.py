@@ -1,7 +1,5 @@
 """The routing graph as a scene: how boxes, frames and links look."""
 
-from collections.abc import Collection
-
 from agentlab.record.calls import FAILURES, Call
 from agentlab.views.drawing.layout import PADDING, Block, Wire, lay_out
 from agentlab.views.drawing.lettering import fit, width, wrap, wrap_name
@@ -10,6 +8,7 @@ from agentlab.views.drawing.scene import (
     MUTED,
     PAGE,
     SMALL,
+    Rectangle,
     Scene,
     Segment,
     Shape,
@@ -29,7 +28,6 @@ _INDENT = 27.0  # from a node's edge to its text, past the badge
 _MARK = 16.0
 _POINT = 9.0  # of a decision's hexagon
 
-_DIM = 0.55  # what is not selected must still be read
 _FLAG = "#0072B2"
 
 Line = tuple[str, float, bool, str | None]  # text, size, bold, status mark
@@ -39,8 +37,15 @@ def graph_scene(root: Call) -> Scene:
     return diagram_scene(diagram_of(root))
 
 
-def diagram_scene(diagram: Diagram, active: Collection[Call] | None = None, room: float = PAGE) -> Scene:
-    """With `active`, those calls light up and the rest dim. It wraps to the width of `room` where it can."""
+def diagram_scene(diagram: Diagram, room: float = PAGE) -> Scene:
+    return placed_scene(diagram, room)[0]
+
+
+def placed_scene(diagram: Diagram, room: float = PAGE) -> tuple[Scene, dict[Box, Rectangle]]:
+    """The scene, wrapped to the width of `room` where it can be, and where each box is in it.
+
+    For a frame, that is where its title is.
+    """
     lines = {box: _lines(box) for box in diagram.top.walk()}
     blocks = {box: _block(box, lines[box]) for box in lines}
     for box, block in blocks.items():
@@ -58,19 +63,16 @@ def diagram_scene(diagram: Diagram, active: Collection[Call] | None = None, room
     wrap_layout(top, list(wires.values()), gaps, room)
 
     scene = Scene(top.width, top.height)
-    wanted = None if active is None else set(active)
-    lit = {box for box in blocks if wanted and not wanted.isdisjoint(box.calls)}
     for box, block in blocks.items():
         if box.children:
-            _draw_frame(scene, box, block, lines[box], box in lit)
+            _draw_frame(scene, box, block, lines[box])
     for link, wire in sorted(wires.items(), key=lambda pair: pair[0].taken):
-        dim = wanted is not None and link.target not in lit
-        _draw_link(scene, link, wire, _DIM if dim else 1.0)
+        _draw_link(scene, link, wire)
     for box, block in blocks.items():
         if not box.children:
             part = Scene()
-            _draw_node(part, box, block, lines[box], box in lit)
-            opacity = _DIM if wanted is not None and box not in lit else 0.7 if box.status == NOT_TAKEN else 1
+            _draw_node(part, box, block, lines[box])
+            opacity = 0.7 if box.status == NOT_TAKEN else 1
             for shape in part.shapes:
                 shape.opacity *= opacity
             for text in part.texts:
@@ -81,7 +83,10 @@ def diagram_scene(diagram: Diagram, active: Collection[Call] | None = None, room
         if box.flag:
             _draw_flag(scene, box, block)
     scene.add_legend(statuses_in(diagram))
-    return scene
+    return scene, {
+        box: (block.x, block.y, block.width, _block(box, lines[box]).height if box.children else block.height)
+        for box, block in blocks.items()
+    }
 
 
 def _lines(box: Box) -> list[Line]:
@@ -125,15 +130,14 @@ def _write(scene: Scene, x: float, y: float, lines: list[Line]) -> None:
         y += _leading(line)
 
 
-def _draw_frame(scene: Scene, box: Box, block: Block, lines: list[Line], lit: bool) -> None:
+def _draw_frame(scene: Scene, box: Box, block: Block, lines: list[Line]) -> None:
     failed = box.status in FAILURES
     colour = STYLES[box.status].colour if failed else GREY
     dashed = box.status == NOT_TAKEN
-    weight = 2.4 if lit else 0.9
     opacity = 0.8 if failed else 0.65
     for part in [(block.x, block.y, block.width, block.height), *block.continued]:
         outline = rounded(*part, 9)
-        scene.shapes.append(Shape(outline, "frame", colour, GREY, 0.06, weight, dashed, opacity))
+        scene.shapes.append(Shape(outline, "frame", colour, GREY, 0.06, 0.9, dashed, opacity))
     _write(scene, block.x + PADDING, block.y + 7, lines)
     for x, y, wide, _ in block.continued:
         label = fit(f"{box.name}, continued", wide - 2 * PADDING, SMALL)
@@ -148,7 +152,7 @@ def _outline(kind: str, x: float, y: float, wide: float, high: float) -> list[Se
     return polygon((x, middle), (near, y), (far, y), (right, middle), (far, bottom), (near, bottom))
 
 
-def _draw_node(scene: Scene, box: Box, block: Block, lines: list[Line], lit: bool) -> None:
+def _draw_node(scene: Scene, box: Box, block: Block, lines: list[Line]) -> None:
     x, y, wide, high = block.x, block.y, block.width, block.height
     colour = STYLES[box.status].colour
     if box.kind == "junction":
@@ -162,9 +166,9 @@ def _draw_node(scene: Scene, box: Box, block: Block, lines: list[Line], lit: boo
         scene.texts.append(Text(x + wide / 2, y + high / 2, box.name, lines[0][1], centred=True))
         return
     untaken = box.status == NOT_TAKEN
-    tint = 0.0 if untaken else 0.3 if lit else 0.12
+    tint = 0.0 if untaken else 0.12
     outline = _outline(box.kind, x, y, wide, high)
-    scene.shapes.append(Shape(outline, "node", colour, colour, tint, 2.4 if lit else 1.2, untaken))
+    scene.shapes.append(Shape(outline, "node", colour, colour, tint, 1.2, untaken))
     if box.stacked:  # the edges of the cards beneath
         for inset, drop in ((10, 2.6), (15, 5.0)):
             edge: list[Segment] = [((x + inset, y + high + drop),), ((x + wide - inset, y + high + drop),)]
@@ -185,8 +189,8 @@ def _draw_flag(scene: Scene, box: Box, block: Block) -> None:
     scene.texts.append(Text(x + wide / 2, y, box.flag, bold=True, centred=True, colour="#FFFFFF"))
 
 
-def _draw_link(scene: Scene, link: Link, wire: Wire, opacity: float) -> None:
-    opacity *= 1.0 if link.taken else 0.55
+def _draw_link(scene: Scene, link: Link, wire: Wire) -> None:
+    opacity = 1.0 if link.taken else 0.55
     path = wire.path[:]
     heads = [(-1, -1.0)] * (link.target.kind != "junction") + [(0, 1.0)] * link.both_ways
     for end, back in heads:

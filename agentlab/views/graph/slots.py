@@ -13,6 +13,8 @@ from agentlab.record.calls import FAILURES, Call
 from agentlab.record.places import Names, placed_calls
 from agentlab.record.routes import routes_not_taken
 from agentlab.views.graph.flow import status_of
+from agentlab.views.words.status_style import NOBODY
+from agentlab.views.words.wording import shown_status
 
 _NAMESAKES = 12  # more siblings than this with one name are one slot
 
@@ -33,6 +35,8 @@ class Slot:
 
     @property
     def status(self) -> str:
+        if self.calls and all(shown_status(call) == NOBODY for call in self.calls):
+            return NOBODY
         return status_of(self.calls, planned=self.planned)
 
     @property

@@ -9,7 +9,7 @@ from agentlab.record.usage import price_unknown
 from agentlab.views.cards.markup import badge, brief, chips, dim, div, esc, mark, panel, table
 from agentlab.views.listing import is_listed
 from agentlab.views.words.status_style import STYLES
-from agentlab.views.words.wording import clock, count, line, money, tags
+from agentlab.views.words.wording import clock, count, line, money, shown_status, tags
 
 _ROWS, _BARS, _TAIL, _BAR_WIDTH = 8, 3, 200, 16
 
@@ -178,7 +178,7 @@ def _row(call: Call, now: float) -> list[str]:
             doing = "queued" if call.exchanges and not call.attempts else "working on"
             said = dim(f"{doing}: {brief(call.input, 70)}")
     return [
-        mark(status),
+        mark(shown_status(call)),
         f"<b>{brief(call.name, 40)}</b>",
         dim(clock(seconds)),
         f"{said} {chips(tags(call))}",

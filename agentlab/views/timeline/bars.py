@@ -19,6 +19,7 @@ from agentlab.views.drawing.scene import GREY, Point
 from agentlab.views.listing import failed_itself
 from agentlab.views.timeline.rows import BAR, Row
 from agentlab.views.words.status_style import STYLES
+from agentlab.views.words.wording import shown_status
 
 _MAX_BARS = 40  # in a row; more are thin strips in one collection
 _MAX_VERDICTS = 8
@@ -113,7 +114,7 @@ class Bars:
                 self.legend[label] = Line2D([], [], linestyle="none", **look)
 
     def _look(self, call: Call) -> dict[str, Any]:
-        style = STYLES[call.status]
+        style = STYLES[shown_status(call)]
         if style.label not in self.legend:
             self.legend[style.label] = Patch(color=style.colour, linewidth=0)
         origin = next((tag for tag in reply_tags(call) if tag in _ORIGINS), None)

@@ -62,10 +62,10 @@ def _make_room(
     left, right, above = margins
     wide, high = left + _PLOT + right, above + plot_height + _BELOW
     if ax is None:
-        from matplotlib import pyplot
+        from agentlab.views.drawing.figure import new_figure
 
         outer = (wide + 20, high + 4)
-        figure = pyplot.figure(figsize=(outer[0] / 72, outer[1] / 72))
+        figure = new_figure(outer[0] / 72, outer[1] / 72)
         return figure.add_axes(
             ((left + 10) / outer[0], _BELOW / outer[1], _PLOT / outer[0], plot_height / outer[1])
         ), 1.0

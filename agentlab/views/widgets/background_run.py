@@ -1,27 +1,34 @@
 """A background run as a widget: its progress with a Stop button, and then its card."""
 
-from typing import Any
-
-import ipywidgets
-
 from agentlab.record.recording import BackgroundRun
 from agentlab.views.cards.html_card import card_html
 from agentlab.views.live.progress import Progress
-from agentlab.views.widgets.parts import Panel
-from agentlab.views.widgets.run_controls import RunControls
+from agentlab.views.widgets.run_view import RunView
+from agentlab.views.widgets.view import script, shared
 
 
-def handle_widget(handle: BackgroundRun) -> Any:
-    view, progress = ipywidgets.HTML(), Progress(handle.record)
+class HandleView(RunView):
+    _esm = script("background_run.js")
+    body = shared("")
 
-    def paint(run: BackgroundRun) -> None:
-        progress.look()
-        view.value = progress.html(run.elapsed())
+    def __init__(self, handle: BackgroundRun) -> None:
+        super().__init__(f"<Handle {handle.record.name}>")
+        self._progress = Progress(handle.record)
+        if handle.done():
+            self.finish(handle)
+        else:
+            self.follow(handle)
 
-    def finish(run: BackgroundRun) -> None:
-        view.value = card_html(run.record)
+    def paint(self, run: BackgroundRun) -> None:
+        self._progress.look()
+        self.body = self._progress.html(run.elapsed())
 
-    controls = RunControls(paint, finish, waits=False)
-    controls.follow(handle)
-    # Above the view, so that they stay under the pointer while rows come and go.
-    return Panel(f"<Handle {handle.record.name}>", controls.buttons, controls.questions.widget, view)
+    def finish(self, run: BackgroundRun) -> None:
+        self.body = card_html(run.record)
+
+    def still(self) -> str:
+        return str(self.body)
+
+
+def handle_widget(handle: BackgroundRun) -> HandleView:
+    return HandleView(handle)

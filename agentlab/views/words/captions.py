@@ -7,7 +7,7 @@ from agentlab.record.calls import Call
 from agentlab.record.tags import TRUNCATED, tags_of
 from agentlab.views.listing import failed_itself
 from agentlab.views.words.status_style import STYLES
-from agentlab.views.words.wording import calls_by_kind, count, fault_word
+from agentlab.views.words.wording import calls_by_kind, count, fault_word, shown_status
 
 
 def duration(seconds: float) -> str:
@@ -42,7 +42,7 @@ def provenance(calls: Sequence[Call]) -> list[str]:
 
 
 def status_counts(calls: Iterable[Call]) -> dict[str, int]:
-    counts = Counter(call.status for call in calls)
+    counts = Counter(map(shown_status, calls))
     return {status: counts[status] for status in STYLES if counts[status]}
 
 

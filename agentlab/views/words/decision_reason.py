@@ -26,6 +26,24 @@ def reason(call: Call) -> str | None:
     else:
         words = f"{best} scored {figure}, which reaches {bar}."
     words += " So the model was asked." * call.marks.handed_over
-    for text, label, _ in (call.marks.nearest or [])[:1]:
-        words += f' Nearest example: "{line(text, 80)}" ({line(label, 30)}).'
-    return words
+    return words + _evidence(
+        call, scores[0][0] if score >= threshold and not call.marks.handed_over else None
+    )
+
+
+def _evidence(call: Call, winner: str | None) -> str:
+    """The nearest example. Where a route won, only one of its own can be the reason."""
+    nearest = call.marks.nearest
+    if nearest is None:  # it went by descriptions alone
+        return ""
+    for text, label, _ in nearest:
+        if winner in (None, label):
+            which = "Nearest example" if text == nearest[0][0] else "Its nearest example"
+            return f' {which}: "{line(text, 80)}" ({line(label, 30)}).'
+    if winner is None:
+        return ""
+    return (
+        " None of the nearest examples is its own."
+        if nearest
+        else " Its description is nearer than any example."
+    )

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+NOBODY = "chose nobody"  # how a decision that refused is shown; in the record it is "ok"
+
 
 @dataclass(frozen=True, slots=True)
 class Style:
@@ -16,6 +18,7 @@ STYLES: dict[str, Style] = {
     "timeout": Style("#E69F00", "◷", "timed out"),
     "cancelled": Style("#CC79A7", "⊘", "cancelled"),
     "ignored": Style("#7D8590", "–", "ignored"),
+    NOBODY: Style("#9A8866", "∅", NOBODY),
     "running": Style("#0072B2", "▸", "running"),
     "planned": Style("#56B4E9", "○", "planned"),
     "not taken": Style("#A3A9B1", "◌", "not taken"),

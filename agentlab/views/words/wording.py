@@ -8,7 +8,7 @@ from agentlab.record.calls import Call, Tally
 from agentlab.record.routes import ranked_scores
 from agentlab.record.tags import tags_of
 from agentlab.record.text import clip
-from agentlab.views.words.status_style import STYLES
+from agentlab.views.words.status_style import NOBODY, STYLES
 
 # Every clock figure in a card has this one form, so that nbval can blank them with one expression.
 CLOCK = r"\d+\.\d\d s\b"
@@ -38,6 +38,11 @@ def shorten(text: str, length: int) -> str:
 
 def status_word(status: str) -> str:
     return "not run yet" if status == "planned" else STYLES[status].label
+
+
+def shown_status(call: Call) -> str:
+    """The status whose mark a call gets. A decision that chose nobody has ended well, but earns no tick."""
+    return NOBODY if call.kind == "decision" and call.status == "ok" and not call.output else call.status
 
 
 def clock(seconds: float) -> str:
