@@ -16,6 +16,7 @@ from agentlab.record.text import clip, describe
 Column = NDArray[Any]  # a value for each row of the data
 
 _KEY_FAILS = Ballot(None)
+_MOST_COUNTED = 100_000  # votes whose outcome is remembered
 
 
 class Outcome(NamedTuple):
@@ -49,12 +50,12 @@ class AnswerSheet:
             self._ballot(output, key) if ok else None
             for output, ok in zip(rows.output, answered, strict=True)
         ]
-        # Rows on which the same agents agree have the same vote, so it is counted once for them all.
-        splits: dict[tuple[Ballot | None, ...], int] = {}
-        self._split_of_row = numpy.array(
-            [splits.setdefault(_renumbered(ballots[row::width]), len(splits)) for row in range(width)]
-        )
-        self._splits = list(splits)
+        # A vote depends only on who agrees with whom, so rows share a few kinds of ballot.
+        kinds: dict[Ballot | None, int] = {}
+        by_row = (_renumbered(ballots[row::width]) for row in range(width))
+        self._cast = numpy.array([[kinds.setdefault(each, len(kinds)) for each in row] for row in by_row]).T
+        self._kinds = list(kinds)
+        self._counted: dict[tuple[int, ...], tuple[int, int]] = {}
         self._votes: dict[tuple[int, ...], NDArray[numpy.int8]] = {}
 
     def _ballot(self, output: Any, key: Key) -> Ballot | None:
@@ -92,13 +93,18 @@ class AnswerSheet:
     def _vote(self, lines: tuple[int, ...]) -> NDArray[numpy.int8]:
         """For each row, the line of the agent whose answer wins, and its votes: none if the vote fails."""
         if lines not in self._votes:
-            counted = []
-            for split in self._splits:
-                ballots = [split[line] for line in lines]
-                found = [] if _KEY_FAILS in ballots else blocs(ballots)
-                counted.append((lines[found[0][0]], len(found[0])) if found else (0, 0))
-            self._votes[lines] = numpy.array(counted, numpy.int8).T
-        return self._votes[lines][:, self._split_of_row]
+            if len(self._counted) > _MOST_COUNTED:
+                self._counted.clear()
+            rows = zip(*self._cast[list(lines)].tolist(), strict=True)
+            counted = [self._counted.get(row) or self._count(row) for row in rows]
+            winner, votes = zip(*counted, strict=True)
+            self._votes[lines] = numpy.array([numpy.take(lines, winner), votes], numpy.int8)
+        return self._votes[lines]
+
+    def _count(self, cast: tuple[int, ...]) -> tuple[int, int]:
+        ballots = [self._kinds[kind] for kind in cast]
+        found = [] if _KEY_FAILS in ballots else blocs(ballots)
+        return self._counted.setdefault(cast, (found[0][0], len(found[0])) if found else (0, 0))
 
 
 def _renumbered(ballots: Sequence[Ballot | None]) -> tuple[Ballot | None, ...]:
