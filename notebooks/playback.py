@@ -67,7 +67,11 @@ def tagged(notebook: NotebookNode, tag: str) -> NotebookNode:
 
 
 def solution_of(notebook: NotebookNode) -> str:
-    (code,) = re.findall(r"```python\n(.*?)```", tagged(notebook, "solution").source, re.DOTALL)
+    (lesson,) = re.findall(
+        r'workshop\.setup\("(\w+)"', "".join(cell.source for cell in notebook.cells)
+    )
+    text = (HERE / "solutions" / f"{lesson}.md").read_text("utf-8")
+    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     return code
 
 
@@ -87,16 +91,17 @@ def play(
     kernel: AsyncKernelManager,
     variables: dict[str, str],
     answers: Sequence[str] = (),
+    prelude: str = "",
 ) -> Played:
-    """Run all cells, then the folded solution and the check, then each answer and the check twice.
+    """Run all cells, then the solution and the check, then each answer and the check twice.
 
-    A cell that raises is an error.
+    A cell that raises is an error. `prelude` is code that runs before all of them.
     """
     check = tagged(notebook, "check")
     early, again, report = map(new_code_cell, (check.source, check.source, _REPORT))
     checks = [[new_code_cell(check.source), new_code_cell(check.source)] for _ in answers]
     whole = nbformat.v4.new_notebook()
-    whole.cells = [new_code_cell(_WATCH), early, *notebook.cells]
+    whole.cells = [new_code_cell(_WATCH + prelude), early, *notebook.cells]
     whole.cells += [new_code_cell(solution_of(notebook)), again, report]
     for answer, twice in zip(answers, checks, strict=True):
         whole.cells += [new_code_cell(_NO_BUDGET), new_code_cell(answer), *twice]

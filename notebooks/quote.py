@@ -11,11 +11,15 @@ ORDER = (
 )
 
 
-def _clerk(name: str, instructions: str, work: Callable[[list[int]], int]) -> Agent:
+def numbers(text: str) -> list[float]:
+    return [float(each) for each in re.findall(r"-?\d+(?:\.\d+)?", text)]
+
+
+def _clerk(name: str, instructions: str, work: Callable[[list[float]], float]) -> Agent:
     def reply(messages: list[dict]) -> str:
         # Several answers arrive as a numbered list, whose numbers are no prices.
         text = re.sub(r"(?m)^\d+\. ", "", messages[-1]["content"])
-        return str(work([int(each) for each in re.findall(r"\d+", text)]))
+        return f"{work(numbers(text)):g}"
 
     return Agent(name, instructions, model=Scripted(reply))
 

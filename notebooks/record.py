@@ -9,6 +9,7 @@ import base64
 import io
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -25,6 +26,22 @@ from playback import LESSONS, Played, entry_id, environment, new_kernel, play, r
 
 _LIVE_VIEW = {"agentlab": "live"}
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+# A card's graph shows only in a trusted notebook, so not on GitHub. A saved lesson has it as a picture below the card.
+_NOTE = re.compile(r'<div class="al-untrusted">.*?</div>')
+_DRAW_GRAPHS = """
+def _draw_graph(ran):
+    shown = ran.result
+    if "al-untrusted" in getattr(shown, "_repr_html_", str)():
+        import io
+        from matplotlib import pyplot
+
+        figure, png = shown.plot().figure, io.BytesIO()
+        figure.savefig(png, format="png", bbox_inches="tight")
+        pyplot.close(figure)
+        display({"image/png": png.getvalue()}, raw=True)
+
+get_ipython().events.register("post_run_cell", _draw_graph)
+"""
 
 
 def _play(lesson: Path, mode: str) -> Played:
@@ -36,7 +53,7 @@ def _play(lesson: Path, mode: str) -> Played:
         if mode == "auto":
             variables["WORKSHOP_RECORDING"] = "1"
         try:
-            return play(nbformat.read(lesson, 4), kernel, variables)
+            return play(nbformat.read(lesson, 4), kernel, variables, prelude=_DRAW_GRAPHS)
         finally:
             if kernel.has_kernel:
                 run_sync(kernel.shutdown_kernel)(now=True)
@@ -97,6 +114,11 @@ def _save(lesson: Path, notebook: NotebookNode) -> None:
         for output in cell.outputs:
             data = output.get("data", {})
             data.pop(_WIDGET, None)
+            if "text/html" in data:
+                hidden = data["text/html"].replace(
+                    '<div class="al-graph"', '<div class="al-graph-saved"'
+                )
+                data["text/html"] = _NOTE.sub("", hidden)
             if "image/png" in data:
                 data["image/png"] = _smaller(data["image/png"])
             if "execution_count" in output:

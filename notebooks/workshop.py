@@ -1,4 +1,4 @@
-"""What the lessons share: their recordings, their data and the check of an exercise."""
+"""What the lessons share: their recordings, their data, and an exercise's check and solution."""
 
 import builtins
 import contextlib
@@ -17,6 +17,7 @@ import pandas
 from agentlab.agents.tools.approval import RefusedError
 from agentlab.lab.faults.injection import InjectedError
 from IPython import get_ipython
+from IPython.display import Markdown, display
 
 HERE = Path(__file__).parent
 LARGER = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -24,9 +25,13 @@ LARGER = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # The failures that lessons bring about on purpose.
 _PROVOKED = (InjectedError, RefusedError, agentlab.QuorumError, agentlab.BudgetError)
 
+_lesson = ""  # the one that `setup` was last called for
+
 
 def setup(lesson: str) -> None:
     """Replay the lesson's recorded replies. Any other prompt goes to the model, and is kept in `personal/`."""
+    global _lesson
+    _lesson = lesson
     personal = Path(os.environ.get("WORKSHOP_PERSONAL") or HERE / "personal")
     files = [folder / f"{lesson}.jsonl" for folder in (HERE / "recordings", personal)]
     agentlab.configure(cache=files, timeout=120)  # an old laptop needs more than the usual 30 s
@@ -95,6 +100,18 @@ def check(test: Callable[[], None]) -> None:
         print(f"✗ Not yet. {_explain(error, test)}")
     else:
         print("✓ Solved.")
+
+
+def solution(*, show: bool = True) -> None:
+    """Show a solution to this lesson's exercise. It lies in `solutions/`, which a teacher may keep back."""
+    if not show:
+        return
+    if not _lesson:
+        print("Run the lesson's first cell first.")
+    elif (file := HERE / "solutions" / f"{_lesson}.md").is_file():
+        display(Markdown(file.read_text("utf-8")))
+    else:
+        print("The solution has not been handed out. Ask your teacher.")
 
 
 def attempt(step: Any, input: Any, expecting: tuple[type, ...] = ()) -> agentlab.Result:

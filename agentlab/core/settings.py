@@ -74,14 +74,18 @@ given_names: set[str] = set()  # every model name given so far, so that its libr
 
 def snapshot() -> Settings:
     """The settings in force, with what the environment says."""
-    mode, model, url, key = (
+    mode, model, url, key, cap = (
         os.environ.get(f"AGENTLAB_{name}", "").strip()
-        for name in ("CACHE_MODE", "MODEL", "BASE_URL", "API_KEY")
+        for name in ("CACHE_MODE", "MODEL", "BASE_URL", "API_KEY", "MAX_CONCURRENCY")
     )
-    if not (mode or model or url):
+    if not (mode or model or url or cap):
         return _current
+    if cap and not (cap.isdecimal() and int(cap)):
+        raise ValueError(f"AGENTLAB_MAX_CONCURRENCY must be a whole number of 1 or more, not {cap!r}.")
     remember_secrets({"api_key": key, "base_url": url})
-    return replace(_current, cache_mode=mode or _current.cache_mode, environment=(model, url, key))
+    most = min(_current.max_concurrency, int(cap or _current.max_concurrency))
+    mode = mode or _current.cache_mode
+    return replace(_current, cache_mode=mode, max_concurrency=most, environment=(model, url, key))
 
 
 def install(settings: Settings) -> "_Restore":
@@ -149,6 +153,7 @@ def configure(
     budget: a `Budget` shared by all runs.
     timeout: seconds for MoA layers that set none (30).
     max_concurrency, requests_per_minute: limits on model requests over all runs (32, none).
+        The environment variable AGENTLAB_MAX_CONCURRENCY caps the first.
     retries: further attempts after a passing fault such as a 429 (2).
     progress: True or False forces the live view; None shows it in notebooks and terminals.
     on_result: a function that gets each finished outermost run, failed ones too. If it raises, the

@@ -78,12 +78,15 @@ def run_in(folder, *arguments, **variables):
 @each_lesson
 def test_each_answer_gets_its_verdict_and_the_recording_holds_just_what_is_used(lesson, learner, tmp_path):
     notebook = nbformat.read(lesson, 4)
-    cases = [(solution_of(notebook), SOLVED), *ANSWERS[int(lesson.name[:2])]]
+    cases = [(f"import re\n{solution_of(notebook)}", SOLVED), *ANSWERS[int(lesson.name[:2])]]
+    right = sum(reason == SOLVED for _, reason in cases)
+    assert min(right, len(cases) - right) >= 4
 
     played = learner(notebook, tmp_path, answers=[answer for answer, _ in cases])
 
     assert played.early.startswith("✗ Run the cells above first")
     assert played.unsolved.startswith("✗ Not yet.")
+    assert played.solved == SOLVED
     misjudged = [
         f"{answer}\nshould give {reason!r}, but gave {first!r} and then {second!r}"
         for (answer, reason), (first, second) in zip(cases, played.verdicts, strict=True)
@@ -95,7 +98,7 @@ def test_each_answer_gets_its_verdict_and_the_recording_holds_just_what_is_used(
 
 def test_a_check_that_comes_before_its_exercise_names_what_is_missing(learner, tmp_path):
     notebook = nbformat.read(CHAINS, 4)
-    notebook.cells = [cell for cell in notebook.cells if "sturdy = " not in cell.source or "<" in cell.source]
+    notebook.cells = [cell for cell in notebook.cells if "sturdy = " not in cell.source]
     notebook.cells.append(nbformat.v4.new_code_cell("first_words = str"))
     played = learner(notebook, tmp_path)
     assert played.unsolved == "✗ Run the cells above first, the exercise's too. Not defined so far: sturdy."
@@ -108,14 +111,16 @@ def test_it_is_saved_to_be_read_without_a_kernel(lesson):
     # nbval would not compare a cell that has no count, or one that is marked for it.
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     assert "nbval" not in text.lower()
-    assert '"image/png"' in text or "<svg" in text
+    assert '"image/png"' in text
     assert "...</td>" not in text  # pandas cut a reply short
     assert not re.search(
         r"vnd\.jupyter\.widget|\"stderr\"|site-packages|ipykernel_|/(home|Users|tmp)/\w+/", text
     )
     assert str(ROOT) + os.sep not in text
     assert len(text.encode()) < 250_000
-    assert tagged(notebook, "solution").source.startswith("<details>")
+    assert "once you trust this notebook" not in text
+    assert not tagged(notebook, "solution").outputs
+    assert all(solution_of(notebook).strip() not in cell.source for cell in notebook.cells)
     for link in re.findall(r"\]\(([\w./]+\.(?:ipynb|md))\)", text):
         assert (HERE / link).exists()
 

@@ -1,6 +1,6 @@
 """Answers that a learner might give to each lesson's exercise, with what its check must say.
 
-Each is the text of a cell. The folded solution and the unchanged exercise are tried as well.
+Each is the text of a cell. The solution and the unchanged exercise are tried as well.
 """
 
 SOLVED = "✓ Solved."
@@ -16,6 +16,12 @@ def chain(steps):
 
 def rule(body, router="classifier=by_keyword, default='accounts'"):
     return f"def by_keyword(text):\n    {body}\nby_rule = Router([billing, bugs, accounts], {router})"
+
+
+def in_order(*words):
+    return (
+        f"return next(('billing' if word == 'invoice' else 'bugs' for word in {words} if word in text), None)"
+    )
 
 
 def tolerant(arguments, rows="tickets[items.status != 'ok']"):
@@ -106,6 +112,8 @@ ANSWERS = {
         (panel("support, broken_tester, developer"), "still answers"),
         (panel("faulty(developer, 1), broken_tester, support", ", min_success=2"), "Only the tester"),
         (f"strict = MoA(proposers=[{ALL}], aggregator=lambda quorum: 1 / 0)", "ZeroDivisionError"),
+        (panel(ALL, ", min_success=3, timeout=60"), SOLVED),
+        (panel(ALL, ", min_success=0.6"), "still answers"),
     ],
     2: [
         (chain("drop_signature >> broken_titler.fallback(lambda text: first_words(text)) >> as_tracker_line"), SOLVED),
@@ -115,15 +123,24 @@ ANSWERS = {
         (chain("(drop_signature >> broken_titler >> as_tracker_line).fallback(first_words)"), "got 'The app crashes'"),
         (chain("broken_titler.fallback(first_words) >> as_tracker_line"), "'[ticket] Login fails --'"),
         (chain("broken_titler.fallback(lambda text: text.splt())"), "Your code raised AttributeError"),
+        (chain("Chain([drop_signature, broken_titler.fallback(first_words), as_tracker_line])"), SOLVED),
+        (chain("drop_signature >> broken_titler.fallback(first_words)"), "got 'The app crashes'"),
     ],
     3: [
         (rule(RULES.format("text.casefold()", "'accounts'")), SOLVED),
-        (rule(RULES.format("text", None)), "'Crash on start' went to accounts"),
         (rule("return 'billing' if 'invoice' in text else 'bugs'"), "an error.' went to billing"),
         (rule(RULES.format("text.lower()", "'bugs'")), "password.' went to bugs"),
         (rule("return txt.lower()"), "NameError: name 'txt' is not defined\n  in by_keyword, line 2: return txt"),
         (rule("assert False, 'mine'"), "Your code raised AssertionError: mine"),
         (rule("return 'bug'"), "'bug'"),
+        (rule(RULES.format("text", None)), SOLVED),
+        (
+            rule("return 'bugs' if re.search('error|crash', text, re.I) else 'billing' if 'invoice' in text else None"),
+            SOLVED,
+        ),
+        (rule(in_order("error", "invoice", "crash")), "page crashes.' went to billing"),
+        (rule(in_order("crash", "invoice", "error")), "an error.' went to billing"),
+        (rule(RULES.format("text.split()", None)), "an error.' went to billing"),
     ],
     4: [
         (tolerant(f"{FLAKY}, min_success=0.8", "tickets.loc[items.error.notna()]"), SOLVED),
@@ -134,6 +151,8 @@ ANSWERS = {
         (tolerant(f"{FLAKY}, min_success=5", "['T05']"), "a part of tickets"),
         (tolerant("titler, map_fn='{text}', min_success=5"), "Keep flaky_titler"),
         (tolerant(f"{FLAKY}, min_success=5, reduce_fn=lambda titles: titels"), "NameError: name 'titels'"),
+        (tolerant(f"{FLAKY}, min_success=5", "tickets.loc[['T05']]"), SOLVED),
+        (tolerant(f"{FLAKY}, min_success=5", "tickets[items.status != 'ok'].reset_index()"), SOLVED),
     ],
     5: [
         (tool("return orders[order_id] if order_id in orders else 'There is no order %d.' % order_id"), SOLVED),
@@ -141,6 +160,9 @@ ANSWERS = {
         (tool("return f'There is no order {order_id}.'"), "For order 1042"),
         (tool("return orders.get(order_id)"), "For order 9999"),
         (tool("return order.get(order_id)"), "Your code raised NameError"),
+        (tool("return orders.get(order_id) or f'there is no order {order_id}'"), SOLVED),
+        (tool("return orders.get(order_id, 'There is no order ' + str(order_id) + '.')"), SOLVED),
+        (tool("return orders.get(order_id, 'There is no order {order_id}.')"), "For order 9999"),
     ],
     6: [
         (shop(f"'umbrella' in {LATEST}.casefold()", "''"), SOLVED),
@@ -149,6 +171,9 @@ ANSWERS = {
         (shop(f"'umbrella' in {LATEST}"), "answer 'Umbrellas, where"),
         (shop("False"), "answer 'Do you sell an umbrella?'"),
         (shop("'umbrella' in messages[-1].lower()"), "Your code raised AttributeError"),
+        (shop(f"re.search('[Uu]mbrella', {LATEST})"), SOLVED),
+        (shop(f"{LATEST}.upper().count('UMBRELLA')"), SOLVED),
+        (shop(f"'umbrella' in {LATEST}.lower().split()"), "answer 'Do you sell an umbrella?'"),
     ],
     7: [
         (aggregator("sorted(drafts, key=len)[0]"), SOLVED),
@@ -160,6 +185,11 @@ ANSWERS = {
         (aggregator("min(drafts, key=len)", "hint"), "For 'Settings: dark mode' your directive"),
         (aggregator("min(drafts, key=len)", "None if 'Settings' in str(drafts) else hint"), "directive is None"),
         (aggregator("min(quorum.succeded)"), "AttributeError"),
+        (aggregator("min(drafts, key=lambda draft: (len(draft), draft))"), SOLVED),
+        (
+            aggregator("max(drafts, key=lambda each: -len(each))", "None if re.search('(?i)settings', best) else hint"),
+            SOLVED,
+        ),
     ],
     8: [
         (settings(size=5, timeout=5, wait="all"), SOLVED),
@@ -169,6 +199,7 @@ ANSWERS = {
         (settings(size=6, timeout=5, wait="quorum"), "more than five"),
         (settings(size=5, min_success=1), "not min_success"),
         (settings(size=5, wait="qorum"), "ValueError"),
+        (settings(wait="quorum", size=5, timeout=8.0), SOLVED),
     ],
     9: [
         (key(r"{'yes': 'yes', 'no': 'no'}.get(re.split(r'\W', reply.lower())[0])"), SOLVED),
@@ -176,6 +207,12 @@ ANSWERS = {
         (key("{'ye': 'yes', 'no': 'no'}.get(reply.lower()[:2])"), "'Not sure.' gives 'no'"),
         (key("reply.split()[0].lower()"), "gives 'no,'"),
         (key("re.match('yes', reply)[0]"), "Your code raised TypeError"),
+        (
+            key(r"next((word for word in re.findall(r'\w+', reply.casefold())[:1] if word in ('yes', 'no')), None)"),
+            SOLVED,
+        ),
+        (key("word if (word := reply.split()[0].strip('.,!').lower()) in ('yes', 'no') else None"), SOLVED),
+        (key(r"next(iter(re.findall(r'\b(yes|no)\b', reply.lower())), None)"), "'Maybe yes' gives 'yes'"),
     ],
     10: [
         (cascade(DRAFT, GOOD + ".output", DEAR), SOLVED),
@@ -186,6 +223,10 @@ ANSWERS = {
         (cascade(DRAFT, GOOD, "return await dear.arun('Hello.')"), "Give the dear agent the request"),
         (cascade(DRAFT, GOOD, "return dear.run(request)"), ".run() would block"),
         (cascade(DRAFT, GOOD, "return await deer.arun(request)"), "NameError: name 'deer'"),
+        (
+            cascade(DRAFT, f"if not draft.ok or (await lint.arun(draft.output)).output: {DEAR}", "return draft"),
+            SOLVED,
+        ),
     ],
     11: [
         (scorer(f"float({{int(each) for each in {NUMBERS}}} == {{expected}})"), SOLVED),
@@ -194,6 +235,9 @@ ANSWERS = {
         (scorer(f"{NUMBERS}[-1:] == [str(expected)]"), "A list of guesses"),
         (scorer(f"all(each == str(expected) for each in {NUMBERS})"), "without a number"),
         (scorer("expected in output"), "Your code raised TypeError"),
+        (scorer(f"bool({NUMBERS}) and all(int(each) == expected for each in {NUMBERS})"), SOLVED),
+        (scorer(f"1 if set({NUMBERS}) == {{f'{{expected}}'}} else 0"), SOLVED),
+        (scorer(r"set(re.findall(r'\b\d{4}\b', output)) == {str(expected)}"), "A shorter number"),
     ],
     12: [
         (batches("budget", before="budget = Budget(calls=8)"), SOLVED),
@@ -211,9 +255,17 @@ ANSWERS = {
         (edit({"total": "102"}), "total was right for what it was given"),
         (edit({"goods": "102"}), "goods was right for what it was given"),
         (edit({"lamps": "91"}), "do cost 84"),
-        (edit({"shades": "16"}), "'16' is not"),
+        (edit({"shades": "16"}), "do not cost '16'"),
         (edit({"shades": "18", "shipping": "0"}), "One is enough"),
         ("mended_bill = quote.team.run(quote.ORDER)", "Give outputs="),
+        (edit({"shades": "18 dollars"}), SOLVED),
+        (edit({"shades": "$18.00"}), SOLVED),
+        (edit({"shades": 18.0}), SOLVED),
+        (edit({"shades": "They cost $18."}), SOLVED),
+        (edit({"shades": 18.5}), "do not cost"),
+        (edit({"shades": "180"}), "do not cost"),
+        (edit({"shades": "2 x 9 = 18"}), "18 is right, but"),
+        (edit({"shades": "eighteen"}), "finds no digits"),
     ],
     14: [
         (sure("int(found[0]) if len(set(found)) == 1 else None"), SOLVED),
@@ -221,6 +273,8 @@ ANSWERS = {
         (sure("found[0] if len(found) == 1 else None"), "It answers '4471'"),
         (sure(r"int(found[0]) if len(re.findall(r'\d+', text)) == 1 else None"), "The model is asked about"),
         (sure("fuond[0]"), "NameError: name 'fuond'"),
+        (sure("None if len(found) != 1 else int(found.pop())"), SOLVED),
+        (sure("int(*found) if found and not found[1:] else None"), SOLVED),
     ],
     15: [
         (approver(f"name == 'list_refunds' or {SMALL}"), SOLVED),
@@ -230,5 +284,15 @@ ANSWERS = {
         (approver(SMALL), "allow list_refunds"),
         (approver("1 <= arguments.get('dollars', 1) <= 50"), "refuse send_voucher"),
         (approver("1 <= arguments['dollars'] <= 50"), "Your code raised KeyError: 'dollars'"),
+        (approver("name == 'list_refunds' or name == 'refund' and arguments['dollars'] in range(1, 51)"), SOLVED),
+        (approver(f"name.startswith('list') or {SMALL}"), "refuse list_customers"),
+        (
+            approver("name == 'list_refunds' or 'refund' in name and 1 <= arguments['dollars'] <= 50"),
+            "refuse refund_everybody",
+        ),
+        (
+            approver("name == 'list_refunds' or name == 'refund' and 1 <= arguments['dollars'] < 50"),
+            "allow refund with {'order': 2",
+        ),
     ],
 }  # fmt: skip
