@@ -20,6 +20,7 @@ from agentlab.core.errors import (
     RoutingError,
     RunCancelledError,
     UnknownOutcomeError,
+    UnsafeRerunError,
 )
 from agentlab.core.frame import Event
 from agentlab.core.launch import last_result
@@ -29,13 +30,12 @@ from agentlab.core.result import Result, derive
 from agentlab.core.settings import configure
 from agentlab.core.step import Chain, Step, step
 from agentlab.core.structure import Structure
+from agentlab.lab.diff import diff
 from agentlab.lab.evaluation.evaluate import evaluate
 from agentlab.lab.evaluation.reports import last_evaluation
-from agentlab.lab.faults.injection import Outage, faulty
 from agentlab.lab.loading import load
 from agentlab.lab.quorum.what_if import what_if
 from agentlab.lab.quorum.widget import QuorumLab
-from agentlab.lab.rerun.diff import diff
 from agentlab.lab.routing.report import evaluate_routing
 from agentlab.lab.routing.widget import RoutingLab
 from agentlab.lab.simulation.simulate import simulate
@@ -54,6 +54,7 @@ from agentlab.patterns.refine import Refine
 from agentlab.patterns.router import Router
 from agentlab.patterns.session import IgnoreMessage, OrchestrationAgent, Session
 from agentlab.patterns.supervisor import Supervisor
+from agentlab.replay.faults import Outage, faulty
 
 __all__ = [
     "Agent",
@@ -101,6 +102,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "UnknownOutcomeError",
+    "UnsafeRerunError",
     "allow_nested_loops",
     "at_least",
     "branch",

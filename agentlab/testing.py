@@ -8,7 +8,7 @@ from agentlab.agents.asking import ask_and_read, closed_object
 from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import as_messages
 from agentlab.core.options import check_model_options
-from agentlab.core.result import Recorded
+from agentlab.core.result import RecordViews
 from agentlab.core.seam import views
 from agentlab.core.step import as_step
 from agentlab.reading.replies import UnreadableError, answer_of, json_values
@@ -27,13 +27,13 @@ __all__ = [
 ]
 
 
-def _root(run: Recorded) -> Call:
-    if not isinstance(run, Recorded):
+def _root(run: RecordViews) -> Call:
+    if not isinstance(run, RecordViews):
         raise TypeError(f"The first argument must be a Result or a Session, not a {type(run).__name__}.")
     return run.record
 
 
-def _rows(run: Recorded, *, patterns: bool = False) -> list[tuple[str, Call]]:
+def _rows(run: RecordViews, *, patterns: bool = False) -> list[tuple[str, Call]]:
     """With `patterns`, a team that stands in an agent's place counts under its name too."""
     kinds = ROW_KINDS | {"pattern"} if patterns else ROW_KINDS
     placed = placed_calls(_root(run))
@@ -42,7 +42,7 @@ def _rows(run: Recorded, *, patterns: bool = False) -> list[tuple[str, Call]]:
     ]
 
 
-def _check(run: Recorded, holds: object, complaint: str) -> None:
+def _check(run: RecordViews, holds: object, complaint: str) -> None:
     __tracebackhide__ = True
     if not holds:
         lines = [
@@ -57,7 +57,7 @@ def _name(agent: Any) -> str:
     return agent if isinstance(agent, str) else as_step(agent).name
 
 
-def assert_agent_participated(run: Recorded, agent: Any) -> None:
+def assert_agent_participated(run: RecordViews, agent: Any) -> None:
     """The agent answered at least once.
 
     run: a `Result` or a `Session`.
@@ -70,7 +70,7 @@ def assert_agent_participated(run: Recorded, agent: Any) -> None:
     _check(run, answered, f"{_name(agent)} gave no answer.")
 
 
-def assert_agent_silent(run: Recorded, agent: Any) -> None:
+def assert_agent_silent(run: RecordViews, agent: Any) -> None:
     """The agent was not asked, or abstained each time. Failing is not silence, and an unknown name fails too.
 
     run: a `Result` or a `Session`.
@@ -92,7 +92,7 @@ def assert_agent_silent(run: Recorded, agent: Any) -> None:
     _check(run, not statuses, f"{who} was not silent: its calls ended as {', '.join(sorted(statuses))}.")
 
 
-def assert_routed_to(run: Recorded, route: Any) -> None:
+def assert_routed_to(run: RecordViews, route: Any) -> None:
     """The router took this route, or this agent was the responder.
 
     run: a `Result`, or a `Session`, of which the latest turn counts.
@@ -110,7 +110,7 @@ def assert_routed_to(run: Recorded, route: Any) -> None:
     _check(run, taken == wanted, f"It went to {taken!r}, not to {wanted!r}.")
 
 
-def assert_order(run: Recorded, *agents: Any) -> None:
+def assert_order(run: RecordViews, *agents: Any) -> None:
     """These agents answered in this order in the transcript; others may stand between.
 
     run: a `Result` or a `Session`.
@@ -127,7 +127,7 @@ def assert_order(run: Recorded, *agents: Any) -> None:
     _check(run, all(name in answered for name in wanted), f"They did not answer in the order {wanted}.")
 
 
-def assert_max_calls(run: Recorded, limit: int) -> None:
+def assert_max_calls(run: RecordViews, limit: int) -> None:
     """At most `limit` prompts went to models. Replayed ones count, so a cache cannot make this pass.
 
     run: a `Result` or a `Session`.
@@ -141,7 +141,7 @@ def assert_max_calls(run: Recorded, limit: int) -> None:
 
 
 def assert_requirements(
-    run: Recorded, requirements: str | Iterable[str], model: Any = None, **model_options: Any
+    run: RecordViews, requirements: str | Iterable[str], model: Any = None, **model_options: Any
 ) -> None:
     """A model reads the transcript and judges each requirement. One that it leaves out is not met.
 

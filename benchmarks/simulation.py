@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agentlab import Agent, MoA, QuorumLab, Scripted, faulty, simulate
-from agentlab.lab.simulation.clock import VirtualLoop
+from agentlab.replay.virtual_loop import VirtualLoop
 
 PROPOSERS, NEEDED, ERROR_RATE, TIMEOUT = 5, 3, 0.2, 30.0
 

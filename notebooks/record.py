@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 import nbformat
-from agentlab.models.cache_file import CacheFile
+from agentlab.store.cache_file import CacheFile
 from jupyter_core.utils import run_sync
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode

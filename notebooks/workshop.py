@@ -15,7 +15,7 @@ from typing import Any
 import agentlab
 import pandas
 from agentlab.agents.tools.approval import RefusedError
-from agentlab.lab.faults.injection import InjectedError
+from agentlab.replay.faults import InjectedError
 from IPython import get_ipython
 from IPython.display import Markdown, display
 

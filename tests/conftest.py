@@ -42,3 +42,14 @@ def server():
     running = Server()
     yield running
     running.stop()
+
+
+@pytest.fixture(params=["live", "loaded"])
+def kept(request, tmp_path):
+    """Gives a result as it is, or as it comes back from a file."""
+
+    def keep(result):
+        result.save(tmp_path / "run.json")
+        return result if request.param == "live" else agentlab.load(tmp_path / "run.json")
+
+    return keep

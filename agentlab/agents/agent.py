@@ -1,6 +1,6 @@
 """Agent: instructions and a model, with tools and handoffs if it has any."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,7 @@ from agentlab.record.calls import Call
 from agentlab.record.files import with_files
 from agentlab.record.secrets import redact, remember_secrets
 from agentlab.record.text import clip
+from agentlab.record.writer import show_input_as, write
 
 Instructions = str | Callable[[Any], Any]
 
@@ -102,7 +103,7 @@ class Agent(Step):
         self.model = model
         self.model_options = model_options
         self.tools = as_tools(tools)
-        self.handoffs: list[Any] = list(handoffs)
+        self._handoffs: list[Any] = list(handoffs)
         self.output_type = output_type
         self.ignore_trigger_prompt = ignore_trigger_prompt
         self.timeout = timeout
@@ -115,6 +116,15 @@ class Agent(Step):
         # A turn that can time out, or be followed by another agent's, is a call inside a group.
         return "group" if self.handoffs or self.timeout else "agent"
 
+    @property
+    def handoffs(self) -> list[Any]:
+        """The agents to which it may pass the conversation."""
+        return self._handoffs
+
+    @handoffs.setter
+    def handoffs(self, targets: Iterable[StepLike]) -> None:
+        self._handoffs[:] = targets  # in place, so that a cycle also closes for `faulty(agent)`
+
     def description_for_models(self) -> str:
         return self.description or (self.instructions if isinstance(self.instructions, str) else "")
 
@@ -125,13 +135,12 @@ class Agent(Step):
 
     def describe_plan(self, call: Call) -> None:
         if call.has_row:
-            call.model = getattr(self.model, "name", self.model)
-            if getattr(self.model, "scripted", False):
-                call.marks.scripted = True
+            scripted = bool(getattr(self.model, "scripted", False))
+            write(call, model=getattr(self.model, "name", self.model), scripted=scripted)
 
     def structure(self) -> Structure | None:
         if self.kind == "agent":
-            return _Turn(self).structure()
+            return AgentTurn(self).structure()
         team: list[Step] = [self]
         links = []
         for position, member in enumerate(team):
@@ -139,7 +148,7 @@ class Agent(Step):
                 if target not in team:
                     team.append(target)
                 links.append((position, team.index(target)))
-        turns = [_Turn(member) if isinstance(member, Agent) else member for member in team]
+        turns = [AgentTurn(member) if isinstance(member, Agent) else member for member in team]
         return Structure(turns, links=links, last=range(len(team)))
 
     def accept_edit(self, output: Any) -> Any:
@@ -154,7 +163,7 @@ class Agent(Step):
         if self.kind == "agent":
             return await self._answer(input)
         speaker, turn, names = self, await self._take_turn(input), [self.name]
-        while isinstance(handoff := turn.output, _Handoff):
+        while isinstance(handoff := turn.output, Handoff):
             target = handoff.target
             names.append(target.name)
             if len(names) > self.max_turns + 1:
@@ -173,9 +182,9 @@ class Agent(Step):
 
     async def _take_turn(self, input: Any) -> Result:
         if self.timeout is None:
-            return await _Turn(self).arun(input)
+            return await AgentTurn(self).arun(input)
         group = TimedGroup(self.timeout)
-        (turn,) = await run_members([(_Turn(self), input)], timeout=self.timeout, group=group)
+        (turn,) = await run_members([(AgentTurn(self), input)], timeout=self.timeout, group=group)
         return checked(turn)
 
     async def _answer(self, input: Any) -> Any:
@@ -190,7 +199,7 @@ class Agent(Step):
         if not prompt.strip():
             raise ValueError(f"{self.name} was given an empty input ({input!r}), so there is nothing to ask.")
         if prompt is not input and not isinstance(input, Conversation):
-            current_frame().call.show_input_as(redact(prompt))
+            show_input_as(current_frame().call, redact(prompt))
         if may_abstain and self.model is None:
             *earlier, latest = input.user_turns
             concerned = await matching.concerns(latest, self.description_for_models(), earlier=earlier)
@@ -281,8 +290,8 @@ class Agent(Step):
                 for call, result in zip(calls, results, strict=True)
             ]
             if targets:
-                current_frame().call.marks.chosen = [targets[0].name]
-                return _Handoff(targets[0], findings)
+                write(current_frame().call, chosen=[targets[0].name])
+                return Handoff(targets[0], findings)
             messages = messages + tool_turn(reply, results, messages)
             toolbox = await toolbox.renewed(self.tools)
 
@@ -296,13 +305,14 @@ class Agent(Step):
 _NO_TOOLS = Toolbox((), ())
 
 
-class _Turn(Step):
+class AgentTurn(Step):
     """One agent's own row inside a group."""
 
     kind = "agent"
 
     def __init__(self, agent: Agent) -> None:
         self.name, self.description, self.agent = agent.name, agent.description_for_models(), agent
+        self._interceptors_ = agent._interceptors_
 
     def graph_identity(self) -> object:
         return self.agent.graph_identity()
@@ -322,12 +332,20 @@ class _Turn(Step):
 
 
 @dataclass
-class _Handoff:
+class Handoff:
     target: Step
     findings: list[str]
 
     def _snapshot_(self) -> str:
         return f"(handed off to {self.target.name})"
+
+
+def as_recorded(agent: Agent, value: Any, text: str, chosen: Sequence[str]) -> Any:
+    """What the agent gives, from the record of one of its turns: a handoff, a typed output or text."""
+    for target in agent._targets() if chosen else ():
+        if target.name in chosen:
+            return Handoff(target, [])
+    return agent._output.read(text) if agent._output and not isinstance(value, str) else value
 
 
 def _with_findings(input: Any, finder: str, findings: list[str]) -> Any:

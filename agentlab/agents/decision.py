@@ -21,6 +21,7 @@ from agentlab.reading.choices import read_choice
 from agentlab.record.routes import FOLLOW_UP
 from agentlab.record.secrets import remember_secrets
 from agentlab.record.text import clip
+from agentlab.record.writer import write
 
 # "At noon" answers "When shall we come?", though it is somewhat like the examples of an agent that tells the time.
 _MARGIN_OVER_AN_ANSWER = 0.25
@@ -78,7 +79,7 @@ class Decision(Step):
     def _announce(self, verdict: Any) -> Any:
         frame = current_frame()
         if not frame.over:
-            frame.call.marks.chosen = self.chosen(verdict)
+            write(frame.call, chosen=self.chosen(verdict))
             frame.emit("decision", verdict)
         return verdict
 

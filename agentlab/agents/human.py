@@ -32,8 +32,6 @@ class Human(Step):
     async def execute(self, input: Any) -> Any:
         frame = current_frame()
         run = frame.run
-        if run.trial:
-            raise AgentLabError(f"{self.name} cannot be asked in a simulation. Use run() or start().")
         rules, choices = (input.rules, input.choices) if isinstance(input, Briefing) else ("", ())
         question = Question(self.name, "\n".join(filter(None, [_shown(input), rules])), choices)
         run.questions.append(question)

@@ -9,8 +9,9 @@ from agentlab.core.frame import actor_of, current_frame
 from agentlab.core.member import TimedGroup, run_members
 from agentlab.core.result import Result
 from agentlab.core.step import Step, StepLike, as_step, plan
-from agentlab.record.calls import Attempt
+from agentlab.record.calls import Attempt, Call
 from agentlab.record.text import to_data
+from agentlab.record.writer import write
 
 
 def note(**facts: Any) -> None:
@@ -25,10 +26,9 @@ def note(**facts: Any) -> None:
     if isinstance(facts.get("votes"), dict):
         facts["votes"] = list(facts["votes"].items())
     if not frame.over:
-        frame.call.facts = {
-            **(frame.call.facts or {}),
-            **{name: to_data(fact) for name, fact in facts.items()},
-        }
+        write(
+            frame.call, facts=(frame.call.facts or {}) | {name: to_data(fact) for name, fact in facts.items()}
+        )
 
 
 def current_call() -> Result:
@@ -74,14 +74,21 @@ async def fan_out(
     return await run_members(pending, window=window, timeout=timeout, group=group, items=items, enough=until)
 
 
+class _Offers(dict[tuple[tuple[str, int], ...], dict[str, Call]]):
+    """The plans of a run's routes, so that like decisions share them."""
+
+
 def offer(routes: Mapping[str, Step]) -> None:
     """Record the routes open to the running call, so that the graph can show those not taken."""
     frame = current_frame()
     run = frame.run
-    key = (offer, *((label, actor_of(step, run.actors)) for label, step in routes.items()))
-    if key not in run.shared:
-        run.shared[key] = {label: plan(step, run.actors) for label, step in routes.items()}
-    frame.call.offered = run.shared[key]
+    offers, key = (
+        run.state(_Offers),
+        tuple((label, actor_of(step, run.actors)) for label, step in routes.items()),
+    )
+    if key not in offers:
+        offers[key] = {label: plan(step, run.actors) for label, step in routes.items()}
+    write(frame.call, offered=offers[key])
 
 
 def report_usage(
@@ -107,8 +114,8 @@ def report_usage(
     attempt.tokens_out = None if tokens_out is None else int(tokens_out)
     attempt.cost = None if cost is None else float(cost)
     refusal = next(filter(None, (budget._refusal(free=cost == 0) for budget in frame.budgets)), None)
-    goes_on_spending = frame.call.marks.reported
-    if asyncio._get_running_loop() is frame.run.loop or frame.run.trial:
+    goes_on_spending = frame.call.marks.reports
+    if asyncio._get_running_loop() is frame.run.loop or frame.run.clock.virtual:
         frame.count_reported(attempt)
     else:  # a sync function's thread; its return reaches the loop after this
         frame.run.loop.call_soon_threadsafe(frame.count_reported, attempt)

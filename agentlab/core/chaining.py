@@ -1,17 +1,28 @@
 """How the links of a `Chain` feed one another, where a template may name any earlier link."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from agentlab.core.frame import current_frame
-from agentlab.core.result import Derived, unwrap
+from agentlab.core.result import Derived, Result, unwrap
 from agentlab.core.structure import Structure
 from agentlab.record.template import Template
+from agentlab.record.writer import write
 
-if TYPE_CHECKING:
-    from agentlab.core.step import Step
 
-Link: TypeAlias = "Step | Template"
+class Runnable(Protocol):
+    """What a chain needs of a step."""
+
+    name: str
+
+    def graph_identity(self) -> object: ...
+
+    def accept_run_input(self, input: Any) -> Any: ...
+
+    async def arun(self, input: Any) -> Result: ...
+
+
+Link: TypeAlias = Runnable | Template
 
 
 def check_templates(links: Sequence[Link]) -> None:
@@ -35,7 +46,7 @@ def check_templates(links: Sequence[Link]) -> None:
 
 def structure_of(links: Sequence[Link]) -> Structure:
     """A template is no node: the links that it names feed the next step directly."""
-    steps: list[Step] = []
+    steps: list[Runnable] = []
     edges: list[tuple[int | None, int]] = []
     feeders: dict[str, list[int | None]] = {"input": [None], "output": [None]}  # None is the chain's input
     for link in links:
@@ -55,7 +66,9 @@ def structure_of(links: Sequence[Link]) -> Structure:
 
 
 async def run_links(links: Sequence[Link], input: Any) -> Any:
-    given = Derived(input, current_frame().call.sources)
+    chain = current_frame().call
+    write(chain, needs_all=True)
+    given = Derived(input, chain.sources)
     values: dict[str, Any] = {"input": given, "output": input}
     takes_run_input = False
     for link in links:
@@ -69,7 +82,7 @@ async def run_links(links: Sequence[Link], input: Any) -> Any:
         result = await link.arun(values["output"])
         if takes_run_input:  # the run's input is no call, so it cannot stand among the sources
             for call in result.record.walk():
-                call.marks.inlet |= call.sources == result.record.sources
+                write(call, inlet=call.marks.inlet or call.sources == result.record.sources)
         values |= {link.name.strip(): result, "input": given, "output": result}
         takes_run_input = False
     return values["output"]

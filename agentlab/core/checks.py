@@ -22,6 +22,11 @@ def check_amount(name: str, value: object, *, zero: bool = False) -> None:
         raise ValueError(f"{name} must be a number {least}, or None for no limit, not {value!r}.")
 
 
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+
+
 def check_option(name: str, value: object, options: Sequence[str]) -> None:
     if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(options)}, not {value!r}.")

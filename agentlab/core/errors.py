@@ -2,19 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
 from agentlab.core.seam import views
 from agentlab.store.files import StorageError
-
-if TYPE_CHECKING:
-    from agentlab.core.result import Result
 
 
 class AgentLabError(Exception):
     """The base of agentlab's exceptions. `.result` is the record of the run that it ended, if any."""
 
-    result: "Result | None" = None
+    result: Any = None  # a `Result`
 
     def _render_traceback_(self) -> list[str]:
         lost = self.result.record if self.result and isinstance(self, QuorumError) else None
@@ -76,6 +73,10 @@ class CacheMissError(RunEndingError):
 
 class EditError(RunEndingError, ValueError):
     """What a rerun's `outputs=` gives for a call cannot be that call's output."""
+
+
+class UnsafeRerunError(RunEndingError, ValueError):
+    """A rerun cannot know whether to do an action again. The message names the ways on."""
 
 
 class FormatError(RunEndingError, ValueError):

@@ -1,33 +1,29 @@
-"""Opening, running and closing one call. Everything that enters the record passes through here."""
+"""Opening, running and closing one call."""
 
 import asyncio
 import contextlib
+import copy
 import inspect
-import math
-import random
-import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from agentlab.core.budget import Budget
+from agentlab.core.clock import Clock
 from agentlab.core.errors import AgentLabError, NestingError, RunCancelledError, RunEndingError
+from agentlab.core.fingerprint import Fingerprint
+from agentlab.core.interceptors import Interceptor, Interceptors, through
 from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME
 from agentlab.core.result import ItemSources, Result, unwrap
-from agentlab.core.settings import Settings
-from agentlab.core.skipping_clock import SkippingClock
-from agentlab.record.calls import KINDS, MAX_DEPTH, UNFINISHED, Attempt, Call
-from agentlab.record.files import files_of
-from agentlab.record.questions import Question
-from agentlab.record.text import capture, describe
+from agentlab.core.run import Cuttable, Run
+from agentlab.record.calls import KINDS, MAX_DEPTH, Attempt, Call
+from agentlab.record.text import capture
+from agentlab.record.writer import add_attempt, add_usage, end_call, write, write_output
+from agentlab.store.typed_values import is_json, only_the_type, typed_form
 
-if TYPE_CHECKING:
-    from agentlab.core.member import Member
-
-_LONGEST_DRAIN = 30.0
-# Cancelled tasks that have not stopped yet; asyncio itself holds only weak references.
-_cancelling: "set[asyncio.Task[Any]]" = set()
+# Characters. A longer value keeps its types only as a run's input, or where it was paid for.
+_LONGEST_TYPED = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,84 +47,6 @@ class Event:
     kind: str
 
 
-@dataclass(slots=True)
-class Trial:
-    """What a simulated run has in place of the real world."""
-
-    rng: random.Random
-    call_sync: Callable[[Callable[[Any], Any], Any], Awaitable[Any]]
-    # Lets a sync function wait for a call, as `step.run` must. Gives None outside such a function.
-    wait_for: Callable[[Callable[[], Awaitable[Result]]], Result | None]
-    # Gives something to await in place of a step's `execute`, or None to let it run.
-    stand_in: "Callable[[Any, Frame, Any], Awaitable[Any] | None] | None" = None
-    state: dict[Any, Any] = field(default_factory=dict)  # of scripts and faults, fresh for each trial
-
-
-class Rerunner(Protocol):
-    """What a rerun is told and asked; see `core/rerun.py`."""
-
-    def opened(self, frame: "Frame") -> None: ...
-
-    async def before_calls(self, frame: "Frame") -> None: ...
-
-    async def perform(self, frame: "Frame", step: StepInterface, value: Any) -> Any: ...
-
-    def after_approval(self, frame: "Frame") -> tuple[Any] | None: ...
-
-
-class Run:
-    """What all calls of one run share."""
-
-    root: "Member"
-
-    def __init__(
-        self, loop: asyncio.AbstractEventLoop, settings: Settings, trial: Trial | None = None
-    ) -> None:
-        self.loop = loop
-        self.settings = settings
-        self.trial = trial
-        self.began = time.time()
-        self.origin = loop.time()
-        self.stopped = False
-        self.pending_error: RunEndingError | None = None  # it ends with this once its paid requests are in
-        self.in_flight = 0
-        self.reporting: set[Call] = set()  # functions that have reported usage, and so are paid work too
-        self._patience: asyncio.TimerHandle | None = None
-        self.had_quorum = False
-        self.watched = False  # by a live view, which wants replies streamed
-        self.ask_caller: Callable[[Callable[[], None]], None] | None = None
-        self.questions: list[Question] = []  # to a person, oldest first
-        self.cancelling: set[asyncio.Task[Any]] = set()
-        self.actors: dict[int, Any] = {}
-        self.shared: dict[Any, Any] = {}  # for the layers above, by their own keys
-
-    def now(self) -> float:
-        return self.loop.time() - self.origin
-
-    def abort(self, error: BaseException) -> None:
-        self.stopped = True
-        self.root.cut("failed" if isinstance(error, RunEndingError | MemoryError) else "cancelled", error)
-
-    def end_after_requests(self, error: RunEndingError) -> None:
-        """Send no further request, and end once the replies that are already paid for have arrived."""
-        if self.pending_error is None:
-            self.pending_error = error
-            self._patience = self.loop.call_later(_LONGEST_DRAIN, self.abort, error)
-            self.end_if_drained()
-
-    def end_if_drained(self) -> None:
-        if self.pending_error and not (self.in_flight or self.reporting):
-            if self._patience:
-                self._patience.cancel()
-            self.loop.call_soon(self.abort, self.pending_error)
-
-    def cancel_task(self, task: "asyncio.Task[Any]") -> None:
-        if task.cancel():
-            for tasks in (self.cancelling, _cancelling):
-                tasks.add(task)
-                task.add_done_callback(tasks.discard)
-
-
 def actor_of(step: StepInterface, actors: dict[int, Any]) -> int:
     """A number for the object behind a step. `actors` keeps the object alive, so that it stays unique."""
     thing = step.graph_identity()
@@ -147,9 +65,8 @@ class Frame:
     """The running state of a call, or of one task inside it."""
 
     __slots__ = (
-        "budgets", "call", "chosen", "clock", "count", "depth", "earlier", "forks", "fresh", "item_sources",
-        "listeners", "member", "opened_at", "place", "prefix", "rerun", "result", "run", "streamed", "task",
-        "task_clock",
+        "budgets", "call", "chosen", "clock", "count", "depth", "forks", "in_agent", "interceptors",
+        "item_sources", "listeners", "member", "place", "prefix", "result", "run", "streamed", "task",
     )  # fmt: skip
 
     call: Call
@@ -166,15 +83,12 @@ class Frame:
         # `place` tells parallel branches apart, and so the samples of one prompt.
         self.place: tuple[int, ...] = outer.place if outer else ()
         self.depth: int = outer.depth if outer else 0
-        self.member: Member | None = outer.member if outer else None
+        self.in_agent: bool = outer.in_agent if outer else False  # so that a function here is a tool
+        self.member: Cuttable | None = outer.member if outer else None
         self.budgets: tuple[Budget, ...] = outer.budgets if outer else ()
         self.listeners: tuple[Callable[[Event], None], ...] = outer.listeners if outer else ()
-        self.rerun: Rerunner | None = outer.rerun if outer else None
-        self.clock: SkippingClock | None = outer.clock if outer else None  # inside a rerun's race or timeout
-        self.task_clock: SkippingClock | None = None  # the one for the tasks that its own code starts
-        self.opened_at: float = outer.opened_at if outer else 0.0  # on that clock
-        self.earlier: Call | None = outer.earlier if outer else None  # this call in the run that is run again
-        self.fresh: bool = outer.fresh if outer else False  # nothing recorded may answer for it
+        self.interceptors: Interceptors | None = outer.interceptors if outer else None
+        self.clock: Clock = outer.clock if outer else run.clock  # of the timeouts and races around it
 
     @property
     def over(self) -> bool:
@@ -187,29 +101,38 @@ class Frame:
         branch.call, branch.result, branch.chosen = self.call, self.result, self.chosen
         branch.prefix = f"{self.prefix}{self.count}."
         branch.place = self.next_place()
-        if self.rerun and not self.clock:
-            branch.clock = self.task_clock = self.task_clock or self.new_clock()
+        if self.interceptors:
+            branch.clock = self.clock_for(own_tasks=True)
         return branch
 
-    @contextlib.contextmanager
-    def rerunning(self, rerun: Rerunner | None) -> Iterator[None]:
-        """The call that is opened in this block is a rerun, inside a run that need not be one."""
-        own, self.rerun = self.rerun, rerun or self.rerun
-        try:
-            yield
-        finally:
-            self.rerun = own
-
-    def new_clock(self) -> SkippingClock:
-        later = self.earlier.children[len(self.call.children) :] if self.earlier else []
-        return SkippingClock(self.run.loop, self.call, later[0].start if later else math.inf)
+    def clock_for(self, *, own_tasks: bool) -> Clock:
+        """The clock of the calls that are started side by side from here."""
+        if self.interceptors and self.clock is self.run.clock:
+            for hook in self.interceptors.clock_for:
+                if clock := hook(self.call, own_tasks=own_tasks):
+                    return clock  # type: ignore[no-any-return]
+        return self.clock
 
     def next_place(self) -> tuple[int, ...]:
         self.forks += 1
         return (*self.place, self.forks)
 
-    def open(self, step: StepInterface, input: Any) -> "tuple[Frame, Any]":
-        """Record the start of a call below this one. Gives its frame and its plain input."""
+    async def before_calls(self) -> None:
+        for hook in self.interceptors.before_calls if self.interceptors else ():
+            await hook(self.call)
+
+    def open(
+        self,
+        step: StepInterface,
+        input: Any,
+        adding: Sequence[Interceptor] = (),
+        clock: Clock | None = None,
+        item: int | None = None,
+    ) -> "tuple[Frame, Any]":
+        """Record the start of a call below this one. Gives its frame and its plain input.
+
+        `adding` are interceptors for that call and those below it. `item` is its position in a table.
+        """
         run = self.run
         if self.depth >= MAX_DEPTH:
             raise NestingError(
@@ -219,8 +142,8 @@ class Frame:
         value, sources = unwrap(input)
         parent = self.call if self.depth else None
         actor = actor_of(step, run.actors)
-        if sources and not (parent and all(_root_of(each) is run.root.frame.call for each in sources)):
-            sources = [each for each in sources if parent and _root_of(each) is run.root.frame.call]
+        if sources and not (parent and all(_root_of(each) is run.root.call for each in sources)):
+            sources = [each for each in sources if parent and _root_of(each) is run.root.call]
         if self.chosen and self.chosen[1] in (step.name, actor):
             sources = (*sources, self.chosen[0])
         if parent and not sources:
@@ -228,35 +151,44 @@ class Frame:
         self.count += 1
         call_id = f"{self.prefix}{self.count}"
         text, data, files = capture(value)
+        frame = Frame(run, self)
         call = Call(
-            call_id, step.name, kind_of(step), actor, parent, run.now(), text, sources, input_data=data
-        )
-        call.files = files or ()
-        if call.kind == "tool":  # before a rerun looks for its earlier call
+            call_id, step.name, kind_of(step), actor, parent, run.now(), text, sources,
+            input_data=data, item=item, files=files or (), frame=frame,
+            exact_input=None if type(value) is str else _typed(value, text, always=parent is None),
+        )  # fmt: skip
+        if call.kind == "tool":  # so that the interceptors know its server
             step.describe_plan(call)
-        frame = call.frame = Frame(run, self)
         frame.call, frame.result = call, Result(call, run.began)
+        frame.result._source_ = step, run.settings
         frame.prefix, frame.depth = call_id + ".", self.depth + 1
         if type(sources) is ItemSources and sources.value_id == id(value):
             frame.item_sources = sources.of_item
         if parent:
             parent.children.append(call)
+            frame.in_agent = self.in_agent or parent.kind == "agent"
             if self is not parent.frame:
                 frame.task = self.task
-        if frame.clock:
-            frame.opened_at = frame.clock.time()
+        if clock:
+            frame.clock = clock
+        if frame.clock is not run.clock:
             frame.clock.opened(call)
-        if frame.rerun:
-            frame.rerun.opened(frame)
+        if adding:
+            frame.interceptors = Interceptors(
+                [*adding, *(self.interceptors.chain if self.interceptors else ())]
+            )
+        if frame.interceptors:
+            for hook in frame.interceptors.opened:
+                hook(call)
         return frame, value
 
     def count_reported(self, attempt: Attempt) -> None:
         """A request that a user's function made by other means."""
-        self.call.attempts = (*self.call.attempts, attempt)
-        self.call.marks.reported = True
-        self.call.add_usage(attempt.tokens_in, attempt.tokens_out, attempt.cost)
+        add_attempt(self.call, attempt)
+        write(self.call, reports=self.call.marks.reports + 1)
+        add_usage(self.call, attempt.tokens_in, attempt.tokens_out, attempt.cost)
         if self.call.frame is not None and self.run.pending_error is None:
-            self.run.reporting.add(self.call)
+            self.run.under_way.add(self.call)
         for budget in self.budgets:
             if error := budget._refusal(free=attempt.cost == 0):  # one of ours would not have been sent
                 self.run.end_after_requests(error)
@@ -270,17 +202,48 @@ class Frame:
             for listener in self.listeners:
                 listener(event)
 
+    async def take_effect(self, step: StepInterface, work: Callable[[], Awaitable[Any]]) -> Any:
+        """Run a tool's own function, and note in the record that it began and which version of it ran."""
+        run, call = self.run, self.call
+        await refuse_if_over(self)
+        if not step.read_only:
+            if run.pending_error:
+                await run.await_end(call)
+            run.under_way.add(call)
+        fingerprint = Fingerprint(step._code_())
+        write(call, effect="read" if step.read_only else "action", fingerprint=fingerprint.parts)
+        try:
+            return await work()
+        finally:
+            write(call, fingerprint=fingerprint.without_state())
+
+    def execute(self, step: StepInterface, value: Any) -> Awaitable[Any]:
+        """The step's own work, past all interceptors."""
+        if self.in_agent and self.call.kind == "function":
+            return self.take_effect(step, lambda: step.execute(value))
+        return step.execute(value)
+
+    def _intercepted(self, step: StepInterface, value: Any) -> Awaitable[Any]:
+        chain, call = self.interceptors, self.call
+
+        def innermost() -> Awaitable[Any]:
+            for hook in chain.stand_in if chain else ():
+                if (stand_in := hook(call, step, value)) is not None:
+                    return stand_in  # type: ignore[no-any-return]
+            return self.execute(step, value)
+
+        hooks = chain.around_call if chain else []
+        if step._interceptors_:
+            hooks = [*hooks, *(each.around_call for each in step._interceptors_)]
+        return through(hooks, innermost, call, step, value)
+
     async def perform(self, step: StepInterface, value: Any) -> Result:
         """Run the step and close its call. An ordinary failure is in the result, not raised."""
-        outer, trial = FRAME.get(), self.run.trial
+        outer = FRAME.get()
         FRAME.set(self)
         try:
-            stand_in: Awaitable[Any] | None
-            if self.rerun:
-                stand_in = self.rerun.perform(self, step, value)
-            else:
-                stand_in = trial.stand_in(step, self, value) if trial and trial.stand_in else None
-            output = await (stand_in or step.execute(value))
+            plain = not (self.interceptors or step._interceptors_)
+            output = await (self.execute(step, value) if plain else self._intercepted(step, value))
             if type(output) is Result and isinstance(output.error, Exception):
                 raise output.error
         except GeneratorExit:  # being collected, in whatever context happens to be current
@@ -304,59 +267,78 @@ class Frame:
             self.close("timeout" if isinstance(error, TimeoutError) else "failed", error)
             return self.result
         FRAME.set(outer)
-        call = self.call
-        if call.frame is None:
+        if self.call.frame is None:
             raise asyncio.CancelledError
         self.result.output, outlets = unwrap(output)
-        call.output, call.data, files = capture(self.result.output)
-        if files:
-            call.files = files_of(*call.files, *files)
+        if self.call.output is None:  # a reused call has it already, in the very words of the earlier one
+            self._keep(self.result.output)
         if outlets:
-            call.outlets = outlets
+            write(self.call, outlets=outlets)
         self.close("ok")
         return self.result
 
+    def _keep(self, output: Any) -> None:
+        call = self.call
+        write_output(call, output)
+        if type(output) is str or call.kind not in ("function", "tool", "human") or call.origin == "edited":
+            return
+        reusable = bool(call.marks.effect or call.marks.reports)
+        write(call, exact_output=_typed(output, call.output or "", always=reusable))
+        if reusable and call.exact_output:
+            write(call, original=own_copy(output))
+
     def close(self, status: str, error: BaseException | None = None) -> None:
         """Make the call's row final, and cancel whatever still runs below it."""
-        call = self.call
+        call, run = self.call, self.run
         if call.frame is None:
             return
         call.frame = None
-        if self.run.pending_error and call.parent is None and status != "cancelled":
-            status, error = "failed", self.run.pending_error
-            self.result.output = call.output = call.data = None
+        if run.pending_error and call.parent is None and status != "cancelled":
+            status, error = "failed", run.pending_error
+            self.result.output = None
         # A pattern has no row, so the rows that were running inside it show its timeout.
         below = (status, error) if status == "timeout" and not call.has_row else ("cancelled", None)
         for child in call.children:
             if (inner := child.frame) is not None:
                 if below[0] == "timeout":
-                    child.marks.timeout = call.marks.timeout
+                    write(child, timeout=call.marks.timeout)
                 if inner.member is not self.member:
                     inner.member.cut(*below)
                     continue
                 inner.close(*below)
                 if inner.task:
-                    self.run.cancel_task(inner.task)
-        if not call.cached:  # a replayed row keeps its recorded time
-            call.seconds = self.run.now() - call.start
-        if self.clock:
-            if call.cached and (status == "cancelled" or call.marks.timeout is not None):
-                call.seconds = self.clock.time() - self.opened_at
+                    run.cancel_task(inner.task)
+        end_call(call, status, error, run.now())
+        if self.clock is not run.clock:
             self.clock.closed(call)
-        if call.attempts and call.attempts[-1].error == UNFINISHED:
-            call.attempts[-1].seconds = self.run.now() - call.attempts[-1].start
-        call.status = status
-        if call.marks.reported:
-            self.run.reporting.discard(call)
-            self.run.end_if_drained()
+        if call.marks.reports and call.marks.fingerprint is None:
+            write(call, fingerprint=Fingerprint(self.result._source_[0]._code_(), only_fixed=True).parts)
+        if run.under_way and call in run.under_way:
+            run.under_way.remove(call)
+            run.end_if_drained()
         if error is not None:
-            self.result.error = call.original = error
-            call.error = describe(error)
+            self.result.error = error
+        if self.interceptors:
+            for hook in self.interceptors.closed:
+                hook(call)
         if self.listeners:
             if status == "ok":
                 self.emit("completed", self.result.output)
             else:
                 self.emit("failed", error or asyncio.CancelledError())
+
+
+def _typed(value: Any, text: str, *, always: bool) -> str | None:
+    if always or len(text) <= _LONGEST_TYPED:
+        return typed_form(value)
+    return None if is_json(value) else only_the_type(value)
+
+
+def own_copy(value: Any) -> Any:
+    """A copy that later changes of the value do not reach. What cannot be copied is given as it is."""
+    with contextlib.suppress(Exception):
+        return copy.deepcopy(value)
+    return value
 
 
 def _root_of(call: Call) -> Call:

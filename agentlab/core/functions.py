@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from agentlab.core.frame import current_frame
-from agentlab.core.loop import in_thread
 
 
 def is_async(function: Any) -> bool:
@@ -17,8 +16,7 @@ async def call_function(function: Callable[[Any], Any], value: Any) -> Any:
     """Call a user's function, sync or async, without blocking the loop."""
     if is_async(function):
         return await function(value)
-    trial = current_frame().run.trial
-    output = await (trial.call_sync if trial else in_thread)(function, value)
+    output = await current_frame().run.clock.call_blocking(function, value)
     return await output if inspect.isawaitable(output) else output
 
 

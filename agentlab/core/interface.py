@@ -1,6 +1,7 @@
 """All that a run asks of a step. Built-in patterns and users' own override the same methods."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 from agentlab.core.structure import Structure
 from agentlab.record.calls import Call
@@ -19,6 +20,9 @@ class StepInterface:
     name: str = _ClassName()  # type: ignore[assignment]
     description: str | None = None
     kind: str = "function"
+    read_only: bool = False  # as a tool it changes nothing, so a rerun may run it again
+    _interceptors_: Sequence[Any] = ()  # for its own calls alone, as from `faulty`
+    _copied_from_: "Self | None" = None  # such a copy is the same node of the graph
 
     async def execute(self, input: Any) -> Any:
         """Do the work. Call other steps with `await other.arun(...)`.
@@ -51,7 +55,7 @@ class StepInterface:
         >>> def graph_identity(self):
         ...     return self.inner.graph_identity()
         """
-        return self
+        return self._copied_from_.graph_identity() if self._copied_from_ else self
 
     def accept_run_input(self, input: Any) -> Any:
         """Prepare a run's input while still on the caller's thread, to which a database cursor may be bound.
@@ -73,7 +77,11 @@ class StepInterface:
         """
         return output
 
-    def _planned(self) -> Call:
+    def _code_(self) -> Any:
+        """The function whose fingerprint tells this step from another version of it."""
+        return self.execute
+
+    def _planned_(self) -> Call:
         """Its record before any run."""
         raise NotImplementedError
 

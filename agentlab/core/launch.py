@@ -7,26 +7,30 @@ import queue
 import re
 import threading
 import warnings
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar, copy_context
 from typing import Any
 
 from agentlab.core.budget import Budget
+from agentlab.core.clock import Clock
 from agentlab.core.errors import AgentLabError, RunCancelledError, RunEndingError
-from agentlab.core.frame import Event, Frame, Rerunner, Run, Trial, refuse_if_over
+from agentlab.core.frame import Event, Frame, refuse_if_over
+from agentlab.core.interceptors import Interceptor
 from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME, background_loop, in_thread
 from agentlab.core.member import Member
 from agentlab.core.planning import note_planned_quorums
-from agentlab.core.result import Result, checked
-from agentlab.core.seam import views
+from agentlab.core.result import Result, checked, keep_input
+from agentlab.core.run import Run
+from agentlab.core.seam import replay, views
 from agentlab.core.settings import Settings, check_budget, snapshot
 from agentlab.record.calls import Call
 from agentlab.record.host import wants_progress
 from agentlab.record.questions import Question
 from agentlab.record.secrets import remember_environment
 from agentlab.record.text import describe
+from agentlab.record.writer import write
 
 _TICK = 0.1  # between paints of a live view; also the time that cancelled work gets to wind up
 _DONE = object()
@@ -42,12 +46,11 @@ def last_result() -> Result | None:
     return getattr(_latest, "result", None)
 
 
-def start_trial(step: StepInterface, input: Any, settings: Settings, trial: Trial) -> Run:
-    """Begin one simulated run on the current loop. It is over once `run.root.ended`."""
-    run = Run(asyncio.get_running_loop(), settings, trial)
-    run.root = Member(Frame(run), step, input, lambda _: None)
-    run.root.start()
-    return run
+def start_on(run: Run, step: StepInterface, input: Any, adding: Sequence[Interceptor]) -> Result:
+    """Begin a run on its own loop, which is the current one. It is over once `run.root.ended`."""
+    root = run.root = Member(Frame(run), step, input, lambda _: None, adding=adding)
+    root.start()
+    return root.frame.result
 
 
 class Launch:
@@ -66,7 +69,7 @@ class Launch:
         outer: Frame | None,
         events: bool = False,
         attended: bool = True,
-        rerun: Rerunner | None = None,
+        adding: Sequence[Interceptor] = (),
     ) -> None:
         check_budget(budget)
         self._post, self._events, self._outer = post, events, outer
@@ -76,17 +79,18 @@ class Launch:
         self.view: Any = None
         if outer is not None:
             self.run = outer.run
-            self.run.loop.call_soon_threadsafe(self._join, outer, step, input, rerun)
+            self.run.loop.call_soon_threadsafe(self._join, outer, step, input, adding)
             return
         remember_environment()
         input = step.accept_run_input(input)
-        self.run = Run(background_loop(), snapshot())
-        if self.run.settings.budget:
-            self._budgets.append(self.run.settings.budget)
-        top = Frame(self.run)
-        top.rerun = rerun
-        self.member = self.run.root = Member(top, step, input, self._ended)
-        self.member.frame.result.input = self.member.value
+        settings = snapshot()
+        self.run = Run(Clock(background_loop()), settings)
+        if settings.budget:
+            self._budgets.append(settings.budget)
+        if settings.cache or settings.cache_mode == "replay":
+            adding = [*adding, replay.Cache(step)]
+        self.member = self.run.root = Member(Frame(self.run), step, input, self._ended, adding=adding)
+        keep_input(self.member.frame.result, self.member.value)
         _latest.result = self.member.frame.result
         if attended:
             self.run.ask_caller = post
@@ -95,11 +99,10 @@ class Launch:
         self.run.watched = self.view is not None or not attended
         self.run.loop.call_soon_threadsafe(self._begin, self.member)
 
-    def _join(self, outer: Frame, step: StepInterface, input: Any, rerun: Rerunner | None) -> None:
+    def _join(self, outer: Frame, step: StepInterface, input: Any, adding: Sequence[Interceptor]) -> None:
         if not outer.over:
             try:
-                with outer.rerunning(rerun):
-                    self.member = Member(outer, step, input, self._ended)
+                self.member = Member(outer, step, input, self._ended, adding=adding)
             except AgentLabError as error:
                 self.run.abort(error)
             else:
@@ -133,6 +136,12 @@ class Launch:
         if self._outer is None:
             if self.run.had_quorum or not result.ok:
                 note_planned_quorums(member.step, result.record)
+            if self.run.had_quorum:
+                settings = self.run.settings
+                write(
+                    result.record,
+                    limits=[settings.max_concurrency, settings.requests_per_minute, self.run.slots],
+                )
             self._winding_up = asyncio.Task(self._wind_up(result), loop=self.run.loop)
         else:
             self._post(_DONE)
@@ -215,16 +224,16 @@ def _is_runs_loop(loop: asyncio.AbstractEventLoop) -> bool:
 
 
 def run_blocking(
-    step: StepInterface, input: Any, raises: bool, budget: Budget | None, rerun: Rerunner | None = None
+    step: StepInterface, input: Any, raises: bool, budget: Budget | None, adding: Sequence[Interceptor] = ()
 ) -> Result:
     outer: Frame | None = FRAME.get()
-    if outer and outer.run.trial:
-        simulated = outer.run.trial.wait_for(lambda: run_async(step, input, raises, budget, rerun))
-        if simulated is not None:
-            return simulated
+    if outer and (
+        waited := outer.run.clock.wait_blocking(lambda: run_async(step, input, raises, budget, adding))
+    ):
+        return waited  # type: ignore[no-any-return]
     refuse_on_loop(".run()", "step.arun(...)")
     mailbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    launch = Launch(step, input, budget, mailbox.put, outer=outer, rerun=rerun)
+    launch = Launch(step, input, budget, mailbox.put, outer=outer, adding=adding)
     try:
         while True:
             try:
@@ -254,7 +263,7 @@ async def _follow(
     budget: Budget | None,
     *,
     events: bool,
-    rerun: Rerunner | None = None,
+    adding: Sequence[Interceptor] = (),
 ) -> AsyncGenerator[Any, None]:
     """From a loop of the caller's: the events if wanted, then the result."""
     loop = asyncio.get_running_loop()
@@ -271,7 +280,7 @@ async def _follow(
         launch.show("paint")
         painter = loop.call_later(_TICK, paint)
 
-    launch = Launch(step, input, budget, post, outer=FRAME.get(), events=events, rerun=rerun)
+    launch = Launch(step, input, budget, post, outer=FRAME.get(), events=events, adding=adding)
     painter = loop.call_later(_TICK, paint) if launch.view else None
     try:
         while (message := await mailbox.get()) is not _DONE:
@@ -295,25 +304,21 @@ async def _follow(
 
 
 async def run_async(
-    step: StepInterface, input: Any, raises: bool, budget: Budget | None, rerun: Rerunner | None = None
+    step: StepInterface, input: Any, raises: bool, budget: Budget | None, adding: Sequence[Interceptor] = ()
 ) -> Result:
     outer: Frame | None = FRAME.get()
     if outer is None or budget is not None or outer.run.loop is not asyncio.get_running_loop():
-        followed = _follow(step, input, raises, budget, events=False, rerun=rerun)
+        followed = _follow(step, input, raises, budget, events=False, adding=adding)
         results: list[Result] = [last async for last in followed]
         return results[0]
     if outer.run.pending_error:
         await asyncio.sleep(0)  # steps that never wait would keep the run from ending
     if outer.over:
         await refuse_if_over(outer)
-    if outer.rerun:
-        await outer.rerun.before_calls(outer)
+    if outer.interceptors:
+        await outer.before_calls()
     try:
-        if rerun is None:
-            frame, value = outer.open(step, input)
-        else:
-            with outer.rerunning(rerun):
-                frame, value = outer.open(step, input)
+        frame, value = outer.open(step, input, adding)
     except AgentLabError as error:
         outer.run.abort(error)
         raise asyncio.CancelledError from None
@@ -335,19 +340,19 @@ class Handle:
     """A run in the background, from `step.start(x)`. As a cell's value it is a live view with Stop."""
 
     def __init__(
-        self, step: StepInterface, input: Any, budget: Budget | None, rerun: Rerunner | None = None
+        self, step: StepInterface, input: Any, budget: Budget | None, adding: Sequence[Interceptor] = ()
     ) -> None:
-        if (frame := FRAME.get()) and frame.run.trial:
+        if (frame := FRAME.get()) and frame.run.clock.virtual:
             raise RunEndingError("start() would begin a real run inside a simulation. Use arun() there.")
         self._finished: Future[None] = Future()
         self._launch = Launch(
-            step, input, budget, self._finished.set_result, outer=None, attended=False, rerun=rerun
+            step, input, budget, self._finished.set_result, outer=None, attended=False, adding=adding
         )
 
     @property
     def record(self) -> Call:
         """The tree of calls so far."""
-        return self._launch.run.root.frame.call
+        return self._launch.run.root.call
 
     @property
     def questions(self) -> list[Question]:

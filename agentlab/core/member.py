@@ -1,21 +1,23 @@
 """A call in a task of its own, which can be timed out or cut off without waiting for it."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import Context, copy_context
-from typing import Any
+from typing import Any, Protocol, cast
 
+from agentlab.core.clock import Clock, Timer
 from agentlab.core.errors import RunCancelledError
 from agentlab.core.frame import Frame, current_frame, refuse_if_over
+from agentlab.core.interceptors import Interceptor
 from agentlab.core.interface import StepInterface
 from agentlab.core.result import Result
-from agentlab.core.skipping_clock import Timer
+from agentlab.record.writer import write
 
 
 class Member:
     __slots__ = (
-        "_busy", "_clock", "_deadline", "_paused_at", "_timer", "_waiting", "ended", "frame", "group", "on_end",
-        "outer", "requests", "step", "timeout", "value",
+        "_busy", "_clock", "_deadline", "_paused_at", "_timer", "_waiting", "call", "ended", "frame", "group",
+        "on_end", "outer", "step", "timeout", "value",
     )  # fmt: skip
 
     def __init__(
@@ -26,21 +28,25 @@ class Member:
         on_end: "Callable[[Member], None]",
         timeout: float | None = None,
         group: "TimedGroup | None" = None,
+        *,
+        adding: Sequence[Interceptor] = (),
+        clock: Clock | None = None,
+        item: int | None = None,
     ) -> None:
-        self.frame, self.value = outer.open(step, input)
+        self.frame, self.value = outer.open(step, input, adding, clock, item)
         self.frame.place = outer.next_place()
         self.frame.member = self
-        self.outer = outer.member
+        self.call = self.frame.call
+        self.outer = cast("Member | None", outer.member)
         self.step = step
         self.on_end = on_end
         self.timeout = timeout
         self.group = group
         self.ended = False
-        self.requests: list[Any] = []  # the cache's notes on requests made inside it
         self._waiting = self._busy = 0
         self._paused_at: float | None = None
-        self._clock = self.frame.clock or self.frame.run.loop
-        self._timer: asyncio.TimerHandle | Timer | None = None
+        self._clock = self.frame.clock
+        self._timer: Timer | None = None
 
     def start(self, context: Context | None = None) -> None:
         if self.ended:
@@ -66,7 +72,7 @@ class Member:
         cause = f" (injected {fault})" if (fault := call.marks.injected) else ""
         message = f"{call.name} gave no answer within its timeout of {self.timeout:g} s{cause}."
         if not self.ended:
-            call.marks.timeout = self.timeout
+            write(call, timeout=self.timeout)
         self.cut("timeout", TimeoutError(message))
 
     def cut(self, status: str, error: BaseException | None) -> None:
@@ -88,7 +94,7 @@ class Member:
         if self._timer:
             self._timer.cancel()
         if self._paused_at is not None:
-            self.frame.call.queued += self._clock.time() - self._paused_at
+            write(self.call, queued=self.call.queued + self._clock.time() - self._paused_at)
         self.frame.task = self.value = self._timer = None
         self.frame.member = None  # without this cycle, a long MapReduce leaves the collector less to do
         self.on_end(self)
@@ -109,14 +115,7 @@ class Member:
         self._timer = self._clock.call_at(self._deadline, self.time_out)
         return True
 
-    def lineage(self) -> "Iterator[Member]":
-        """This member and those that enclose it."""
-        member: Member | None = self
-        while member is not None:
-            yield member
-            member = member.outer
-
-    def _count(self, waiting: int, busy: int) -> None:
+    def count_activity(self, waiting: int, busy: int) -> None:
         """The timeout stands still while a request of the member waits in our own queues."""
         self._waiting += waiting
         self._busy += busy
@@ -131,10 +130,18 @@ class Member:
                 self._timer = clock.call_later(self.timeout, self.time_out)
         elif self._paused_at is not None:
             pause, self._paused_at = clock.time() - self._paused_at, None
-            self.frame.call.queued += pause
+            write(self.call, queued=self.call.queued + pause)
             if self.timeout is not None:
                 self._deadline += pause
                 self._timer = clock.call_at(self._deadline, self.time_out)
+
+
+def members_around(frame: Frame) -> Iterator[Member]:
+    """The member in whose task the frame runs, and those that enclose it."""
+    member = cast("Member | None", frame.member)
+    while member is not None:
+        yield member
+        member = member.outer
 
 
 class Activity:
@@ -143,12 +150,12 @@ class Activity:
     __slots__ = ("_busy", "_members", "_waiting")
 
     def __init__(self, frame: Frame, *, waiting: bool) -> None:
-        self._members = None if frame.run.trial else frame.member  # a simulation has no queues
+        self._members = list(members_around(frame))
         self._waiting, self._busy = int(waiting), int(not waiting)
 
     def _count(self, sign: int) -> None:
-        for member in self._members.lineage() if self._members else ():
-            member._count(sign * self._waiting, sign * self._busy)
+        for member in self._members:
+            member.count_activity(sign * self._waiting, sign * self._busy)
 
     def __enter__(self) -> None:
         self._count(1)
@@ -157,49 +164,28 @@ class Activity:
         self._count(-1)
 
 
-class TimedGroup:
-    """Members whose status depends on timing. The cache records who was cut, to cut them again."""
+class Referee(Protocol):
+    """Has a say in how the members of a group end."""
 
-    __slots__ = ("held_back", "members", "needed", "rule")
+    def member_ended(self) -> None: ...
+
+    def dismiss(self, member: Member) -> None:
+        """End a member that the group no longer needs."""
+
+    def concluded(self) -> None:
+        """All have ended, and not because the group itself was cancelled."""
+
+
+class TimedGroup:
+    """Members whose status depends on timing. `rule` tells one such group from another."""
+
+    __slots__ = ("members", "needed", "referee", "rule")
 
     def __init__(self, rule: object, needed: int = 1) -> None:
         self.rule = rule
         self.needed = needed
         self.members: list[Member] = []
-        self.held_back: dict[Member, tuple[str, asyncio.Event]] = {}
-
-    async def hold_back(self, member: Member, status: str) -> None:
-        """Hold back a member that lost before. Returns only if the others cannot do without it."""
-        _, turn = self.held_back.setdefault(member, (status, asyncio.Event()))
-        self.settle()
-        member._count(1, 0)  # only its own timeout stands still, since the others may hang
-        try:
-            await turn.wait()
-        finally:
-            member._count(-1, 0)
-
-    def settle(self) -> None:
-        if all(member.ended or member in self.held_back for member in self.members):
-            held = sum(member.frame.result.ok for member in self.members) >= self.needed
-            for member, (_, turn) in list(self.held_back.items()):
-                if held:
-                    self.dismiss(member)
-                else:
-                    del self.held_back[member]
-                    turn.set()
-
-    def dismiss(self, member: Member) -> None:
-        if member in self.held_back and self.held_back[member][0] == "timeout":
-            member.time_out()
-        else:
-            member.cut("cancelled", None)
-
-    def conclude(self) -> None:
-        for member in self.members:
-            if member.requests and member.frame.call.status in ("timeout", "cancelled"):
-                for request in [each for each in member.requests if each.open] or member.requests[-1:]:
-                    request.record_cut(member)
-        self.members = []
+        self.referee: Referee | None = None
 
 
 async def run_members(
@@ -210,19 +196,19 @@ async def run_members(
     group: TimedGroup | None = None,
     items: Iterable[int] = (),
     enough: Callable[[Result], bool] | None = None,
+    adding: Sequence[Interceptor] = (),
 ) -> list[Result]:
     """Run the jobs at once, at most `window` at a time, and give their results in order.
 
     `items` gives each job its position in a table.
     `enough` sees each result as it comes; when it says so, the rest are cancelled.
+    `adding` are interceptors for the jobs.
     """
     frame = current_frame()
     await refuse_if_over(frame)
-    if frame.rerun:
-        await frame.rerun.before_calls(frame)
-    clock, outer_clock = frame.clock, frame.clock
-    if frame.rerun and group and not clock:
-        clock = frame.new_clock()
+    if frame.interceptors:
+        await frame.before_calls()
+    clock = frame.clock_for(own_tasks=False) if group else None
     pending, positions, of_item = iter(jobs), iter(items), frame.item_sources
     context = copy_context()  # later jobs start from an earlier one's task, and must not inherit from it
     results: list[Result] = []
@@ -231,17 +217,17 @@ async def run_members(
 
     def launch() -> None:
         for step, input in pending:
-            frame.clock = clock  # for the members alone
-            member = Member(frame, step, input, ended, timeout, group)
-            frame.clock = outer_clock
+            item = next(positions, None)
+            member = Member(frame, step, input, ended, timeout, group, adding=adding, clock=clock, item=item)
             results.append(member.frame.result)
             running[member] = None
             if group:
                 group.members.append(member)
-            call = member.frame.call
-            call.item, call.marks.batch = next(positions, None), batch
-            if call.item is not None and call.item < len(of_item) and call.sources is frame.call.sources:
-                call.sources = behind.producers if (behind := of_item[call.item]) else call.sources
+            call = member.call
+            write(call, batch=batch)
+            behind = of_item[item] if item is not None and item < len(of_item) else None
+            if behind and call.sources is frame.call.sources:
+                write(call, sources=behind.producers)
             member.start(context.copy())
             if len(running) == window:
                 return
@@ -260,13 +246,13 @@ async def run_members(
                 launch()
             if not running:
                 done.set_result(None)
-            elif group and group.held_back:
-                group.settle()
+            elif group and group.referee:
+                group.referee.member_ended()
 
     def cancel_rest() -> None:
         for member in list(running):
-            if group:
-                group.dismiss(member)
+            if group and group.referee:
+                group.referee.dismiss(member)
             else:
                 member.cut("cancelled", None)
 
@@ -279,5 +265,7 @@ async def run_members(
         cancel_rest()
         raise
     if group:
-        group.conclude()
+        if group.referee:
+            group.referee.concluded()
+        group.members, group.referee = [], None
     return results

@@ -11,6 +11,7 @@ from agentlab.core.structure import Structure
 from agentlab.record.calls import MAX_DEPTH, Call
 from agentlab.record.places import inner_path, placed_calls
 from agentlab.record.secrets import redact
+from agentlab.record.writer import write
 
 Ends = tuple[list[Call], list[Call]]  # the rows that take a part's input, and those that give its output
 
@@ -27,7 +28,7 @@ class _Planner:
             raise NestingError(f"Steps are nested more than {MAX_DEPTH} deep, which is the limit.")
         id = f"{parent.id}.{len(parent.children) + 1}" if parent else "1"
         call = Call(id, step.name, kind_of(step), actor_of(step, self.actors), parent, status="planned")
-        call.marks.description = redact(step.description_for_models())
+        write(call, description=redact(step.description_for_models()))
         if parent:
             parent.children.append(call)
         step.describe_plan(call)
@@ -41,7 +42,7 @@ class _Planner:
         if call.has_row:
             _connect([call], inlets)
             inlets = [call]
-        call.outlets = outlets or None
+        write(call, outlets=outlets or None)
         return call, (inlets, outlets or inlets)
 
     def lay_out(self, structure: Structure, parent: Call) -> Ends:
@@ -54,14 +55,14 @@ class _Planner:
         for source, target, *label in structure.links:
             _connect(ends[source][1], ends[target][0])
             for inlet in ends[target][0] if label else ():
-                inlet.marks.route = str(label[0])
+                write(inlet, route=str(label[0]))
         inlets = [inlet for position in structure.first for inlet in ends[position][0]]
         return inlets, [outlet for position in structure.last for outlet in ends[position][1]]
 
 
 def _connect(outlets: list[Call], inlets: list[Call]) -> None:
     for inlet in inlets:
-        inlet.sources = (*inlet.sources, *outlets)
+        write(inlet, sources=(*inlet.sources, *outlets))
 
 
 def plan_with(
@@ -72,15 +73,16 @@ def plan_with(
         step, None
     )
     for inlet in inlets:
-        inlet.marks.inlet = True
+        write(inlet, inlet=True)
     return call
 
 
 def note_planned_quorums(step: StepInterface, root: Call) -> None:
-    """So that `what_if` also knows of the quorums that the run never came to."""
+    """So that the record also knows of the quorums that the run never came to."""
     with contextlib.suppress(Exception):  # a user's broken `structure` must not fail a finished run
-        root.marks.quorums = [
+        quorums = [
             [inner_path(placed), rule.layer, rule.needed, rule.timeout, rule.wait]
-            for placed in placed_calls(step._planned())
+            for placed in placed_calls(step._planned_())
             if (rule := placed.call.tally)
-        ] or None
+        ]
+        write(root, quorums=quorums or None)

@@ -16,6 +16,7 @@ from agentlab.core.step import Step, StepLike, as_steps
 from agentlab.core.structure import Structure
 from agentlab.record.calls import FAILURES, Call, Tally
 from agentlab.record.text import clip, describe, to_text
+from agentlab.record.writer import write
 
 _LISTED_FAILURES = 20
 
@@ -141,7 +142,7 @@ class Quorum(Step):
         return self._tally(current_frame().run.settings.timeout)
 
     def describe_plan(self, call: Call) -> None:
-        call.tally = self._tally(snapshot().timeout)
+        write(call, tally=self._tally(snapshot().timeout))
 
     def structure(self) -> Structure:
         return Structure.parallel(*self.members)
@@ -149,29 +150,31 @@ class Quorum(Step):
     async def gather(self, input: Any) -> list[Result]:
         """Every member's result, or a QuorumError."""
         frame = current_frame()
-        tally = frame.call.tally = self.rule()
+        tally = self.rule()
+        for hook in frame.interceptors.quorum_rule if frame.interceptors else ():
+            tally = hook(frame.call, tally, self.members)
+        write(frame.call, tally=tally)
         frame.run.had_quorum = True
-        possible = len(self.members)
+        failed = 0
 
         def enough(result: Result) -> bool:
-            nonlocal possible
-            if frame.rerun and possible == len(self.members) and not tally.achieved:
-                # Without a member, three of three become two of two.
-                present = sum(not member.marks.left_out for member in frame.call.children)
-                tally.needed = max(min(self.needed, present), 1)
+            nonlocal failed
             if result.ok:
                 tally.achieved += 1
             else:
-                possible -= 1
-            if tally.decided_at is None and not tally.achieved < tally.needed <= possible:
+                failed += 1
+            if (
+                tally.decided_at is None
+                and tally.verdict(tally.achieved, failed, len(self.members)) is not None
+            ):
                 tally.decided_at = frame.run.now()
-            return self.wait == "quorum" and tally.decided_at is not None
+            return tally.wait == "quorum" and tally.decided_at is not None
 
         group = TimedGroup((self.needed, tally.timeout, self.wait, self.members), self.needed)
         jobs = [(member, input) for member in self.members]
         results = await run_members(jobs, timeout=tally.timeout, group=group, enough=enough)
-        results = [each for each in results if not each.record.marks.left_out]
-        tally.held = tally.achieved >= tally.needed
+        results = [each for each in results if each.record.origin != "left_out"]
+        tally.held = bool(tally.verdict(tally.achieved, failed, len(self.members)))
         if not tally.held:
             parent = frame.call.parent
             where = f"{parent.name}, {self.name}" if parent and self.kind == "group" else self.name

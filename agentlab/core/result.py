@@ -1,20 +1,23 @@
 """What a run gives back."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.errors import AgentLabError, as_format_error
 from agentlab.core.generics import Out, Subscriptable
-from agentlab.core.inputs import exact_form, input_of_version_1, is_plain, restore
+from agentlab.core.interface import StepInterface
 from agentlab.core.seam import views
+from agentlab.core.settings import Settings
 from agentlab.record.calls import SUCCESSES, Call
 from agentlab.record.facts import fact, facts
-from agentlab.record.places import calls_named, list_names
+from agentlab.record.places import Directory, list_names
+from agentlab.record.text import capture
 from agentlab.record.usage import Usage, usage_of
 from agentlab.store.files import PathLike, check_size, write_file
 from agentlab.store.saved_runs import decode, encode
+from agentlab.store.typed_values import typed_form
 
 if TYPE_CHECKING:
     import ipywidgets
@@ -22,10 +25,8 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
 
-    from agentlab.core.step import Step
 
-
-class Recorded:
+class RecordViews:
     """The tables, pictures and files of a record, which results and sessions share."""
 
     record: Call  # the outermost call, from which every table and picture is read
@@ -41,7 +42,7 @@ class Recorded:
         >>> result.call("critic").messages
         """
         root = self.record
-        found = calls_named(root, str(which))
+        found = Directory(root).find(str(which))
         if not found:
             raise ValueError(f"No call has the id or name {which!r}. The names are: {list_names(root)}.")
         if len(found) > 1:
@@ -103,7 +104,7 @@ class Recorded:
         """
         return views.plot_quorum(self.record, ax)
 
-    def explore(self, pattern: "Step | None" = None) -> "ipywidgets.Widget":
+    def explore(self, pattern: StepInterface | None = None) -> "ipywidgets.Widget":
         """A debugger: click a call in the graph to read its prompt, reply, time and cost.
 
         pattern: the step that ran. With it you can edit a call's output, fail it or draw it anew, and see
@@ -113,9 +114,9 @@ class Recorded:
         """
         if pattern is None:
             return views.explore(self)
-        if not (hasattr(pattern, "_start_rerun") and isinstance(self, Result)):
+        if not (hasattr(pattern, "_start_rerun_") and isinstance(self, Result)):
             raise TypeError("To edit a run, call explore(pattern) on its Result, with the step that ran.")
-        return views.explore(self, pattern._start_rerun)
+        return views.explore(self, pattern._start_rerun_)
 
     def to_mermaid(self) -> str:
         """The routing graph as Mermaid text.
@@ -162,7 +163,7 @@ class Recorded:
         printer.text(views.text_card(self.record))
 
 
-class Result(Recorded, Subscriptable[Out]):
+class Result(RecordViews, Subscriptable[Out]):
     """A run's output together with its record. As a cell's value it shows as a card.
 
     `.output`, `.ok` and `.error` say how it ended; `.transcript`, `.graph` and the plots show how.
@@ -171,7 +172,8 @@ class Result(Recorded, Subscriptable[Out]):
     >>> result = agent.run("Why are there tides?")
     """
 
-    _given: tuple[Any, Any] | None = None  # a run's own input, and its exact form at the start
+    _source_: tuple[StepInterface, Settings]  # what ran. A loaded run lacks it
+    _given_: tuple[Any, tuple[str, str | None]] | None = None  # its input, and its state at that time
 
     def __init__(self, call: Call, began: float) -> None:
         self.record = call
@@ -185,24 +187,11 @@ class Result(Recorded, Subscriptable[Out]):
 
         Assign to it to give `rerun` an input that a saved run cannot hold.
         """
-        return self._given[0] if self._given else self.record.input_value
+        return self._given_[0] if self._given_ else self.record.input_value
 
     @input.setter
     def input(self, value: Any) -> None:
-        form = exact_form(value)
-        self._given = value, form
-        if self.record.frame is not None and not is_plain(form):
-            self.record.exact_input = form
-
-    def _input_again(self) -> Any:
-        """The input as it was when the run began, even if the object has been changed since."""
-        if self._given and not isinstance(self._given[0], Iterator):
-            value, form = self._given
-            return value if exact_form(value) == form else restore(form, self.record.files)
-        if self.record.marks.from_version_1:
-            return input_of_version_1(self.record)
-        form = self.record.exact_input
-        return self.record.input_value if form is None else restore(form, self.record.files)
+        self._given_ = value, state_of(value)
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -295,7 +284,7 @@ class Result(Recorded, Subscriptable[Out]):
         return f"Result({self.name}: {body})"
 
     # IPython would take this class's __repr__ before an inherited _repr_pretty_.
-    _repr_pretty_ = Recorded._repr_pretty_
+    _repr_pretty_ = RecordViews._repr_pretty_
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_text, (encode(self.record, self.began), "a pickled result")
@@ -304,10 +293,20 @@ class Result(Recorded, Subscriptable[Out]):
         return self.record.value
 
 
+def state_of(value: Any) -> tuple[str, str | None]:
+    """It differs once the value has been changed in place."""
+    return capture(value)[0], typed_form(value)
+
+
 def recorded_result(call: Call, began: float) -> Result:
     result: Result = Result(call, began)
     result.output, result.error = call.value, call.error
     return result
+
+
+def keep_input(result: Result, value: Any) -> None:
+    """For the input that its call was opened with, whose state the record has already."""
+    result._given_ = value, (result.record.input, result.record.exact_input)
 
 
 def _from_text(text: str, source: str) -> Result:

@@ -1,5 +1,5 @@
-"""The one way from a result, step or session to its views. Each view loads on first use."""
+"""The one way from a step or a result to the packages above that serve its methods. Each loads on first use."""
 
-from agentlab import views
+from agentlab import replay, views
 
-__all__ = ["views"]
+__all__ = ["replay", "views"]

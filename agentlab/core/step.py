@@ -8,26 +8,28 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from agentlab.core.budget import Budget
 from agentlab.core.chaining import Link, check_templates, run_links, structure_of
+from agentlab.core.checks import check_flag
 from agentlab.core.frame import Event, current_frame
 from agentlab.core.functions import call_function, function_name, is_async
 from agentlab.core.generics import In, Out, Subscriptable
-from agentlab.core.inputs import NotRestorableError
 from agentlab.core.interface import StepInterface
-from agentlab.core.launch import Handle, run_async, run_blocking, run_streaming
+from agentlab.core.launch import Handle as Handle
+from agentlab.core.launch import run_async, run_blocking, run_streaming
 from agentlab.core.planning import plan_with
-from agentlab.core.rerun import Rerun
 from agentlab.core.result import Result, derive
-from agentlab.core.seam import views
+from agentlab.core.seam import replay, views
 from agentlab.core.structure import Structure
 from agentlab.record.calls import Call
 from agentlab.record.lambdas import lambda_code
 from agentlab.record.template import Template
+from agentlab.record.writer import write
 
 if TYPE_CHECKING:
     import networkx
     from matplotlib.axes import Axes
 
 StepLike: TypeAlias = "Step | type[Step] | Callable[[Any], Any]"
+_AS_BEFORE: Any = type("AsBefore", (), {"__repr__": lambda self: "as before"})()
 
 
 class Step(StepInterface, Subscriptable[In, Out]):
@@ -59,7 +61,7 @@ class Step(StepInterface, Subscriptable[In, Out]):
                 f"{cls.__name__}.execute must be `async def`. For sync code, use a plain function."
             )
 
-    def _planned(self) -> Call:
+    def _planned_(self) -> Call:
         return plan(self)
 
     def tool_form(self) -> "Step":
@@ -118,50 +120,58 @@ class Step(StepInterface, Subscriptable[In, Out]):
         outputs: Mapping[str, Any] | None = None,
         fresh: Iterable[str] = (),
         *,
+        keep: Iterable[str] = (),
+        input: Any = _AS_BEFORE,
         raises: bool = True,
         budget: Budget | None = None,
     ) -> Result[Out]:
         """Run this step on the input of an earlier run, and pay only for what is different now.
 
         A model request, a tool call or a question to a person that is the same as before takes its recorded
-        outcome. Plain functions run again. The step may have been changed since, and no cache is needed.
+        outcome, so no action is done twice. Plain functions run again. The step may have been changed since.
 
         result: the earlier run, which may have been saved and loaded.
         outputs: outputs to put in place of calls, by a call's id or by a name, which stands for all its
             calls. An exception as the value makes the call fail.
-        fresh: ids or names of the calls to make anew.
+        fresh: ids or names of the calls to make anew. A tool runs again only if it is named itself.
+        keep: ids or names of the tools whose recorded results hold, although their code has changed.
+        input: another input, such as a table that has grown.
         raises: with False, a failure gives a `Result` whose `.ok` is false.
         budget: a `Budget` for this run.
 
         >>> mended = panel.rerun(result, outputs={"critic": "The deck was too light."})
         """
-        input, rerun = self._prepare_rerun(result, outputs, fresh)
-        again = run_blocking(self, input, raises, budget, rerun)
-        if rerun.unreached and again.ok:
-            names = ", ".join(map(repr, rerun.unreached))
-            warnings.warn(f"The rerun never came to {names}, so naming it changed nothing.", stacklevel=2)
-        return again
+        input, rerun = self._rerun_of(result, outputs, fresh, keep, input)
+        return _warned(run_blocking(self, input, raises, budget, [rerun]), rerun.warnings)
 
-    def _start_rerun(self, result: Result, outputs: Mapping[str, Any], fresh: Iterable[str]) -> Handle:
-        input, rerun = self._prepare_rerun(result, outputs, fresh)
-        return Handle(self, input, None, rerun)
+    async def arerun(
+        self,
+        result: Result,
+        outputs: Mapping[str, Any] | None = None,
+        fresh: Iterable[str] = (),
+        *,
+        keep: Iterable[str] = (),
+        input: Any = _AS_BEFORE,
+        raises: bool = True,
+        budget: Budget | None = None,
+    ) -> Result[Out]:
+        """`rerun` for async code. Inside another step, the call joins that run's record.
 
-    def _prepare_rerun(
-        self, result: Result, outputs: Mapping[str, Any] | None, fresh: Iterable[str]
-    ) -> tuple[Any, Rerun]:
-        if not isinstance(result, Result) or result.record.marks.session:
-            raise TypeError(
-                "rerun() takes the Result of one run; agentlab.load(path) opens a saved one. "
-                "To go on from a session, use session.fork(turn)."
-            )
-        rerun = Rerun(result.record, plan(self), outputs, fresh)
-        try:
-            return result._input_again(), rerun
-        except NotRestorableError as error:
-            raise TypeError(
-                f"The input of this run holds a {error}, which the record cannot give back. "
-                "Set result.input to the same value, then rerun."
-            ) from None
+        result, outputs, fresh, keep, input, raises, budget: as for `rerun`.
+
+        >>> mended = await panel.arerun(result, fresh=["critic"])
+        """
+        input, rerun = self._rerun_of(result, outputs, fresh, keep, input)
+        return _warned(await run_async(self, input, raises, budget, [rerun]), rerun.warnings)
+
+    def _start_rerun_(self, result: Result, outputs: Mapping[str, Any], fresh: Iterable[str]) -> Handle:
+        input, rerun = self._rerun_of(result, outputs, fresh, (), _AS_BEFORE)
+        return Handle(self, input, None, [rerun])
+
+    def _rerun_of(self, result: Result, outputs: Any, fresh: Any, keep: Any, input: Any) -> tuple[Any, Any]:
+        return replay.prepare_rerun(
+            self, result, outputs, fresh, keep, () if input is _AS_BEFORE else (input,)
+        )
 
     def recover(self, fn: StepLike, *, name: str = "recover", description: str | None = None) -> "Step":
         """A step that gives `fn(exception)` when this one fails.
@@ -219,6 +229,12 @@ class Step(StepInterface, Subscriptable[In, Out]):
         return f"<{type(self).__name__.lstrip('_')} {self.name!r}>"
 
 
+def _warned(result: Result, remarks: Callable[[Result], list[str]]) -> Result:
+    for remark in remarks(result):
+        warnings.warn(remark, stacklevel=3)
+    return result
+
+
 class Function(Step):
     def __init__(
         self, function: Callable[[Any], Any], *, name: str | None = None, description: str | None = None
@@ -234,15 +250,20 @@ class Function(Step):
         self._code = lambda_code(inner)
 
     def describe_plan(self, call: Call) -> None:
-        call.marks.code = self._code
+        write(call, code=self._code)
 
     async def execute(self, input: Any) -> Any:
         if self._code:
-            current_frame().call.marks.code = self._code
+            write(current_frame().call, code=self._code)
         return await (self.function(input) if self._async else call_function(self.function, input))
 
     def graph_identity(self) -> object:
-        return self.function if self.name == function_name(self.function) else self
+        if self._copied_from_ or self.name != function_name(self.function):
+            return super().graph_identity()
+        return self.function
+
+    def _code_(self) -> Any:
+        return self.function
 
 
 class _Fresh(Step):
@@ -255,7 +276,7 @@ class _Fresh(Step):
             raise TypeError(f"{cls.__name__} needs arguments: give an instance, not the class.") from None
         name = getattr(cls, "name", cls.__name__)
         super().__init__(name=name, description=cls.description or cls.__doc__)
-        self.cls, self.kind = cls, cls.kind
+        self.cls, self.kind, self.read_only = cls, cls.kind, cls.read_only
 
     async def execute(self, input: Any) -> Any:
         return await self.cls().execute(input)
@@ -265,6 +286,9 @@ class _Fresh(Step):
 
     def graph_identity(self) -> object:
         return self.cls
+
+    def _code_(self) -> Any:
+        return self.cls.execute
 
 
 def is_step(thing: Any) -> bool:
@@ -300,13 +324,19 @@ def _listed(things: Iterable[Any], what: str) -> list[Any]:
 
 @overload
 def step(
-    function: Callable[[Any], Any], *, name: str | None = None, description: str | None = None
+    function: Callable[[Any], Any],
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    read_only: bool = False,
 ) -> Step: ...
 @overload
 def step(
-    function: None = None, *, name: str | None = None, description: str | None = None
+    function: None = None, *, name: str | None = None, description: str | None = None, read_only: bool = False
 ) -> Callable[[Callable[[Any], Any]], Step]: ...
-def step(function: Any = None, *, name: str | None = None, description: str | None = None) -> Any:
+def step(
+    function: Any = None, *, name: str | None = None, description: str | None = None, read_only: bool = False
+) -> Any:
     """Make a function, sync or async, a step. Use it as `@step`, `@step(name=...)` or `step(fn)`.
 
     The steps that it calls join its record, so a pattern of your own gets transcript and graph.
@@ -314,18 +344,23 @@ def step(function: Any = None, *, name: str | None = None, description: str | No
     function: a function of one input, or a `Step` subclass.
     name: its name in the transcript and the graph; by default the function's.
     description: what routers and managers are told about it; by default the function's docstring.
+    read_only: says that, as an agent's tool or a part of one, it changes nothing. See `Tool`.
 
     >>> step(str.upper, name="shout").run("tides").output
     """
     if function is None:
-        return functools.partial(step, name=name, description=description)
+        return functools.partial(step, name=name, description=description, read_only=read_only)
     if not callable(function):
         raise TypeError(f"step() takes a function, not {function!r}. For a name, write step(name=...).")
+    check_flag("read_only", read_only)
+    made: Step
     if isinstance(function, type) and issubclass(function, Step):
-        fresh = _Fresh(function)
-        Step.__init__(fresh, name=name, description=description)
-        return fresh
-    return Function(function, name=name, description=description)
+        made = _Fresh(function)
+        Step.__init__(made, name=name, description=description)
+    else:
+        made = Function(function, name=name, description=description)
+    made.read_only = made.read_only or read_only
+    return made
 
 
 class Chain(Step):
@@ -370,7 +405,12 @@ def _then(first: "StepLike | str", second: "StepLike | str") -> Chain:
 
 
 def _links(thing: "StepLike | str") -> list[Any]:
-    if type(thing) is Chain and thing.name == "Chain" and thing.description is None:
+    if (
+        type(thing) is Chain
+        and thing.name == "Chain"
+        and thing.description is None
+        and not thing._interceptors_
+    ):
         return [link.text if isinstance(link, Template) else link for link in thing.steps]
     return [thing]
 
@@ -392,13 +432,6 @@ class _Rescue(Step):
 
     def structure(self) -> Structure:
         return Structure([self.first, self.second], links=[(0, 1)], first=[0], last=[0, 1])
-
-
-async def rerun_inside(
-    step: Step, result: Result, input: Any, leave_out: Callable[[Result], bool] | None = None
-) -> Result:
-    """A rerun as one call of the run that is under way. It does not raise the step's failure."""
-    return await run_async(step, input, False, None, Rerun(result.record, plan(step), leave_out=leave_out))
 
 
 def plan(step: StepInterface, actors: dict[int, Any] | None = None) -> Call:

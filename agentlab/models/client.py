@@ -1,28 +1,27 @@
-"""The one path of every model request: reuse or replay it if it is recorded, else make it, and record it."""
+"""The one path of every model request: through the interceptors to the model, and into the record."""
 
-import asyncio
+import functools
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from agentlab.core.errors import ModelError, RunEndingError
-from agentlab.core.frame import Frame, Run, current_frame, refuse_if_over
-from agentlab.core.member import Member
+from agentlab.core.errors import RunEndingError
+from agentlab.core.frame import Frame, current_frame, refuse_if_over
+from agentlab.core.interceptors import through
+from agentlab.core.run import Run
 from agentlab.models import local
 from agentlab.models.base import Message, Model, Reply, Request
-from agentlab.models.cache import CacheLookup
-from agentlab.models.cache_file import Cut
-from agentlab.models.cache_key import request_settings
+from agentlab.models.cache_key import digest, request_settings
 from agentlab.models.embeddings import Embedder, EmbeddingModel
-from agentlab.models.failures import EmptyReplyError
 from agentlab.models.resolve import named, provider_of, resolve
-from agentlab.models.reuse import RequestOutcome, keep, reusable, settings_digest
+from agentlab.models.scripted import script_of
 from agentlab.models.sending import LiveRequest
-from agentlab.record.calls import Exchange
+from agentlab.record.calls import Exchange, Origin
 from agentlab.record.prompt import prompt_of
 from agentlab.record.secrets import redact
-from agentlab.record.text import to_data
+from agentlab.record.text import describe, to_data
+from agentlab.record.writer import add_usage, set_exchange_origin, write
 
 Accept = Callable[[Reply], object]
 
@@ -34,6 +33,53 @@ class SimulationError(RunEndingError):
     """A simulated run reached a real model."""
 
 
+class _KnownSettings(dict[tuple[int, str], tuple[dict[str, Any], str, Model]]):
+    """For a run's usual requests, whose options are plain values. Each model is held, so that its id stays its own."""
+
+
+@dataclass(slots=True)
+class Asking:
+    """A request on its way through the interceptors."""
+
+    run: Run
+    model: Model
+    request: Request
+    exchange: Exchange  # its place in the record
+    live: bool  # whether it may be sent
+    accept: Accept | None  # whether a cached reply will do
+    fresh: bool = False  # no recording may answer it
+    origin_if_sent: Origin = "live"
+    _settings: dict[str, Any] | None = None
+
+    def settings(self) -> dict[str, Any]:
+        """All but the messages that changes the reply. The exchange gets its digest."""
+        if self._settings is None:
+            model, request, known = self.model, self.request, self.run.state(_KnownSettings)
+            plain = all(type(each) in _PLAIN for each in request.options.values())
+            key = (
+                (id(model), repr(request.options))
+                if plain and not (request.tools or request.schema)
+                else None
+            )
+            if key is None or (found := known.get(key)) is None:
+                settings = request_settings(model, request)
+                found = settings, digest([settings, script_of(model)], 12), model
+                if key:
+                    known[key] = found
+            self._settings, self.exchange.settings, _ = found
+        return self._settings
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a request ended. One that failed may have a reply too, such as one that a filter stopped."""
+
+    reply: Reply | None
+    error: BaseException | None
+    seconds: float
+    origin: Origin | None = None  # where it came from, if it was not sent
+
+
 async def ask(spec: Any, request: Request, *, stream: bool = True, accept: Accept | None = None) -> Reply:
     """Put the request to the model that `spec` names, on behalf of the running call.
 
@@ -41,7 +87,7 @@ async def ask(spec: Any, request: Request, *, stream: bool = True, accept: Accep
     """
     frame = current_frame()
     settings = frame.run.settings
-    if spec is None and settings.replays_another_model and not frame.run.trial:
+    if spec is None and settings.replays_another_model and not frame.run.clock.virtual:
         recorder = named(settings.recorded_by or local.DEFAULT)
         recorded = await _ask(frame, recorder, request, stream=stream, live=False, accept=accept)
         if recorded:
@@ -59,7 +105,7 @@ async def similarities(text: str, candidates: Sequence[str]) -> list[float] | No
     frame = current_frame()
     settings = frame.run.settings
     is_local = isinstance(resolve(None, settings)[0], local.Local)
-    if not is_local and (settings.cache_mode != "reuse" or frame.run.trial):
+    if not is_local and (settings.cache_mode != "reuse" or frame.run.clock.virtual):
         return None
     listed = json.dumps(list(candidates), ensure_ascii=False)
     request = Request([{"role": "system", "content": listed}, {"role": "user", "content": text}])
@@ -76,83 +122,76 @@ async def _ask(
     live: bool = True,
     accept: Accept | None = None,
 ) -> Reply | None:
-    """With `live=False`, None unless the reply is in the cache or in the run that is run again."""
+    """With `live=False`, None unless an interceptor has the reply."""
     run, call = frame.run, frame.call
     if frame.over:
         await refuse_if_over(frame)
     exchange = Exchange(prompt_of(map(_redacted, request.messages)))
     exchange.model, exchange.provider = model.name, provider_of(model)
     exchange.embeds = isinstance(model, EmbeddingModel)
-    request = _with_text_parts_joined(request)
-    settings = None
-    if not run.trial:
-        settings, exchange.settings = _settings_and_digest(run, model, request)
-    if model.scripted:
-        call.marks.scripted = True
+    asking = Asking(run, model, _with_text_parts_joined(request), exchange, live, accept)
+    if not run.clock.virtual:  # there it would only slow the trials down
+        asking.settings()
+    if model.slots:
+        run.slots[model.name] = model.slots
     before = call.model, call.exchanges
-    call.model, call.exchanges = model.name, (*call.exchanges, exchange)
-    if frame.rerun and (earlier := await reusable(frame, model, exchange)):
-        return _replay(frame, exchange, earlier, stream=stream)
-    lookup = None
-    if settings is None and not model.scripted:
+    write(
+        call,
+        model=model.name,
+        exchanges=(*call.exchanges, exchange),
+        scripted=call.marks.scripted or model.scripted,
+    )
+    send = functools.partial(_send, frame, asking, stream)
+    hooks = frame.interceptors.around_request if frame.interceptors else ()
+    outcome: Outcome | None = await through(hooks, send, call, asking)
+    if outcome is None:
+        write(call, model=before[0], exchanges=before[1])
+        return None
+    _keep(exchange, outcome)
+    if (reply := outcome.reply) and outcome.origin:
+        add_usage(call, reply.tokens_in, reply.tokens_out, reply.cost)
+    if outcome.origin:
+        set_exchange_origin(call, exchange, outcome.origin)
+        write(call, seconds=call.seconds + outcome.seconds)
+    if outcome.error:
+        raise outcome.error
+    if outcome.origin and stream and reply and reply.text:
+        frame.emit("text", reply.text)
+    return reply
+
+
+async def _send(frame: Frame, asking: Asking, stream: bool) -> Outcome | None:
+    if frame.run.clock.virtual and not asking.model.scripted:
         raise SimulationError(
-            f"A simulation never calls a real model, and {call.name!r} would call {model.name}. "
+            f"A simulation never calls a real model, and {frame.call.name!r} would call {asking.model.name}. "
             "Give it a Scripted model, or pass like= with real runs in which it took part."
         )
-    if settings and not model.scripted and (run.settings.cache or run.settings.cache_mode == "replay"):
-        lookup = CacheLookup(frame, model, request, settings, exchange.messages)
-        exchange.cache_entry = f"{lookup.entry.key} {lookup.entry.sample}"
-        if cached := await _from_cache(frame, lookup, accept):
-            return _replay(frame, exchange, cached, stream=stream)
-    if not live:
-        call.model, call.exchanges = before
+    if not asking.live:
         return None
-    return await _send(LiveRequest(frame, model, request, stream=stream), exchange, lookup)
-
-
-def _settings_and_digest(run: Run, model: Model, request: Request) -> tuple[dict[str, Any], str]:
-    """Worked out once a run for the usual request, whose options are plain values."""
-    options = request.options
-    usual = not (request.tools or request.schema) and all(type(each) in _PLAIN for each in options.values())
-    key = (request_settings, id(model), repr(options)) if usual else None
-    if (found := run.shared.get(key)) is None:
-        settings = request_settings(model, request)
-        found = settings, settings_digest(model, settings), model  # held, so that its id stays its own
-        if usual:
-            run.shared[key] = found
-    return found[0], found[1]
-
-
-async def _from_cache(frame: Frame, lookup: CacheLookup, accept: Accept | None) -> RequestOutcome | None:
-    entry, must_replay = lookup.find(), lookup.mode == "replay"
-    if entry is None:
-        return None
-    if entry.cut and (cut_member := lookup.cut_member(entry)):
-        await _cut_again(frame, cut_member, entry.cut)
-    if entry.reply and (must_replay or accept is None or accept(entry.reply)):
-        return RequestOutcome(entry.reply, None, entry.seconds)
-    if entry.error and must_replay:
-        error = (EmptyReplyError if entry.empty else ModelError)(entry.error, http_status=entry.http_status)
-        return RequestOutcome(None, error, entry.seconds)
-    return None
-
-
-async def _send(sent: LiveRequest, exchange: Exchange, lookup: CacheLookup | None) -> Reply:
-    call = sent.frame.call
-    if lookup:
-        lookup.go_live()
-    call.cached, call.marks.reused, call.marks.live = False, False, sent.frame.rerun is not None
+    set_exchange_origin(frame.call, asking.exchange, asking.origin_if_sent)
+    sent = LiveRequest(frame, asking.model, asking.request, stream=stream)
     try:
-        reply = await sent.send()
+        return Outcome(await sent.send(), None, sent.seconds)
     except Exception as error:
-        keep(exchange, RequestOutcome(sent.last, error, sent.seconds))
-        if lookup and isinstance(error, ModelError):
-            lookup.record_error(error, sent.seconds)
-        raise
-    keep(exchange, RequestOutcome(reply, None, sent.seconds))
-    if lookup:
-        lookup.record_reply(reply, sent.seconds)
-    return reply
+        return Outcome(sent.last, error, sent.seconds)
+
+
+def _keep(exchange: Exchange, outcome: Outcome) -> None:
+    exchange.seconds = outcome.seconds
+    if (error := outcome.error) is not None:
+        exchange.error, exchange.exception = describe(error), error
+        exchange.http_status = getattr(error, "http_status", None)
+    if (reply := outcome.reply) is None:
+        return
+    exchange.reply, exchange.thinking, exchange.truncated = reply.text, reply.thinking, reply.truncated
+    exchange.tokens_in, exchange.tokens_out, exchange.cost = reply.tokens_in, reply.tokens_out, reply.cost
+    if reply.tool_calls:
+        lines = [reply.text, *(f"{call.name}({call.arguments})" for call in reply.tool_calls)]
+        exchange.reply = redact("\n".join(filter(None, lines)))
+        calls = [{name: part for name, part in vars(call).items() if part} for call in reply.tool_calls]
+        exchange.tool_reply = to_data(
+            {"text": reply.text, "tool_calls": calls, "provider_fields": reply.provider_fields}
+        )
 
 
 def _redacted(value: Any) -> Any:
@@ -176,35 +215,3 @@ def _with_text_parts_joined(request: Request) -> Request:
     if any(isinstance(message.get("content"), list) for message in request.messages):
         return replace(request, messages=list(map(joined, request.messages)))
     return request
-
-
-def _replay(frame: Frame, exchange: Exchange, outcome: RequestOutcome, *, stream: bool) -> Reply:
-    call, reply = frame.call, outcome.reply
-    exchange.cached = True
-    call.cached = all(each.cached for each in call.exchanges)
-    call.seconds += outcome.seconds
-    keep(exchange, outcome)
-    if reply:
-        call.add_usage(reply.tokens_in, reply.tokens_out, reply.cost)
-    if outcome.error:
-        raise outcome.error
-    assert reply is not None
-    if stream and reply.text:
-        frame.emit("text", reply.text)
-    return reply
-
-
-async def _cut_again(frame: Frame, cut_member: Member, cut: Cut) -> None:
-    """End as in the recording. Returns if, this time, the others need this member after all."""
-    assert cut_member.group is not None
-    before = {call: (call.cached, call.seconds) for call in (frame.call, cut_member.frame.call)}
-    for call in before:
-        call.cached, call.seconds = True, cut.seconds
-    if cut.status == "timeout" and frame.run.settings.cache_mode == "replay":
-        await asyncio.sleep(0)
-        cut_member.time_out()
-    else:
-        await cut_member.group.hold_back(cut_member, cut.status)
-    await refuse_if_over(frame)
-    for call, state in before.items():
-        call.cached, call.seconds = state

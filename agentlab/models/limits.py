@@ -4,9 +4,9 @@ import asyncio
 import heapq
 import itertools
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from agentlab.core.frame import Frame
-from agentlab.models.base import Model
 
 
 class OrderedSemaphore:
@@ -44,18 +44,20 @@ class OrderedSemaphore:
                 turn.set_result(None)
 
 
-_semaphores: dict[tuple[Any, ...], OrderedSemaphore] = {}
+_semaphores: "WeakKeyDictionary[Any, dict[tuple[object, int], OrderedSemaphore]]" = (
+    WeakKeyDictionary()
+)  # by loop
 
 
 def _semaphore(frame: Frame, purpose: object, size: int) -> OrderedSemaphore:
-    key = (frame.run.loop, purpose, size)
-    return _semaphores.get(key) or _semaphores.setdefault(key, OrderedSemaphore(size))
+    own = _semaphores.get(frame.run.loop) or _semaphores.setdefault(frame.run.loop, {})
+    return own.get((purpose, size)) or own.setdefault((purpose, size), OrderedSemaphore(size))
 
 
-async def admit(frame: Frame, model: Model, held: list[OrderedSemaphore]) -> None:
+async def admit(frame: Frame, model: str, slots: int | None, held: list[OrderedSemaphore]) -> None:
     """Wait until a request may be sent. The caller must leave each semaphore that this puts in `held`."""
     settings = frame.run.settings
-    semaphores = [_semaphore(frame, model.name, model.slots)] if model.slots else []
+    semaphores = [_semaphore(frame, model, slots)] if slots else []
     for semaphore in (*semaphores, _semaphore(frame, None, settings.max_concurrency)):
         await semaphore.enter(frame.place)
         held.append(semaphore)

@@ -1,11 +1,13 @@
 """Fixed replies for lessons and tests."""
 
 import copy
+from collections import Counter
 from types import CellType, CodeType
 from typing import Any
 
-from agentlab.core.frame import Trial, current_frame
+from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function
+from agentlab.core.run import Run
 from agentlab.models.base import Model, OnText, Reply, Request, ToolCall
 from agentlab.record.text import describe, to_text
 
@@ -29,7 +31,7 @@ class Scripted(Model):
         if not replies:
             raise ValueError('Scripted needs at least one reply, as in Scripted("Hello").')
         self.replies = replies
-        self._played: dict[Any, int] = {}
+        self._played = 0
         # Taken now, since a function's state changes as it runs.
         self._captured = [text for reply in replies for text in _captured_texts(reply)]
 
@@ -39,19 +41,8 @@ class Scripted(Model):
     def price(self, options: dict[str, Any]) -> tuple[float, float]:
         return 0.0, 0.0
 
-    def _script(self) -> list[Any]:
-        """What tells it from another script in a rerun."""
-        return [*map(_script_line, self.replies), *self._captured]
-
-    def _next(self, trial: Trial | None) -> Any:
-        played = trial.state if trial else self._played
-        key = self if trial else None
-        position = played.get(key, 0)
-        played[key] = position + 1
-        return self.replies[min(position, len(self.replies) - 1)]
-
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
-        reply = self._next(current_frame().run.trial)
+        reply = next_line(self, current_frame().run)
         if callable(reply) and not isinstance(reply, type):
             reply = await call_function(reply, copy.deepcopy(request.messages))
         if type(reply) is not str:
@@ -66,6 +57,33 @@ class Scripted(Model):
         if on_text:
             on_text(reply)
         return Reply(reply)
+
+
+class _TrialPositions(Counter[Scripted]):
+    """On a virtual clock each run plays the scripts from their start, and leaves them as they were."""
+
+
+def next_line(script: Scripted, run: Run) -> Any:
+    if run.clock.virtual:
+        played = run.state(_TrialPositions)
+        position, played[script] = played[script], played[script] + 1
+    else:
+        position, script._played = script._played, script._played + 1
+    return script.replies[min(position, len(script.replies) - 1)]
+
+
+def skip_to(script: Scripted, run: Run, position: int) -> None:
+    """So that the next live reply goes on where reused ones left off."""
+    if run.clock.virtual:
+        played = run.state(_TrialPositions)
+        played[script] = max(played[script], position)
+    else:
+        script._played = max(script._played, position)
+
+
+def script_of(model: Model) -> list[Any] | None:
+    """What tells one script from another in a rerun."""
+    return [*map(_script_line, model.replies), *model._captured] if isinstance(model, Scripted) else None
 
 
 def _script_line(reply: Any) -> Any:

@@ -19,9 +19,9 @@ from agentlab.models.thinking import AnswerStream, split_thinking
 from agentlab.record.calls import UNFINISHED, Attempt
 from agentlab.record.secrets import redact, remember_secrets
 from agentlab.record.text import describe
+from agentlab.record.writer import add_attempt, add_usage
 
 _LONGEST_RETRY_AFTER = 120.0
-_jitter = random.Random()  # not the module's generator, which users seed
 
 
 def _pause(error: ModelError, failures: int, rng: random.Random) -> float:
@@ -60,7 +60,7 @@ class LiveRequest:
                     error.args = (_final_message(error, failures),) if not model.scripted else error.args
                     raise
                 if not isinstance(error, EmptyReplyError):
-                    pause = _pause(error, failures - 1, frame.run.trial.rng if frame.run.trial else _jitter)
+                    pause = _pause(error, failures - 1, frame.run.clock.random)
                     self.seconds += pause
                     with Activity(frame, waiting=False):
                         await asyncio.sleep(pause)
@@ -72,10 +72,10 @@ class LiveRequest:
         frame, model, run = self.frame, self.model, self.frame.run
         asked, held = run.now(), list[OrderedSemaphore]()
         try:
-            if not run.trial:
+            if not run.clock.virtual:  # a simulation has no queues
                 with Activity(frame, waiting=True):
                     await model.prepare()
-                    await admit(frame, model, held)
+                    await admit(frame, model.name, model.slots, held)
                     await model._ready(self.request)
             if frame.over:
                 await refuse_if_over(frame)
@@ -86,12 +86,12 @@ class LiveRequest:
             for semaphore in held:
                 semaphore.leave()
         with Activity(frame, waiting=True):
-            await spending.await_end(run)
+            await run.await_end(frame.call)
         raise asyncio.CancelledError
 
     async def _exchange(self, attempt: Attempt, price: spending.Price) -> Reply:
         frame, run = self.frame, self.frame.run
-        frame.call.attempts = (*frame.call.attempts, attempt)
+        add_attempt(frame.call, attempt)
         attempt.error = UNFINISHED
         run.in_flight += 1
         if not self.model.scripted:
@@ -172,7 +172,7 @@ class LiveRequest:
             reply.cost = spending.cost_of(reply, price)
         attempt.tokens_in, attempt.tokens_out, attempt.cost = reply.tokens_in, reply.tokens_out, reply.cost
         attempt.error, attempt.http_status = None, 200 if self.model._over_http else None
-        self.frame.call.add_usage(reply.tokens_in, reply.tokens_out, reply.cost)
+        add_usage(self.frame.call, reply.tokens_in, reply.tokens_out, reply.cost)
         for budget in self.frame.budgets:
             budget.spent._add(attempt)
 

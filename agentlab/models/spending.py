@@ -1,10 +1,9 @@
 """Prices a reply and holds requests to their budgets."""
 
-import asyncio
 from typing import Any
 
 from agentlab.core.errors import BudgetError
-from agentlab.core.frame import Frame, Run
+from agentlab.core.frame import Frame
 from agentlab.models.base import PRICE_OPTIONS, Model, Reply
 
 Price = tuple[float, float] | None
@@ -49,9 +48,3 @@ def may_send(frame: Frame, model: Model, price: Price) -> bool:
     for budget in frame.budgets:
         budget.spent.calls += 1
     return True
-
-
-async def await_end(run: Run) -> None:
-    if run.pending_error and not run.in_flight:
-        raise run.pending_error
-    await asyncio.Event().wait()

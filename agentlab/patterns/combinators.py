@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentlab.core.authoring import fan_out, note
+from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.checks import check_count
 from agentlab.core.quorum import Quorum
 from agentlab.core.result import Result, checked, derive
@@ -10,6 +10,7 @@ from agentlab.core.step import Step, StepLike, as_step, as_steps
 from agentlab.core.structure import Structure
 from agentlab.patterns._check import Check
 from agentlab.patterns._helpers import as_helper, holds
+from agentlab.record.writer import write
 
 
 def at_least(
@@ -65,6 +66,7 @@ class _Parallel(Step):
         return Structure.parallel(*self.steps)
 
     async def execute(self, input: Any) -> Any:
+        write(current_call().record, needs_all=True)
         failures: list[Result] = []
 
         def failed(result: Result) -> bool:

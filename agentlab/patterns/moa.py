@@ -9,6 +9,7 @@ from agentlab.core.quorum import ConfiguredTimeout, Directed, Quorum, check_rule
 from agentlab.core.result import derive
 from agentlab.core.step import Step, StepLike, as_step, as_steps
 from agentlab.core.structure import Structure
+from agentlab.record.writer import write
 
 _CONFIGURED = ConfiguredTimeout(30.0)
 
@@ -120,9 +121,10 @@ class MoA(Step):
 
     async def execute(self, input: Any) -> Any:
         question = question_of(input)
+        write(current_call().record, needs_all=True)
         if len(self.layers) > 1:  # so that the record also knows of layers that it never reached
             rules = [quorum.rule() for quorum in self._quorums]
-            current_call().record.marks.layers = [[rule.needed, rule.timeout, rule.wait] for rule in rules]
+            write(current_call().record, layers=[[rule.needed, rule.timeout, rule.wait] for rule in rules])
         for quorum, layer in zip(self._quorums, self.layers, strict=True):
             result = await quorum.arun(input)
             result.output.question = question

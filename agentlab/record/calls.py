@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from agentlab.record.files import StoredFile
 from agentlab.record.marks import Marks
@@ -16,9 +16,23 @@ KINDS = ROW_KINDS | {"pattern", "group"}
 SUCCESSES = frozenset({"ok", "ignored"})
 FAILURES = frozenset({"failed", "timeout"})
 STATUSES = SUCCESSES | FAILURES | {"cancelled", "running", "planned"}
+_ENDED = SUCCESSES | FAILURES
 MAX_DEPTH = 100
 WHOLE_OUTPUT = ""  # in `Items.types`, in place of a field's name
 UNFINISHED = "unfinished"  # the error of an attempt that is under way, or was cut off
+
+# Where a call's outcome came from.
+Origin: TypeAlias = Literal[
+    "live",  # the step ran
+    "anew",  # a rerun really made this request, tool call or question
+    "cached",
+    "reused",  # a rerun took it from the earlier run
+    "edited",  # a rerun was given it in `outputs=`
+    "left_out",  # a rerun went without this member of a quorum
+    "given",  # a session's reply that came in `history=`, with no call behind it
+    "sampled",  # a simulation drew it from recorded calls
+    "assumed",  # a simulation made it up, since no recorded run reached it
+]
 
 
 @dataclass(slots=True)
@@ -76,6 +90,12 @@ class Tally:
     held: bool | None = None  # None while open, or if the run was stopped first
     decided_at: float | None = None  # when it was met or went out of reach
 
+    def verdict(self, succeeded: int, failed: int, members: int) -> bool | None:
+        """The rule of a quorum: whether it holds, or None while the other members could still decide."""
+        if succeeded >= self.needed:
+            return True
+        return False if members - failed < self.needed else None
+
 
 @dataclass(slots=True)
 class Items:
@@ -118,16 +138,18 @@ class Call:
     tokens_in: int | None = None
     tokens_out: int | None = None
     cost: float | None = None
-    cached: bool = False
+    origin: Origin = "live"
     tally: Tally | None = None
     items: Items | None = None
     offered: "dict[str, Call] | None" = None  # planned calls by label; shared between like decisions
     facts: dict[str, Any] | None = None  # from `note`
     marks: Marks = field(default_factory=Marks)
     files: Sequence[StoredFile] = ()  # those in its input and output
-    exact_input: Any = None  # a run's input with its types, where JSON alone would lose them
-    exact_edit: Any = None  # likewise what a rerun's `outputs=` gave for it
-    original: Any = None  # the object behind `error`, or behind an edit; not saved
+    exact_input: str | None = None  # the input with its types, where its JSON would lose them
+    exact_output: str | None = None  # likewise the output of a function, a tool or a person, or an edit
+    # On a rerun's outermost call: what earlier runs hold that this one did not come to, newest first.
+    leftovers: "Sequence[Call]" = ()
+    original: Any = None  # the object behind `error`, or behind an output that may be reused; not saved
     frame: Any = None  # its running state; None once it has ended
 
     def __repr__(self) -> str:
@@ -135,12 +157,39 @@ class Call:
 
     @property
     def has_row(self) -> bool:
-        return self.kind in ROW_KINDS or self.marks.edited  # an edited pattern has no rows inside it
+        return self.kind in ROW_KINDS or self.origin == "edited"  # an edited pattern has no rows inside it
+
+    @property
+    def replayed(self) -> bool:
+        """Whether it took no time, and has the seconds, tokens and cost of the call that it repeats."""
+        return self.origin in ("cached", "reused")
+
+    @property
+    def is_tool(self) -> bool:
+        """A function that an agent calls is a tool too, even inside a step, a chain or a wrapper."""
+        if self.kind != "function":
+            return self.kind == "tool"
+        above = self.parent
+        while above is not None and above.kind != "agent":
+            above = above.parent
+        return above is not None
+
+    @property
+    def may_have_taken_effect(self) -> bool:
+        """Whether it is an action that began, and of which nobody knows how it ended."""
+        if self.marks.effect != "action" or self.status == "running" or self.origin == "edited":
+            return False
+        return self.was_cut_off or (self.error or "").startswith("UnknownOutcomeError")
+
+    @property
+    def was_cut_off(self) -> bool:
+        """Whether it was stopped from outside, so that nobody knows what it would have given."""
+        return self.status not in _ENDED or self.marks.timeout is not None
 
     @property
     def answered(self) -> bool:
         """Whether a model replied to it, so that it should have tokens and a cost."""
-        return self.marks.reported or any(each.reply is not None for each in self.exchanges)
+        return bool(self.marks.reports) or any(each.reply is not None for each in self.exchanges)
 
     @property
     def value(self) -> Any:
@@ -152,26 +201,19 @@ class Call:
         """The input's snapshot."""
         return self.input if self.input_data is None else json.loads(self.input_data)
 
-    def add_usage(self, tokens_in: int | None, tokens_out: int | None, cost: float | None) -> None:
-        if tokens_in is not None:
-            self.tokens_in = (self.tokens_in or 0) + tokens_in
-        if tokens_out is not None:
-            self.tokens_out = (self.tokens_out or 0) + tokens_out
-        if cost is not None:
-            self.cost = (self.cost or 0.0) + cost
-
-    def show_input_as(self, text: str) -> None:
-        """Keep the input as the step read it. A run's own input stays too, so that it can be run again."""
-        self.input = text
-        if self.parent is not None:
-            self.input_data = None
-
     @property
     def producers(self) -> "Sequence[Call]":
         """The rows that stand for its output in the graph."""
         if self.outlets is not None:
             return self.outlets
         return (self,) if self.has_row else self.sources
+
+    def lineage(self) -> "Iterator[Call]":
+        """This call and those that enclose it, innermost first."""
+        call: Call | None = self
+        while call is not None:
+            yield call
+            call = call.parent
 
     def ordered_children(self) -> "list[Call]":
         return sorted(self.children, key=_position) if len(self.children) > 1 else self.children[:]

@@ -41,7 +41,7 @@ def _outcome(call: Call) -> tuple[str | None, ...]:
 
 
 def compare(a: Call, b: Call) -> Comparison:
-    pairing = Pairing(a, b)
+    pairing = Pairing(a, b, else_by_place=True)
     found = [(pairing.pair(call), call) for call in b.walk()]
     removed: dict[Call | None, list[Pair]] = {}
     previous = None

@@ -1,4 +1,4 @@
-"""What the record knows about a call beyond its input and output. The names are those of saved runs."""
+"""What the record knows about a call beyond its input, its output and its origin."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,19 +6,19 @@ from typing import Any
 
 @dataclass(slots=True)
 class Marks:
-    # Where its output came from, if not from a live model
-    scripted: bool = False
-    reused: bool = False  # a rerun took it from the earlier run
-    edited: bool = False  # a rerun was given it in `outputs=`
-    live: bool = False  # a rerun really made this request, tool call or question
-    given: bool = False  # a session's reply that came in `history=`, with no call behind it
-    left_out: bool = False  # a rerun went without this member of a quorum
-    reported: bool = False  # its attempts are a function's own word, through `report_usage`
+    scripted: bool = False  # its model is a fake. That stays true when the reply is reused or sampled
+    reports: int = 0  # the requests that a function made by other means, through `report_usage`
+
+    # Faults
     injected: str | None = None  # by `faulty`: "error", "hang", "outage", "latency" or "wrong"
     delay: float = 0.0  # the injected seconds
     draws: list[list[Any]] | None = None  # [settings, fault, delay] of each `faulty` around it, for a rerun
 
+    # A function or a tool
     code: str | None = None  # a lambda's expression
+    effect: str | None = None  # once a tool's own function has begun: "action" or "read"
+    fingerprint: dict[str, str] | None = None  # a digest of its code, and one of each setting bound to it
+    approver: str | None = None  # a digest of whoever was asked to approve it
     server: str | None = None  # the MCP server of a tool, since two may offer the same name
 
     # Its time
@@ -34,19 +34,20 @@ class Marks:
     by: str | None = None  # what decided, where that was no model
 
     # A pattern
+    needs_all: bool = False  # it fails as soon as one of its calls does
     session: bool = False  # holds a session's turns
     present: list[str] | None = None  # on a session's turn: the agents that took part
     layers: list[list[Any]] | None = None  # a MoA's [needed, timeout, wait], for layers never reached too
 
     # A whole run
     quorums: list[list[Any]] | None = None  # [path, layer, needed, timeout, wait] of all that it might reach
+    limits: list[Any] | None = None  # [max_concurrency, requests_per_minute, slots by model]
+    simulated: bool = False
     from_version_1: bool = False  # so it holds no options of requests, and no draws
 
     # A call in a simulation
-    simulated: bool = False
     cut_off: float | None = None  # its recorded model never answered, and was given up after this long
     stuck: bool = False  # it would have waited for ever
-    assumed: bool = False  # no recorded run reached it, so its answer is made up
 
     # A call that is planned and has not run
     description: str | None = None

@@ -1,10 +1,10 @@
 """Which call of an earlier run a call of a later one corresponds to. Reruns and diffs both ask here."""
 
-import json
-from collections.abc import Callable, Hashable, Reversible
+from collections.abc import Callable, Container, Hashable, Reversible
 from functools import cached_property
 
 from agentlab.record.calls import Call
+from agentlab.record.places import item_label
 
 _MOST_NAMESAKES = 100  # more go by their places, since comparing what is inside them is quadratic
 
@@ -12,16 +12,18 @@ _MOST_NAMESAKES = 100  # more go by their places, since comparing what is inside
 class Pairing:
     """Ids shift when a pattern is changed, so a call is known by its name and its place among its siblings.
 
-    `shape` is the later run, or its plan.
+    Where one step is applied to many values, a call is known by its input or its row's label, since
+    places shift with the list. `shape` is the later run, or its plan.
     """
 
-    def __init__(self, earlier: Call, shape: Call) -> None:
-        self._root, self._shape = earlier, shape
-        self.renamed: dict[Call, str] = {}  # the earlier name of an agent whose replies are reused
+    def __init__(self, earlier: Call, shape: Call, *, else_by_place: bool = False) -> None:
+        """With `else_by_place`, an item that has no counterpart is paired with the one in its place."""
+        self._root, self._shape, self._else_by_place = earlier, shape, else_by_place
         self._by_content: dict[tuple[Call, str], dict[int, Call | None]] = {}
+        self._lists: dict[Call, _Lists] = {}
+        self._top: Call | None = None  # of the later run
         self.earlier: dict[Call, Call] = {}
         self.later: dict[Call, Call] = {}
-        self._borrowed: set[Call] = set()
         self.calls = list(earlier.walk())
         self._at = {call.id: call for call in self.calls}
 
@@ -32,7 +34,7 @@ class Pairing:
 
     @cached_property
     def _by_input(self) -> dict[Hashable, list[Call]]:
-        return _grouped(self.calls, _request)
+        return _grouped(self.calls, lambda call: (self._item_around(call, self._root), *_request(call)))
 
     @cached_property
     def _later_parts(self) -> dict[int, list[Call]]:
@@ -40,19 +42,50 @@ class Pairing:
 
     def pair(self, call: Call) -> Call | None:
         """Call it for each call of the later run, parents first."""
-        found = self._root if not self.later and self._root.name == call.name else None
+        self._top = self._top or call
+        found = self._root if call is self._top and self._root.name == call.name else None
         if call.parent and (parent := self.earlier.get(call.parent)):
             by_content = self._matched_by_content(parent, call) if call.kind == "pattern" else {}
             found = by_content.get(call.actor, self._at.get(parent.id + call.id[len(call.parent.id) :]))
             if found is None and call.actor in by_content:
                 return None
-            if not found or found in self.later or _role(found) != (parent, call.name, call.kind):
-                found = self._first_free(self._siblings.get((parent, call.name, call.kind)))
-        # A step that was moved, as into a fallback.
-        found = found or self._first_free(self._by_input.get(_request(call)))
+            if found and (found in self.later or _role(found) != (parent, call.name, call.kind)):
+                found = None
+            if not (found and found.input == call.input):
+                found = self._among_siblings(parent, call, found)
+        found = found or self._moved(call)
         if found:
             self.earlier[call], self.later[found] = found, call
         return found
+
+    def _among_siblings(self, parent: Call, call: Call, in_place: Call | None) -> Call | None:
+        namesakes = self._siblings.get((parent, call.name, call.kind))
+        if not namesakes:
+            return None
+        lists = self._lists.get(parent) or self._lists.setdefault(parent, _Lists(parent))
+        if (call.name, call.kind) not in lists.steps:
+            return in_place or self._first_free(namesakes)
+        label = _label(call) if lists.has_labels_of(call) else None
+        labelled = None if label is None else self._first_free(lists.by_label.get(label))
+        with_input = self._first_free(lists.by_input.get(_request(call)))
+        if labelled and (labelled.input == call.input or not with_input):
+            return labelled
+        return with_input or (in_place if self._else_by_place else None)
+
+    def _moved(self, call: Call) -> Call | None:
+        """The call of a step that was moved, as into a fallback. It stays within its item."""
+        item = self._item_around(call, self._top)
+        if item is not None and item not in self.earlier:
+            return None
+        return self._first_free(self._by_input.get((item and self.earlier[item], *_request(call))))
+
+    @staticmethod
+    def _item_around(call: Call, top: Call | None) -> Call | None:
+        while call is not top and call.parent is not None:
+            call = call.parent
+            if call.item is not None and call is not top:
+                return call
+        return None
 
     def _matched_by_content(self, parent: Call, call: Call) -> dict[int, Call | None]:
         """Unnamed patterns are namesakes. Where one was added or dropped, the steps inside tell them apart."""
@@ -69,37 +102,55 @@ class Pairing:
             calls.pop()
         return calls[-1] if calls else None
 
-    def with_same_input(self, call: Call) -> Call | None:
-        """Its earlier call if that had the same input, else a namesake that had, each at most once."""
-        found = self.earlier.get(call)
-        request = _request(call, self.renamed.get(call.parent) if call.parent else None)
-        if not found or _request(found) != request:
-            namesakes = reversed(self._by_input.get(request, ()))
-            found = next((each for each in namesakes if each not in self._borrowed), None)
-        if found:
-            self._borrowed.add(found)
-        return found
-
-    def has_caught_up(self, earlier: Call) -> bool:
-        """Whether all below it has begun in the later run, and has ended if it ended by itself."""
+    def has_caught_up(self, earlier: Call, ending: Container[Call]) -> bool:
+        """Whether all below it has begun in the later run, and has ended or is `ending` if it ended by itself."""
         for each in earlier.walk():
             later = self.later.get(each)
-            if later is None or (later.frame is not None and each.status != "cancelled"):
+            if later is None or (later.frame and later not in ending and each.status != "cancelled"):
                 return later is None and each is earlier
         return True
 
 
-def _request(call: Call, agent: str | None = None) -> tuple[str | None, ...]:
-    """Two agents may each have a tool of one name, and a model may write its arguments in any order."""
-    if call.kind != "tool":
-        return call.name, call.kind, call.input
-    if agent is None and call.parent and call.parent.kind == "agent":
-        agent = call.parent.name
-    try:
-        arguments = json.dumps(json.loads(call.input), sort_keys=True)
-    except (ValueError, RecursionError):
-        arguments = call.input
-    return call.name, call.kind, arguments, call.marks.server, agent
+class _Lists:
+    """The steps that one call applied to many values: to a table's items, side by side, or in a user's loop."""
+
+    def __init__(self, parent: Call) -> None:
+        self._parent, children = parent, parent.ordered_children()
+        self._labelled: bool | None = None
+        inputs: dict[Hashable, set[str]] = {}
+        for call in children:
+            if parent.kind == "function" or call.marks.batch is not None or _in_own_task(call):
+                inputs.setdefault((call.name, call.kind, call.actor), set()).add(call.input)
+        self.steps = {
+            (call.name, call.kind)
+            for call in children
+            if call.item is not None or len(inputs.get((call.name, call.kind, call.actor), ())) > 1
+        }
+        self.by_input, self.by_label = _grouped(children, _request), _grouped(children, _label)
+
+    def has_labels_of(self, call: Call) -> bool:
+        """Whether a label means the same item in both runs. Mere positions do so only in the same table."""
+        old, new = self._parent, call.parent
+        if not (new and new.items and old.items):
+            return False
+        if self._labelled is None:
+            numbered = all(each.labels == list(range(len(each.labels))) for each in (old.items, new.items))
+            self._labelled = old.input == new.input or not numbered
+        return self._labelled
+
+
+def _in_own_task(call: Call) -> bool:
+    return call.parent is not None and call.id.count(".") > call.parent.id.count(".") + 1
+
+
+def _label(call: Call) -> Hashable:
+    if call.item is None or not (call.parent and call.parent.items):
+        return None
+    return call.name, repr(item_label(call.parent.items, call.item))
+
+
+def _request(call: Call) -> tuple[str, str, str]:
+    return call.name, call.kind, call.input
 
 
 def _namesakes(calls: list[Call], call: Call) -> list[Call]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from agentlab.record.calls import Call, Items
@@ -69,12 +70,29 @@ def placed_calls(root: Call, names: Names | None = None) -> Iterator[Placed]:
                 stack.append(Placed(child, child.name, path, parent, item))
 
 
-def calls_named(root: Call, which: str) -> list[Call]:
-    """The call with this id, else the rows with this name, else the patterns with it."""
-    if by_id := which[:1].isdigit() and next((call for call in root.walk() if call.id == which), None):
-        return [by_id]
-    named = [each.call for each in placed_calls(root) if which in (each.name, each.call.name)]
-    return [call for call in named if call.has_row] or named
+class Directory:
+    """Finds calls by what a user types: an id, else the rows of that name, else the patterns of that name."""
+
+    def __init__(self, root: Call) -> None:
+        self._root = root
+
+    @cached_property
+    def _by_id(self) -> dict[str, Call]:
+        return {call.id: call for call in self._root.walk()}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Call]]:
+        named: dict[str, list[Call]] = {}
+        for each in placed_calls(self._root):
+            for name in {each.name, each.call.name}:
+                named.setdefault(name, []).append(each.call)
+        return named
+
+    def find(self, which: str) -> list[Call]:
+        if which[:1].isdigit() and which in self._by_id:
+            return [self._by_id[which]]
+        named = self._by_name.get(which, [])
+        return [call for call in named if call.has_row] or named
 
 
 def list_names(root: Call, most: int = 20) -> str:

@@ -8,21 +8,26 @@ from agentlab.record.calls import Call
 from agentlab.record.usage import retries
 
 TRUNCATED = "cut at the token limit"
+UNSURE = "may have taken effect"
 
 
 def reply_tags(call: Call) -> list[str]:
-    marks = call.marks
-    if marks.edited:
+    if call.origin == "edited":
         return ["edited"]
     holds = {
-        "from history": marks.given,
-        "scripted": marks.scripted,
-        "reused": marks.reused,
-        "live": marks.live,
-        "cached": call.cached and not marks.reused,
+        "from history": call.origin == "given",
+        "scripted": call.marks.scripted,
+        "reused": call.origin == "reused",
+        "live": call.origin == "anew",
+        "cached": call.origin == "cached",
         TRUNCATED: any(each.truncated for each in call.exchanges),
+        UNSURE: call.may_have_taken_effect,
     }
     return [tag for tag, held in holds.items() if held]
+
+
+def is_simulated(call: Call) -> bool:
+    return call.marks.simulated or call.origin in ("sampled", "assumed")
 
 
 @dataclass(slots=True)
@@ -39,9 +44,9 @@ class Tags:
 def tags_of(calls: Iterable[Call]) -> Tags:
     found = Tags(False, 0, Counter(), Counter(), 0)
     for call in calls:
-        found.simulated |= call.marks.simulated
+        found.simulated |= is_simulated(call)
         tags = reply_tags(call)
-        if tags or call.model or call.marks.reported or (call.status == "planned" and call.kind == "agent"):
+        if tags or call.model or call.marks.reports or (call.status == "planned" and call.kind == "agent"):
             found.replies += 1
             found.shares.update(tags)
             found.retries += retries(call)

@@ -33,17 +33,21 @@ class Schedule:
             return None
         if quorum not in self._laid_out:
             return tally.decided_at - quorum.start + self.spans[quorum][0]
-        members, met = self.children[quorum], tally.achieved >= tally.needed
-        deciders = SUCCESSES if met else FAILURES
-        ends = sorted(self.spans[member][1] for member in members if member.status in deciders)
-        count = tally.needed if met else len(members) - tally.needed + 1
-        return ends[min(count, len(ends)) - 1] if ends else None
+        members, succeeded, failed, end = self.children[quorum], 0, 0, None
+        for member in sorted(members, key=lambda member: self.spans[member][1]):
+            if member.status in SUCCESSES | FAILURES:
+                succeeded += member.status in SUCCESSES
+                failed += member.status in FAILURES
+                end = self.spans[member][1]
+                if tally.verdict(succeeded, failed, len(members)) is not None:
+                    break
+        return end
 
     def _read(self, call: Call) -> None:
         self.children[call] = call.ordered_children()
         for child in self.children[call]:
             self._read(child)
-        if call.cached or self._left_out(call) or not self._laid_out.isdisjoint(self.children[call]):
+        if call.replayed or self._left_out(call) or not self._laid_out.isdisjoint(self.children[call]):
             self._laid_out.add(call)
 
     def _left_out(self, call: Call) -> float:
@@ -61,7 +65,7 @@ class Schedule:
                 end = self._place(turn, end)
         elif call in self._laid_out and children:
             below, waited = self._lay_out(call, start)
-            if not call.cached:
+            if not call.replayed:
                 end = below + max(own - waited, 0.0)
             elif call.status not in ("timeout", "cancelled"):  # its seconds are those of its requests alone
                 end = below + own
@@ -114,12 +118,7 @@ def unqueued_seconds(call: Call) -> float:
 
 def clock_seconds(call: Call) -> float:
     """Its time on a timeout's clock, which stands still while any of its requests waits in our queues."""
-    if any(inner.cached for inner in call.walk()):
+    if any(inner.replayed for inner in call.walk()):
         return unqueued_seconds(call)
     # Only members of a quorum keep `queued`; for other rows the requests tell.
     return max(call.seconds - (call.queued or sum(attempt.queued for attempt in call.attempts)), 0.0)
-
-
-def was_cut_off(call: Call) -> bool:
-    """Whether it was stopped from outside, so that nobody knows what it would have given."""
-    return call.status not in SUCCESSES | FAILURES or call.marks.timeout is not None

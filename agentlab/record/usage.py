@@ -39,7 +39,7 @@ def usage_of(calls: Iterable[Call]) -> Usage:
 
 def retries(call: Call) -> int:
     """Requests that failed and were sent again."""
-    if call.marks.reported:
+    if call.marks.reports:
         return 0
     return max(0, len(call.attempts) - sum(not each.cached for each in call.exchanges))
 

@@ -6,22 +6,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from agentlab.record.calls import KINDS, MAX_DEPTH, STATUSES, Call
-from agentlab.store.files import (
-    LINKS,
-    StorageError,
-    UnknownFieldError,
-    check_header,
-    check_nesting,
-    from_fields,
-    to_fields,
-)
+from agentlab.record.calls import MAX_DEPTH, Call
+from agentlab.store import version_1, version_2
+from agentlab.store.codec import CALL, check_nesting
+from agentlab.store.files import StorageError, check_header
 from agentlab.store.garbage import collector_paused
 from agentlab.store.shared_parts import SharedParts
-from agentlab.store.version_1 import upgrade
 
 FORMAT = "agentlab-run"
-VERSION = 2
+VERSION = 3
 
 _ID = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})*")
 _json = json.JSONEncoder(ensure_ascii=False, default=str).encode
@@ -36,7 +29,7 @@ def encode(root: Call, began: float) -> str:
 @collector_paused()
 def decode(text: str, source: str) -> tuple[Call, float]:
     with decode_file(text, source, FORMAT) as (document, parts):
-        return read_calls(document["calls"], parts), float(document["began"])
+        return read_calls(document["calls"], parts, document["version"]), float(document["began"])
 
 
 def encode_file(format: str, parts: SharedParts, **fields: Any) -> str:
@@ -54,23 +47,18 @@ def encode_file(format: str, parts: SharedParts, **fields: Any) -> str:
 
 
 @contextlib.contextmanager
-def decode_file(text: str, source: str, format: str) -> Iterator[tuple[dict[str, Any], SharedParts | None]]:
-    """Gives the document and its parts, which version 1 lacks. What the block cannot read is a StorageError."""
+def decode_file(text: str, source: str, format: str) -> Iterator[tuple[dict[str, Any], SharedParts]]:
+    """Gives the document and its parts. What the block cannot read is a StorageError."""
     if text.startswith('{"format": "agentlab-cache"'):
         raise StorageError(f"{source} is a cache, not a saved run. Use it with configure(cache=...).")
     try:
         document, parts = json.loads(text), SharedParts()
         check_header(document, source, format, VERSION)
         parts.read(document.get("texts", {}), document.get("prompts", {}))
-        yield document, parts if document["version"] > 1 else None
+        yield document, parts
         return
     except StorageError:
         raise
-    except UnknownFieldError as error:
-        raise StorageError(
-            f"{source} comes from a newer version of agentlab: this one does not know its field {str(error)!r}. "
-            "Upgrade agentlab to open it."
-        ) from None
     except RecursionError:
         raise StorageError(f"{source} is nested too deeply: the limit is {MAX_DEPTH} levels.") from None
     except json.JSONDecodeError as error:
@@ -85,6 +73,7 @@ def decode_file(text: str, source: str, format: str) -> Iterator[tuple[dict[str,
 def saved_calls(root: Call, parts: SharedParts) -> list[dict[str, Any]]:
     """Links between calls are positions in the list, which holds each parent before its children."""
     calls = list(root.walk())
+    calls += [each for call in calls for top in call.leftovers for each in top.walk()]
     offers = {id(call.offered): call.offered for call in calls if call.offered}
     calls += [call for offer in offers.values() for plan in offer.values() for call in plan.walk()]
     at = {call: position for position, call in enumerate(calls)}
@@ -107,44 +96,42 @@ def saved_calls(root: Call, parts: SharedParts) -> list[dict[str, Any]]:
             saved["outlets"] = [at[outlet] for outlet in call.outlets if outlet in at]
         if call.offered:
             saved["offered"] = {label: at[plan] for label, plan in call.offered.items()}
+        if call.leftovers:
+            saved["leftovers"] = [at[top] for top in call.leftovers]
         lines.append(saved)
     return lines
 
 
 def _packed(call: Call, parts: SharedParts) -> dict[str, Any]:
-    saved = to_fields(call)
-    for name in saved.keys() & {"marks", "tally", "items"}:
-        saved[name] = to_fields(saved[name])
-    for name in saved.keys() & {"exchanges", "attempts", "files"}:
-        saved[name] = list(map(to_fields, saved[name]))
+    saved = CALL.encode(call)
     for exchange in saved.get("exchanges", ()):
         exchange["messages"] = parts.reference(exchange["messages"])
     packed: dict[str, Any] = parts.pack(saved)
     return packed
 
 
-def read_calls(saved: list[dict[str, Any]], parts: SharedParts | None) -> Call:
-    """The reverse of `saved_calls`."""
-    root = _link(saved, parts)[0]
-    if parts is None:
-        upgrade(root)
+def read_calls(saved: list[dict[str, Any]], parts: SharedParts, version: int) -> Call:
+    """The reverse of `saved_calls`, for a file of any version."""
+    root = _link(saved, parts, version)[0]
+    if version == 1:
+        version_1.complete(root)
+    if version <= 2:
+        version_2.complete(root)
     return root
 
 
-def _link(listed: list[dict[str, Any]], parts: SharedParts | None) -> list[Call]:
+def _link(listed: list[dict[str, Any]], parts: SharedParts, version: int) -> list[Call]:
     calls: list[Call] = []
     depths: list[int] = []
     for saved in listed:
-        plain = {name: value for name, value in saved.items() if name not in LINKS}
-        if parts:
-            plain = parts.unpack(plain)
-            for exchange in plain.get("exchanges", ()):
-                exchange["messages"] = parts.prompt(exchange["messages"])
-        call = from_fields(Call, plain, actor=int(saved["actor"]))
+        plain = parts.unpack(saved)
+        for exchange in plain.get("exchanges", ()) if version > 1 else ():
+            exchange["messages"] = parts.prompt(exchange["messages"])
+        if version <= 2:
+            version_2.rename_fields(plain)
+        call = CALL.decode(plain, actor=int(saved["actor"]))
         if not _ID.fullmatch(call.id):
             raise ValueError(f"{call.id[:40]!r} is no call id")
-        if call.status not in STATUSES or call.kind not in KINDS:
-            raise ValueError(f"call {call.id} has an unknown status or kind")
         check_nesting([call.value, call.input_value], -1)
         depth = 1
         if "parent" in saved:
@@ -164,6 +151,8 @@ def _link(listed: list[dict[str, Any]], parts: SharedParts | None) -> list[Call]
         )
         if "outlets" in saved:
             call.outlets = [calls[position] for position in saved["outlets"]]
+        if "leftovers" in saved:
+            call.leftovers = [calls[position] for position in saved["leftovers"]]
         if "offered" in saved:
             offer = {label: calls[position] for label, position in saved["offered"].items()}
             call.offered = offers.setdefault(tuple(offer.items()), offer)

@@ -8,12 +8,13 @@ from itertools import pairwise
 from typing import Any
 
 from agentlab.record.calls import FAILURES, UNFINISHED, Call, Exchange
+from agentlab.store.typed_values import restore_table
 
 _TIMED_OUT = re.compile(r"TimeoutError: .* gave no answer within its timeout of ([\d.e+-]+) s", re.DOTALL)
 _TOOL_CALL = re.compile(r"^([^\s()]*)\((.*?)\)(?=\n[^\s()]*\(|\Z)", re.DOTALL | re.MULTILINE)
 
 
-def upgrade(root: Call) -> None:
+def complete(root: Call) -> None:
     root.marks.from_version_1 = True
     with contextlib.suppress(ValueError):
         # Format 1 wrote 42 and "42" alike. Text that is exactly what a value gives is taken for that value.
@@ -35,7 +36,7 @@ def _side_by_side(parent: Call, first: Call, second: Call) -> bool:
         return True
     if parent.marks.session or parent.kind == "function" or first.id.count(".") > parent.id.count(".") + 1:
         return False
-    if not any(call.cached for call in first.walk()):
+    if not any(call.replayed for call in first.walk()):
         return second.start < first.start + first.seconds
     return first.status == "ok" and list(first.sources) == list(second.sources)
 
@@ -50,7 +51,7 @@ def _complete_exchanges(call: Call) -> None:
             exchange.error = "EmptyReplyError: The reply was empty."
     last = call.exchanges[-1]
     last.tokens_in, last.tokens_out, last.cost = call.tokens_in, call.tokens_out, call.cost
-    last.seconds = call.seconds if call.cached else sum(attempt.seconds for attempt in call.attempts)
+    last.seconds = call.seconds if call.replayed else sum(attempt.seconds for attempt in call.attempts)
     attempt = call.attempts[-1] if call.attempts and not last.cached else None
     failed = call.status in FAILURES and call.marks.timeout is None
     if failed and (not (last.reply or "").strip() or (attempt and attempt.error not in (None, UNFINISHED))):
@@ -83,3 +84,23 @@ def _arguments(text: str) -> Any:
             if isinstance(written := ast.literal_eval(text), dict):
                 return written
     return text
+
+
+def input_of(root: Call) -> Any:
+    """That format has only a table's JSON, with the labels mixed in. A `MapReduce` of the table kept the rest."""
+    mapped = (call.items for call in root.walk() if call.input == root.input)
+    items, cells = next((each for each in mapped if each and each.dtypes), None), root.input_value
+    if items is None or isinstance(cells, str):
+        return cells
+    import pandas
+
+    labels = [tuple(label) if isinstance(label, list) else label for label in items.labels]
+    dates = items.dtypes[0] if items.dtypes[0].startswith("datetime64") else None
+    index = restore_table("Index", [labels, items.names, dates])
+    if isinstance(cells, dict):
+        cells = list(cells.values())
+    elif items.columns and all(isinstance(row, dict) and row.keys() >= {*items.columns} for row in cells):
+        return pandas.DataFrame(cells, index=index, columns=items.columns, dtype=object)
+    elif index.dtype.kind != "i" or index.name is not None:  # repeated labels, each beside its value
+        cells = [value for _, value in cells]
+    return pandas.Series(cells, index=index, name=next(iter(items.columns), None), dtype=object)

@@ -67,7 +67,7 @@ def _worst(things: list[T], limit: int, troubled: Callable[[T], bool]) -> list[T
 
 def _why(member: Call) -> str:
     tally = member.parent.tally if member.parent else None
-    if member.marks.left_out:
+    if member.origin == "left_out":
         return "left out of this rerun"
     if tally and member.status == "timeout" and tally.timeout and member.seconds >= 0.99 * tally.timeout:
         return f"no answer within {tally.timeout:g} s"

@@ -65,7 +65,7 @@ def transcript(root: Call) -> pandas.DataFrame:
         (
             call.id, each.parent.id if each.parent else None, each.path, each.item, each.name, call.kind,
             call.status, call.input, shown_output(call), call.error, shown_model(call), call.start, call.seconds,
-            len(call.attempts), call.tokens_in, call.tokens_out, _row_cost(call), call.cached,
+            len(call.attempts), call.tokens_in, call.tokens_out, _row_cost(call), call.replayed,
         )
         for each in placed
         for call in [each.call]
@@ -73,7 +73,8 @@ def transcript(root: Call) -> pandas.DataFrame:
     table = _table(rows, _TRANSCRIPT)
     # Only a rerun has these columns, so that any other run's table keeps its shape.
     origins = {
-        name: [getattr(each.call.marks, name) for each in placed] for name in ("reused", "edited", "live")
+        name: [each.call.origin == origin for each in placed]
+        for name, origin in (("reused", "reused"), ("edited", "edited"), ("live", "anew"))
     }
     return table.assign(**origins) if any(map(any, origins.values())) else table
 

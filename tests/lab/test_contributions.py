@@ -191,7 +191,7 @@ def test_a_saved_row_keeps_its_types_and_holds_its_file_once(tmp_path, source):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "newer agentlab"),
+        ({"version": 99}, "newer agentlab"),
         ({"rows": []}, "damaged"),
         ({"patterns": ["x"]}, "damaged"),
         ({"answers": [{}]}, "damaged"),

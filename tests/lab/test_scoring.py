@@ -154,7 +154,7 @@ def against(cell, reply):
         [{"text": "Bombay", "answer_start": 31}],
         {"value": "Mumbai", "aliases": ["Bombay"]},
     ],
-    ids=repr,
+    ids=lambda cell: type(cell).__name__,
 )
 def test_any_of_a_cells_accepted_answers_scores(cell):
     replies = ["Bombay", {"city": "Bombay"}, "Pune", "31", ["Bombay", "Pune"]]

@@ -273,7 +273,7 @@ def test_a_step_that_polls_for_ever_is_an_error(monkeypatch):
         while True:
             await asyncio.sleep(1)
 
-    monkeypatch.setattr("agentlab.lab.simulation.clock._MOST_CALLBACKS", 1000)
+    monkeypatch.setattr("agentlab.replay.virtual_loop._MOST_CALLBACKS", 1000)
     with pytest.raises(AgentLabError, match="polls"):
         simulate(poll, "x")
 

@@ -64,19 +64,43 @@ def nested_quorums(seed, **rule):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_for_nested_quorums_it_says_what_a_rerun_gives_or_unknown(seed):
+def test_for_nested_quorums_it_says_what_a_new_run_gives(seed, tmp_path):
     rng = random.Random(seed)
     choices = {"min_success": [1, 2, 3], "timeout": [2, 6, None], "wait": ["all", "quorum"]}
     rule = {name: rng.choice(choices[name]) for name in rng.sample(sorted(choices), rng.randint(1, 3))}
-    result, changed = record(nested_quorums(seed)), nested_quorums(seed, **rule)
-    claims = what_if(result, **rule).set_index("path")
-    reruns = []
-    record(agentlab.step(lambda _: reruns.append(changed.rerun(result, raises=False))))
-    fresh = record(changed).quorums.set_index("path")
-    again = reruns[-1].quorums.set_index("path")
-    assert set(fresh.index) <= set(claims.index)
-    for path, held in claims.held.items():
-        assert held == "unknown" or held == fresh.held[path] == again.held[path]
+    result = record(nested_quorums(seed))
+    result.save(tmp_path / "run.json")
+    loaded = agentlab.load(tmp_path / "run.json")
+    truth = record(nested_quorums(seed, **rule)).quorums.set_index("path").held.to_dict()
+
+    def claims(run, **more):
+        table = what_if(run, **rule, **more).query("note != 'it never ran'")
+        return table.set_index("path").held.to_dict()
+
+    assert claims(result) == claims(loaded, pattern=nested_quorums(seed)) == truth
+    certain = {path: held for path, held in claims(loaded).items() if held != "unknown"}
+    assert certain.items() <= truth.items()
+
+
+def test_a_quorum_that_parallel_would_cancel_does_not_hold(kept):
+    quick, slow = at_least(1, after(1, "a"), boom, name="quick"), at_least(1, after(5, "b"), after(6, "c"))
+    table = what_if(kept(record(agentlab.parallel(quick, slow))), min_success=2)
+    assert table.held.tolist() == [False, False]
+    assert table.note[1] == "it would be cut off before it ends"
+
+
+def test_it_calls_no_function_and_no_tool():
+    log = []
+
+    def send(text: str) -> str:
+        log.append(text)
+        return "sent"
+
+    mailer = says("mailer", agentlab.ToolCall("send", {"text": "hi"}), "done", tools=[send])
+    result = Chain([at_least(1, mailer, after(0.01, "b")), log.append, at_least(1, log.append)]).run("x")
+    log.clear()
+    assert what_if(result, wait="quorum").held[0]
+    assert log == []
 
 
 def test_a_quorum_that_the_run_never_reached_has_a_row():
@@ -118,13 +142,14 @@ def test_each_item_has_its_row():
     assert table.set_index("item").held.to_dict() == {0: True, 1: False, 2: True}
 
 
-def test_time_in_our_own_queue_does_not_count(server):
+def test_requests_queue_as_they_would(server, kept):
     server.play(Answer("fine", delay=0.05))
-    with agentlab.configure(max_concurrency=1):
-        result = at_least(3, *(Agent(name, **server.model()) for name in "abc")).run("x")
-    last = result.attempts.iloc[-1]
-    assert last.queued > 0.09
-    assert what_if(result).seconds[0] < result.seconds - 0.09
+    with agentlab.configure(max_concurrency=2):
+        result = at_least(6, *(Agent(name, **server.model()) for name in "abcdef")).run("x")
+    lanes = [0.0, 0.0]
+    for call in result.record.children:
+        lanes[lanes.index(min(lanes))] += call.exchanges[0].seconds
+    assert what_if(kept(result), min_success=5).seconds[0] == pytest.approx(max(lanes), abs=0.02)
 
 
 def test_a_replayed_run_is_judged_by_its_recorded_times(server, tmp_path):

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 
 import agentlab
 from agentlab import Agent, Endpoint, FormatError, MapReduce
-from agentlab.models.cache_file import CacheFile
 from agentlab.record import secrets
+from agentlab.store.cache_file import CacheFile
 
 directly_and_not = pytest.mark.parametrize("backend", ["endpoint", "openai"])
 

@@ -60,7 +60,7 @@ def test_an_edited_decision_takes_that_route():
     edited = router.rerun(result, outputs={"Router": "billing"})
     decision = edited.record.children[0]
     assert (edited.route, edited.output, edited.usage.calls) == ("billing", "paid", 0)
-    assert (decision.marks.chosen, decision.marks.edited) == (["billing"], True)
+    assert (decision.marks.chosen, decision.origin) == (["billing"], "edited")
     assert len(edited.graph.edges) == len(result.graph.edges)
     assert taken(edited) != taken(result)
     assert [router.rerun(result, outputs={"Router": each}).output for each in (None, "nobody")] == [

@@ -28,7 +28,7 @@ from record import prune
 
 import agentlab
 from agentlab import Agent, Endpoint, Session
-from agentlab.models.cache_file import CacheFile
+from agentlab.store.cache_file import CacheFile
 
 ROOT = HERE.parent
 RELEASED = ROOT / "tests" / "formats" / "lessons-v1"

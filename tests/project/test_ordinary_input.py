@@ -157,7 +157,7 @@ def test_a_tool_that_yields_gives_its_values():
 )
 def test_what_has_no_text_is_not_sent_as_its_repr(value):
     result = echo.run(value, raises=False)
-    assert not result.ok or repr(value) not in str(result.output)
+    assert f"type {type(value).__name__} has no text to send" in str(result.error)
 
 
 # 4. Typed output is the answer, not the first JSON that happens to validate.
@@ -319,14 +319,14 @@ def test_a_mistyped_template_field_is_pointed_out():
         MapReduce(echo, map_fn="On {topic}: {qestion}").run(table)
 
 
-def test_a_typed_output_scores_or_says_why_not():
+def test_a_typed_output_with_one_field_is_scored_by_it():
     class Answer(BaseModel):
         city: str
 
     table = pd.DataFrame({"q": ["Capital of Peru?"], "a": ["Lima"]})
     agent = says("p", '{"city": "Lima"}', output_type=Answer)
     summary = evaluate({"p": agent}, table, input="q", expected="a").summary
-    assert summary.score["p"] == 1 or summary.unscored["p"] == 1
+    assert (summary.score["p"], summary.unscored["p"]) == (1, 0)
 
 
 # 10. A what-if agrees with running it again.

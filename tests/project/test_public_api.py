@@ -14,9 +14,12 @@ import pytest
 import agentlab
 import agentlab.testing
 from agentlab.core.launch import Handle
+from agentlab.lab.diff import Diff
+from agentlab.lab.evaluation.contributions import Contributions
 from agentlab.lab.evaluation.evaluate import Evaluation
 from agentlab.lab.routing.report import RoutingReport
 from agentlab.lab.simulation.simulate import Simulation
+from agentlab.lab.teams.report import TeamSearch
 from agentlab.models.base import Model
 
 PINNED = Path(__file__).with_name("public_api.txt")
@@ -25,7 +28,19 @@ PUBLIC = {
     for module in (agentlab, agentlab.testing)
     for name in module.__all__
 }
-RETURNED = {cls.__name__: cls for cls in (agentlab.Result, Handle, Evaluation, RoutingReport, Simulation)}
+RETURNED = {
+    cls.__name__: cls
+    for cls in (
+        agentlab.Result,
+        Handle,
+        Evaluation,
+        RoutingReport,
+        Simulation,
+        Diff,
+        TeamSearch,
+        Contributions,
+    )
+}
 
 
 def parameters(function):

@@ -1,14 +1,12 @@
 """Any call is a result, and each fact of the record has one value in every view."""
 
-import json
-
 import pandas as pd
 import pytest
 from helpers import parrot, says
 from loopback import Answer
 
 import agentlab
-from agentlab import Agent, Chain, FormatError, MapReduce, MoA, QuorumResult, Step, derive, load
+from agentlab import Agent, Chain, MapReduce, MoA, QuorumResult, Step, derive, load
 
 
 @pytest.fixture
@@ -64,16 +62,6 @@ def test_a_replayed_fallback_takes_as_long_on_the_timeline_as_in_an_evaluation(s
     bars = [bar.get_x() + bar.get_width() for bar in replay.plot_timeline().patches]
     assert evaluation.rows.seconds[0] == pytest.approx(max(bars), rel=0.02)
     assert evaluation.rows.seconds[0] >= 0.12
-
-
-@pytest.mark.parametrize("where", [lambda call: call, lambda call: call.setdefault("marks", {})])
-def test_a_field_from_a_newer_version_is_not_called_damage(result, tmp_path, where):
-    result.save(path := tmp_path / "run.json")
-    document = json.loads(path.read_text("utf-8"))
-    where(document["calls"][1])["mood"] = "calm"
-    path.write_text(json.dumps(document), "utf-8")
-    with pytest.raises(FormatError, match=r"newer version.*'mood'"):
-        load(path)
 
 
 def sources(result, name):

@@ -31,17 +31,6 @@ from agentlab import (
 )
 
 
-@pytest.fixture(params=["live", "loaded"])
-def kept(request, tmp_path):
-    """Gives a result as it is, or as it comes back from a file."""
-
-    def keep(result):
-        result.save(tmp_path / "run.json")
-        return result if request.param == "live" else load(tmp_path / "run.json")
-
-    return keep
-
-
 @pytest.fixture
 def panel(server):
     numbers = itertools.count()
@@ -345,7 +334,9 @@ def test_an_agent_never_gets_the_result_of_anothers_tool(kept):
 def test_a_tool_does_not_run_again_for_a_renamed_agent_or_reordered_arguments(kept):
     found = []
     result = kept(searcher("a", found).run("q"))
-    assert searcher("renamed", found).rerun(result).output == "a's result"
+    renamed = searcher("a", found)
+    renamed.name = "renamed"
+    assert renamed.rerun(result).output == "a's result"
     assert searcher("a", found, '{"limit": 1, "query": "x"}').rerun(result).output == "a's result"
     assert found == ["a"]
 
@@ -355,7 +346,7 @@ def test_a_second_approval_does_not_run_the_tool_twice(kept, change):
     found = []
     clerk = searcher("a", found, approve=says("boss", "yes"))
     again = clerk.rerun(kept(clerk.run("q")), **change)
-    assert (again.output, found, again.call("search").record.marks.reused) == ("a's result", ["a"], True)
+    assert (again.output, found, again.call("search").record.origin) == ("a's result", ["a"], "reused")
 
 
 def test_an_approval_in_place_of_a_refusal_runs_the_tool(kept):

@@ -1,14 +1,17 @@
-"""A rerun of any nesting of patterns repeats the run, and with an edit equals the run that would have been."""
+"""Reruns of random nestings of all patterns, with stops, budgets, races and edits. Each is tried once."""
 
-import os
+import asyncio
+import contextlib
+import itertools
 import random
-import shutil
-import subprocess
+import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import python, says
+from helpers import says
 from random_patterns import Builder, ReleasedBuilder, SteadyBuilder
+from virtual_runs import rerun, run
 
 import agentlab as al
 
@@ -17,87 +20,138 @@ def built(builder):
     return al.Chain([says("first", builder.given.get("first", "first says")), builder.step(3)])
 
 
-def changes(a, b):
-    rows = al.diff(a, b).rows
-    return rows[rows.change != "same"].to_dict("records")
-
-
-# Functions run again in real time, so a machine that stalls for the 20 ms of a timeout can change how one
-# ends. That is rare, and a fault of ours would show in every try.
-TRIES = range(3)
+def through_a_file(result, folder):
+    result.save(folder / "run.json")
+    return al.load(folder / "run.json")
 
 
 def departures(builder, pattern, result, rerun_of):
     """What an unchanged rerun asked or changed."""
     del builder.requests[:], builder.tool_uses[:]
-    again = pattern.rerun(rerun_of, raises=False)
+    again = rerun(pattern, rerun_of)
+    rows = al.diff(result, again).rows
     same_end = (str(again), again.record.error, again.usage.calls) == (str(result), result.record.error, 0)
-    return [*changes(result, again), *builder.requests, *builder.tool_uses, *[again] * (not same_end)]
+    changes = rows[rows.change != "same"].to_dict("records")
+    return [*changes, *builder.requests, *builder.tool_uses, *[again] * (not same_end)]
 
 
 @pytest.mark.parametrize("seed", range(100))
 def test_an_unchanged_rerun_asks_nothing_and_changes_nothing(seed, tmp_path):
-    for _ in TRIES:
-        builder = Builder(seed)
-        pattern = built(builder)
-        result = pattern.run("q", raises=False)
-        result.save(tmp_path / "run.json")
-        earlier = result, al.load(tmp_path / "run.json"), pattern.rerun(result, raises=False)
-        if not (found := [each for run in earlier for each in departures(builder, pattern, result, run)]):
-            break
-    assert found == []
+    builder = Builder(seed)
+    pattern = built(builder)
+    result = run(pattern)
+    for earlier in (result, through_a_file(result, tmp_path), rerun(pattern, result)):
+        assert departures(builder, pattern, result, earlier) == []
 
 
-def on_a_virtual_clock(step):
-    return al.simulate(step, "q", trials=1).trial(0)
-
-
-@pytest.mark.filterwarnings("ignore:The rerun never came")
 @pytest.mark.parametrize("seed", range(100))
 def test_a_rerun_with_one_edit_equals_the_run_in_which_that_call_gave_it(seed, tmp_path):
     rng, pattern = random.Random(seed), built(SteadyBuilder(seed))
-    on_a_virtual_clock(pattern).save(tmp_path / "run.json")
-    result = al.load(tmp_path / "run.json")
+    result = through_a_file(run(pattern), tmp_path)
     agents = [call for call in result.record.walk() if call.kind == "agent" and call.name != "first"]
-    who = rng.choice([call.name for call in agents if not call.children] or ["first"])
+    outside_tools = [call for call in agents if not any(each.is_tool for each in call.lineage())]
+    who = rng.choice([call.name for call in outside_tools if not call.children] or ["first"])
     value = rng.choice(["yes", "no", "perhaps", RuntimeError("edited")])
-    reruns = []
-
-    def rerun(_):
-        reruns.append(pattern.rerun(result, {who: value}, raises=False))
-
-    on_a_virtual_clock(al.step(rerun))
-    would_be = on_a_virtual_clock(built(SteadyBuilder(seed, {who: value})))
-    assert (reruns[-1].ok, str(reruns[-1])) == (would_be.ok, str(would_be))
+    again, would_be = rerun(pattern, result, {who: value}), run(built(SteadyBuilder(seed, {who: value})))
+    assert (again.ok, str(again)) == (would_be.ok, str(would_be))
 
 
-_SAVE_ALL = """
-import agentlab as al
-from helpers import says
-from random_patterns import ReleasedBuilder
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("seed", range(30))
+def test_the_runs_that_the_releases_saved_are_run_again_without_asking(version, seed, tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "formats" / f"random-runs-v{version}.zip") as runs:
+        result = al.load(runs.extract(f"{seed}.json", tmp_path))
+    builder = ReleasedBuilder(seed)
+    pattern = built(builder)
+    again = rerun(pattern, result)
+    assert (again.ok, str(again), builder.tool_uses) == (result.ok, str(result), [])
+    assert builder.requests == []
 
-for seed in range(60):
-    for attempt in range(3):
-        result = al.Chain([says("first"), ReleasedBuilder(seed).step(3)]).run("q", raises=False)
-        result.save(f"{seed}-{attempt}.json")
-"""
+
+class World(SteadyBuilder):
+    """Every reply and every receipt is another, and most agents pay a refund that a person approves."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.serial = itertools.count()
+        self.approved, self.paid, self.answered = Counter(), Counter(), Counter()
+
+    def late(self, step, depth):
+        return al.faulty(step, latency=self.rng.uniform(0, 3))
+
+    def timeout(self, depth):
+        return self.rng.uniform(2, 6) * depth
+
+    def leaf(self):
+        world, name, delay = self, self.name(), self.delay()
+        order, pays = self.rng.randrange(4), self.rng.random() < 0.7
+
+        class Manager(al.Human):
+            async def execute(self, input):
+                world.approved[order] += 1
+                return "yes"
+
+        async def refund(order: int) -> str:
+            """Pay money back."""
+            world.paid[order] += 1
+            await asyncio.sleep(1.3)
+            return f"receipt {next(world.serial)}"
+
+        async def reply(messages):
+            await asyncio.sleep(delay)
+            world.answered[name, str(messages)] += 1
+            if pays and messages[-1]["role"] != "tool":
+                return al.ToolCall("refund", {"order": order})
+            return f"sample {next(world.serial)}"
+
+        return al.Agent(name, model=al.Scripted(reply), tools=[al.Tool(refund, approve=Manager("manager"))])
 
 
-def test_the_runs_that_the_release_saves_are_run_again_without_asking(tmp_path):
-    tests = Path(__file__).parents[1] / "support"
-    source = subprocess.run(
-        ["git", "archive", "b9f4236", "agentlab"], cwd=tests.parents[1], capture_output=True
-    )
-    if source.returncode:
-        pytest.skip("The release is not in this checkout's history.")
-    (tmp_path / "release.tar").write_bytes(source.stdout)
-    shutil.unpack_archive(tmp_path / "release.tar", tmp_path)
-    done = python(_SAVE_ALL, cwd=tmp_path, env=os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{tests}"})
-    assert done.returncode == 0, done.stderr
-    for seed in range(60):
-        for attempt in TRIES:
-            builder, result = ReleasedBuilder(seed), al.load(tmp_path / f"{seed}-{attempt}.json")
-            assert result.record.marks.from_version_1
-            if not (found := departures(builder, built(builder), result, result)):
-                break
-        assert (seed, found) == (seed, [])
+def limits(rng):
+    return rng.choice([{"stop_at": rng.uniform(0, 9)}, {"budget": al.Budget(calls=rng.randrange(8))}, {}])
+
+
+def going_on(pattern, result, outputs=None, **changes):
+    """With a receipt for each refund of which nobody knows how it ended, as a user would give it."""
+    unsure = [call.id for call in result.record.walk() if call.may_have_taken_effect and call.kind == "tool"]
+    with contextlib.suppress(al.UnsafeRerunError):
+        return rerun(pattern, result, outputs, **changes)
+    return rerun(pattern, result, {id: f"found {id}" for id in unsure} | (outputs or {}), **changes)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_no_refund_is_paid_twice_or_unapproved_and_no_record_serves_two_calls(seed, tmp_path):
+    rng, world = random.Random(seed), World(seed)
+    pattern = al.Chain([world.leaf(), world.step(2)])
+    history = [run(pattern, **limits(rng))]
+    for _ in range(4):
+        latest = through_a_file(history[-1], tmp_path) if rng.random() < 0.3 else history[-1]
+        agent = rng.choice([call for call in latest.record.walk() if call.kind == "agent"])
+        change = rng.choice([{}, {"fresh": [agent.name]}, {"outputs": {agent.id: f"edit {rng.random()}"}}])
+        history.append(going_on(pattern, latest, **change, **limits(rng)))
+    needed = Counter()
+    for result in history:
+        calls = list(result.record.walk())
+        refunds = [call for call in calls if call.name == "refund"]
+        needed |= Counter(call.input_value["order"] for call in refunds if call.marks.effect)
+        said = [call.output for call in refunds if call.status == "ok" and call.origin != "edited"]
+        said += [each.reply for call in calls for each in call.exchanges if "sample" in (each.reply or "")]
+        assert len(said) == len(set(said))
+    assert world.paid <= needed
+    assert world.paid <= world.approved
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_stopped_rerun_forgets_no_reply(seed, tmp_path):
+    rng, world = random.Random(seed), World(seed)
+    pattern = al.Chain([says("first"), world.step(2)])
+    result = latest = run(pattern)
+    world.answered.clear()
+    paid = world.paid.copy()
+    for _ in range(2):
+        slow = al.faulty(says("first"), latency=rng.uniform(1, 2))
+        latest = rerun(al.Chain([slow, pattern.steps[1]]), latest, stop_at=0.5)
+        assert not latest.ok
+        latest = through_a_file(latest, tmp_path) if rng.random() < 0.5 else latest
+    again = rerun(pattern, latest)
+    assert (again.ok, str(again), world.answered, world.paid) == (result.ok, str(result), {}, paid)

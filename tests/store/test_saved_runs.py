@@ -110,7 +110,7 @@ def test_a_file_saved_on_windows_opens(result, saved):
         (lambda text: "", "empty"),
         (lambda text: "[1]", "not an agentlab-run file"),
         (lambda text: (FORMATS / "cache-v1.jsonl").read_text("utf-8"), "a cache"),
-        (lambda text: text.replace('"version": 2', '"version": 99'), "newer agentlab"),
+        (lambda text: text.replace('"version": 3', '"version": 99'), "newer agentlab"),
         (lambda text: text.replace('"status": "ok"', '"status": 5'), "status is of the wrong type"),
         (lambda text: text.replace('"status": "ok"', '"status": "<b>"'), "status"),
         (lambda text: text.replace('"parent": 0', '"parent": 99'), "damaged"),

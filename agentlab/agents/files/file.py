@@ -8,7 +8,6 @@ from typing import Any
 
 from agentlab.agents.files.formats import read_image, read_text
 from agentlab.agents.files.pdf import is_pdf, read_pdf
-from agentlab.core.inputs import file_makers
 from agentlab.record.files import PDF, TEXT, StoredFile, as_stored, store
 
 MAX_BYTES = 50 * 2**20
@@ -86,7 +85,7 @@ class File:
         if self.media_type != PDF:
             return [self]
         texts = self._page_texts or read_pdf(self.data, self.name, skip_scans=True)
-        return [_from_stored(store(f"{self.name}, page {n}", TEXT, text)) for n, text in enumerate(texts, 1)]
+        return [file_of(store(f"{self.name}, page {n}", TEXT, text)) for n, text in enumerate(texts, 1)]
 
     def __str__(self) -> str:
         return repr(self) if self.media_type.startswith("image/") else self.text
@@ -135,10 +134,7 @@ def _check_size(name: str, size: int) -> None:
         raise ValueError(f"{name} is too large: the limit is {MAX_BYTES // 2**20} MB. Split it or shrink it.")
 
 
-def _from_stored(stored: StoredFile) -> File:
+def file_of(stored: StoredFile) -> File:
     file = File.__new__(File)
     file._name, file._file, file._pdf, file._page_texts = stored.name, stored, b"", None
     return file
-
-
-file_makers.append(_from_stored)

@@ -17,6 +17,10 @@ def langchain_schema(tool: Any) -> dict[str, Any]:
     return {key: part for key, part in schema.items() if key != "description"}  # the tool has it already
 
 
+def langchain_code(tool: Any) -> Any:
+    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or getattr(tool, "_run", tool)
+
+
 def langchain_call(tool: Any) -> Callable[..., Awaitable[Any]]:
     async def call(**arguments: Any) -> Any:
         return await tool.ainvoke(arguments)

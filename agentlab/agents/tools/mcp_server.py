@@ -18,8 +18,10 @@ from agentlab.core.checks import check_amount
 from agentlab.core.errors import AgentLabError, RunCancelledError, UnknownOutcomeError
 from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function
+from agentlab.models.base import public_url
 from agentlab.record.calls import Call
 from agentlab.record.text import clip
+from agentlab.record.writer import write
 
 if TYPE_CHECKING:
     import pandas
@@ -42,7 +44,7 @@ class _ServerTool(Tool):
         self._server = server
 
     def describe_plan(self, call: Call) -> None:
-        call.marks.server = self._server
+        write(call, server=self._server)
 
     def _parameters_from(self, schema: Mapping[str, Any]) -> Parameters:
         return Parameters(schema)  # the server checks the arguments, by its own dialect of JSON schema
@@ -60,6 +62,8 @@ class MCPServer(ToolSet):
     only: the names of the tools to offer. By default all.
     approve: a `Human`, or a function of `(name, arguments)` that gives True or False. It is asked before
         every call. On a refusal the tool does not run, and the model is told so.
+    read_only: the names of the tools that change nothing, or True for all. A rerun may run those again. The
+        others are actions, whatever the server says of them.
     name: what errors and pictures call it. By default the name of its program, or its host.
     timeout: seconds for one call of a tool, or None for no limit. Then the call ends in an
         `UnknownOutcomeError`, and the server is left to finish.
@@ -77,6 +81,7 @@ class MCPServer(ToolSet):
         headers: Mapping[str, str] | None = None,
         only: str | Iterable[str] | None = None,
         approve: Approver | None = None,
+        read_only: bool | str | Iterable[str] = False,
         name: str | None = None,
         timeout: float | None = 60,
         start_timeout: float = 30,
@@ -98,6 +103,14 @@ class MCPServer(ToolSet):
         self._secrets = Secrets(self._target, self._settings)
         super().__init__(name=_default_name(self._target, self._secrets) if name is None else name)
         self._only = None if only is None else [only] if isinstance(only, str) else list(only)
+        self.read_only = read_only is True
+        self._reading = (
+            []
+            if isinstance(read_only, bool)
+            else [read_only]
+            if isinstance(read_only, str)
+            else list(read_only)
+        )
         self._approve, self._timeout, self._start_timeout = approve, timeout, start_timeout
         self._connection: Connection | None = None
         self._callers: dict[str, Callable[..., Any]] = {}  # kept, so that a tool is one node of the graph
@@ -135,7 +148,7 @@ class MCPServer(ToolSet):
         """A copy in another process, such as an executor's worker, has a connection of its own."""
         return vars(self) | {"_connection": None, "_callers": {}}
 
-    def _guidance(self) -> str:
+    def _guidance_(self) -> str:
         return self._instructions
 
     def _connected(self) -> "Connection":
@@ -153,7 +166,11 @@ class MCPServer(ToolSet):
                 weakref.finalize(self, self._connection.close).atexit = False  # a cell that is run again
             return self._connection
 
-    async def _offered(self) -> list[Tool]:
+    def _settings_(self) -> Any:
+        """What makes its tools other tools in a rerun."""
+        return public_url(self._target) if isinstance(self._target, str) else self._secrets.hide(self._target)
+
+    async def _offered_(self) -> list[Tool]:
         offer, hide = await self._wait(self._connected().offer), self._secrets.hide
         tools = self._chosen(offer.tools)
         if instructions := hide(offer.instructions.strip()):
@@ -168,6 +185,7 @@ class MCPServer(ToolSet):
                 description=hide(each.description or ""),
                 parameters=hide(each.input_schema),
                 approve=self._approve,
+                read_only=self.read_only or each.name in self._reading,
             )
             for each in tools
         ]
@@ -175,11 +193,12 @@ class MCPServer(ToolSet):
     def _chosen(self, tools: list[Any]) -> list[Any]:
         names = [tool.name for tool in tools]
         self._ever_offered.update(names)  # a tool that the server has withdrawn is no slip in only=
-        if missing := [name for name in self._only or () if name not in self._ever_offered]:
-            raise ValueError(
-                f"only= names {', '.join(map(repr, missing))}, but the MCP server {self.name} offers: "
-                f"{', '.join(names) or 'nothing'}."
-            )
+        for argument, given in (("only", self._only or ()), ("read_only", self._reading)):
+            if missing := [name for name in given if name not in self._ever_offered]:
+                raise ValueError(
+                    f"{argument}= names {', '.join(map(repr, missing))}, but the MCP server {self.name} offers: "
+                    f"{', '.join(names) or 'nothing'}."
+                )
         return [tool for tool in tools if self._only is None or tool.name in self._only]
 
     def _caller(self, name: str) -> Callable[..., Any]:
@@ -199,8 +218,8 @@ class MCPServer(ToolSet):
         return call
 
     async def _wait(self, begin: "Callable[[Callable[[], bool]], Future[T]]") -> T:
-        outermost = current_frame().run.root.frame.result
-        future = begin(lambda: isinstance(outermost.error, KeyboardInterrupt | RunCancelledError))
+        run = current_frame().run
+        future = begin(lambda: isinstance(run.error, KeyboardInterrupt | RunCancelledError))
         try:
             # As a sync function would wait, so that a simulation's clock does not take it for a hang.
             outcome: T = await call_function(self._outcome, future)

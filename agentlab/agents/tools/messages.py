@@ -15,7 +15,11 @@ from agentlab.record.files import files_of, with_files
 
 def with_guidance(messages: list[Message], tools: Sequence[Step]) -> list[Message]:
     """With what the servers among the tools say about their use, after the agent's own instructions."""
-    said = [text for tool in tools if isinstance(tool, ToolSet) and (text := tool._guidance())]
+    said = [
+        text
+        for tool in tools
+        if isinstance(tool, ToolSet) and (text := (tool._copied_from_ or tool)._guidance_())
+    ]
     if not said:
         return messages
     first, *rest = messages

@@ -6,18 +6,27 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any
 
 from agentlab.agents.tools.approval import Approver, check_approver, require_approval
-from agentlab.agents.tools.langchain import is_langchain_tool, langchain_call, langchain_schema
+from agentlab.agents.tools.langchain import (
+    is_langchain_tool,
+    langchain_call,
+    langchain_code,
+    langchain_schema,
+)
 from agentlab.agents.tools.parameters import (
     CheckedParameters,
     Parameters,
     SignatureParameters,
     without_partials,
 )
+from agentlab.core.checks import check_flag
+from agentlab.core.fingerprint import Fingerprint
 from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function, function_name, is_async
+from agentlab.core.interface import StepInterface
 from agentlab.core.result import unwrap
 from agentlab.core.step import Step, is_step
 from agentlab.record.text import NoTextError, text_for_model
+from agentlab.record.writer import write
 
 _MOST_YIELDED = 100_000
 
@@ -31,6 +40,8 @@ class Tool(Step):
     parameters: a JSON schema, in place of the type hints. The function gets the arguments as keywords.
     approve: a `Human`, or a function of `(name, arguments)` that gives True or False. It is asked before
         every call. On a refusal the function does not run, and the model is told so.
+    read_only: says that it changes nothing, so that a rerun may run it again. Any other tool is an action,
+        which no rerun repeats unless you name it.
 
     >>> Agent("clerk", tools=[Tool(refund, approve=Human("manager"))])
     """
@@ -45,15 +56,19 @@ class Tool(Step):
         description: str | None = None,
         parameters: Mapping[str, Any] | None = None,
         approve: Approver | None = None,
+        read_only: bool = False,
     ) -> None:
         check_approver(approve)
+        check_flag("read_only", read_only)
+        self.read_only = read_only
         if is_langchain_tool(function):
             own_name, self.description = function.name, function.description
             self._function: Callable[..., Any] = langchain_call(function)
+            self._own_code = langchain_code(function)
         elif callable(function) and not is_step(function):
             own_name = function_name(function)
             self.description = inspect.getdoc(without_partials(function)[0])
-            self._function = function
+            self._function = self._own_code = function
         else:
             raise TypeError(
                 f"Tool takes a function or a LangChain tool, not {function!r}. "
@@ -80,15 +95,16 @@ class Tool(Step):
     def graph_identity(self) -> object:
         return self._identity
 
+    def _code_(self) -> Any:
+        return self._own_code
+
+    def _settings_(self) -> Any:
+        return self.name, self.description, self._own_code
+
     async def execute(self, input: Any) -> Any:
-        if not isinstance(input, dict):
-            raise ValueError("The arguments are not a valid JSON object.")
-        call, arguments = self._parameters.bind(self._function, input)
-        if self._approve is not None:
-            await require_approval(self._approve, self.name, arguments)
-            frame = current_frame()
-            if frame.rerun and (recorded := frame.rerun.after_approval(frame)):
-                return recorded[0]
+        return await run_approved(self, await approved_call(self, input))
+
+    async def _run(self, call: Callable[[], Any]) -> Any:
         if is_async(self._function):
             output = _collected(await call())
         else:  # collected on the function's own thread, to which a database cursor may be bound
@@ -101,15 +117,54 @@ class Tool(Step):
         return _readable(output)
 
 
+def _bind(tool: Tool, input: Any) -> tuple[Callable[[], Any], dict[str, Any]]:
+    """The call of its function, and the arguments. Raises if they do not fit."""
+    if not isinstance(input, dict):
+        raise ValueError("The arguments are not a valid JSON object.")
+    return tool._parameters.bind(tool._function, input)
+
+
+async def approved_call(tool: Tool, input: Any) -> Callable[[], Any]:
+    """All that comes before its function runs."""
+    call, arguments = _bind(tool, input)
+    if tool._approve is not None:
+        write(current_frame().call, approver=approver_of(tool))
+        await require_approval(tool._approve, tool.name, arguments)
+    return call
+
+
+async def run_approved(tool: Tool, call: Callable[[], Any]) -> Any:
+    return await current_frame().take_effect(tool, lambda: tool._run(call))
+
+
+def would_run(step: StepInterface, input: Any) -> bool:
+    """For a call of a tool: False if it fails before anybody is asked, as with arguments that do not fit."""
+    try:
+        return step.kind == "function" or (isinstance(step, Tool) and bool(_bind(step, input)))
+    except Exception:
+        return False
+
+
+def approver_of(tool: Tool) -> str | None:
+    """It differs once somebody else, or other code, decides."""
+    if (approve := tool._approve) is None:
+        return None
+    return " ".join(
+        Fingerprint(
+            approve._code_() if isinstance(approve, Step) else approve, only_fixed=True
+        ).parts.values()
+    )
+
+
 class ToolSet(Step):
     """Stands in `tools` for several tools, which are known only once the agent runs."""
 
     kind = "tool"
 
-    async def _offered(self) -> list[Tool]:
+    async def _offered_(self) -> list[Tool]:
         raise NotImplementedError
 
-    def _guidance(self) -> str:
+    def _guidance_(self) -> str:
         """What the model is told about the set as a whole. It is known once the tools are."""
         return ""
 

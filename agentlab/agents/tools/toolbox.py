@@ -1,6 +1,7 @@
 """An agent's tools and handoffs: what the model is told of them, and the answers to its calls."""
 
 import contextlib
+import copy
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from agentlab.core.result import Result
 from agentlab.core.step import Step, as_step, is_step
 from agentlab.models.base import Reply, ToolCall
 from agentlab.record.files import with_files
-from agentlab.record.text import capture, clip
+from agentlab.record.text import clip
 
 _STEP_PARAMETERS = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -47,6 +48,7 @@ class _Impossible(Step):
     """The failed row for a call that could not be made."""
 
     kind = "tool"
+    read_only = True
 
     def __init__(self, name: str, reason: str, actor: object) -> None:
         super().__init__(name=clip(name, 80) or "(unnamed tool)")
@@ -90,7 +92,7 @@ class Toolbox:
         owned = [
             (owner, tool)
             for owner in given
-            for tool in (await owner._offered() if isinstance(owner, ToolSet) else [owner])
+            for tool in (await _tools_of(owner) if isinstance(owner, ToolSet) else [owner])
         ]
         uses = Counter(tool.name for _, tool in owned)
         labels = [
@@ -139,8 +141,18 @@ class Toolbox:
         return [_as_told(result) for result in await run_members([self._job(call) for call in calls])]
 
 
+async def _tools_of(tools: ToolSet) -> list[Tool]:
+    """A copy with interceptors, as from `faulty`, shares the original's connection and hands them down."""
+    if not isinstance(tools._copied_from_, ToolSet):
+        return await tools._offered_()
+    offered = list(map(copy.copy, await tools._copied_from_._offered_()))
+    for tool in offered:
+        tool._interceptors_ = tools._interceptors_
+    return offered
+
+
 def _as_told(result: Result) -> str:
     """In the record's words, so that the model reads the same in a rerun."""
     if not result.ok:
         return f"Error: {result.record.error or result.error}"
-    return with_files(str(result) or "Done.", *capture(result.output)[2])
+    return with_files(str(result) or "Done.", *result.record.files)

@@ -47,6 +47,7 @@ class Contributions(pandas.DataFrame):  # type: ignore[misc]
                 f"The team scores {about['score']:.3f}, and would score {about['oracle']:.3f} if the best "
                 "answer were always picked." + " Replies are scripted." * about["scripted"]
             )
+        remarks += [about["blocked"]] if "blocked" in about else []
         scores = dict.fromkeys(_COLUMNS[:5], 3)
         return with_remarks(pandas.DataFrame(self).round(scores).to_html(border=0), remarks)
 
@@ -72,10 +73,12 @@ def contributions(
     alone, cells = [], []
     for member, own in calls.items():
         alone.append(_scores({at: row.alone[member] for at, row in rows.items() if member in row.alone}))
-        without = _scores({at: row.without.get(member, row.team) for at, row in rows.items()})
+        tried = {at: row for at, row in rows.items() if member not in row.blocked}
+        without = _scores({at: row.without.get(member, row.team) for at, row in tried.items()})
         costs = [recorded_cost(call) for call in own]
         cells.append((
-            estimate(alone[-1], repeats)[0], estimate(without, repeats)[0], *gain(team, without, repeats, questions),
+            estimate(alone[-1], repeats)[0], estimate(without, repeats)[0],
+            *gain(team[without.index], without, repeats, questions),
             len(alone[-1]), sum(requests_of(call)[0] for call in own),
             sum(math.nan if cost is None else cost for cost in costs),
         ))  # fmt: skip
@@ -87,6 +90,12 @@ def contributions(
         "oracle": float(estimate(best, repeats)[0]),
         "scripted": scripted,
     }
+    if blocked := [reason for row in rows.values() for reason in row.blocked.values()]:
+        table["blocked"] = [sum(member in row.blocked for row in rows.values()) for member in calls]
+        table.attrs["blocked"] = (
+            f"{len(blocked):,} reruns were blocked, and `without` and `gain` leave their rows out. {blocked[0]}"
+        )
+        warnings.warn(table.attrs["blocked"], stacklevel=3)
     grades = [each for row in rows.values() for each in (*row.alone.values(), *row.without.values())]
     if unscored := [each.error or "" for each in grades if each.status == "unscored"]:
         warnings.warn(

@@ -4,19 +4,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentlab.core.errors import RunEndingError
+from agentlab.core.interceptors import Interceptor
 from agentlab.core.result import Result
-from agentlab.core.step import Step, rerun_inside
+from agentlab.core.step import Step
 from agentlab.lab.cases import Case, own_copy
 from agentlab.lab.evaluation.runner import Answer, EvaluationRun, TableRun
 from agentlab.lab.evaluation.scoring import SCORE, Grade, Scorer, grade
 from agentlab.record.calls import FAILURES, SUCCESSES, Call
+from agentlab.replay.experiments import BlockedError, LeaveOut, seat_names
+from agentlab.replay.rerun import trial
 
 
 def seat_name(call: Call) -> str:
-    """A member's name. Of namesakes in one quorum, the later is `name#2`."""
-    siblings = call.parent.children if call.parent else []
-    earlier = sum(each.name == call.name for each in siblings[: siblings.index(call)])
-    return f"{call.name}#{earlier + 1}" if earlier else call.name
+    siblings = call.parent.children if call.parent else [call]
+    return seat_names([each.name for each in siblings])[siblings.index(call)]
 
 
 def seats(root: Call) -> dict[str, list[Call]]:
@@ -30,7 +31,7 @@ def seats(root: Call) -> dict[str, list[Call]]:
 
 def _in_tool(call: Call) -> bool:
     """A rerun takes a tool's recorded outcome whole, so nothing inside it can be left out."""
-    return call.parent is not None and (call.parent.kind == "tool" or _in_tool(call.parent))
+    return call.parent is not None and any(each.is_tool for each in call.parent.lineage())
 
 
 class _OtherPatternError(RunEndingError, ValueError):
@@ -42,6 +43,15 @@ class RowGrades:
     team: Grade
     alone: dict[str, Grade] = field(default_factory=dict)  # of the members whose answer is known
     without: dict[str, Grade] = field(default_factory=dict)  # of those that the row reached
+    blocked: dict[str, str] = field(default_factory=dict)  # why the row could not be tried without them
+
+
+class _Members(Interceptor):
+    def __init__(self) -> None:
+        self.results: dict[Call, Result] = {}
+
+    def opened(self, call: Call) -> None:
+        self.results[call] = call.frame.result
 
 
 class LeaveOneOut(TableRun):
@@ -61,15 +71,15 @@ class LeaveOneOut(TableRun):
 
     async def do_row(self, position: int, input: Any) -> None:
         case = self.cases[position]
-        answer, members = self.answers[case.position], list[Result]()
+        answer, members = self.answers[case.position], _Members()
         grader = _Grader(self.scorer, case)
 
-        def keep(member: Result) -> bool:
-            members.append(member)
-            return False
-
         # The record has the members' outputs as JSON. A scorer needs them as they were, and gets them so.
-        again = await rerun_inside(self.pattern, answer.result, own_copy(input), keep)
+        again = await trial(self.pattern, answer.result, own_copy(input), adding=[members])
+        if isinstance(again.error, BlockedError):
+            raise _OtherPatternError(
+                f"Row {case.label!r} does not go as it did in the evaluation. {again.error}"
+            )
         if self.is_handed_in and seats(again.record).keys() != seats(answer.result.record).keys():
             raise _OtherPatternError(
                 f"pattern= is not the pattern that was evaluated: on row {case.label!r} its members are "
@@ -79,18 +89,16 @@ class LeaveOneOut(TableRun):
         if self.score is not None:
             grader.adopt(answer, self.score)
         grades = RowGrades(await grader(again))
-        live = {member.record: member for member in members}
         for name, (first, *_) in seats(again.record).items():
             # Its first answer, since a later layer has heard the others. One that was cancelled is unknown.
             if first.status in SUCCESSES | FAILURES:
-                grades.alone[name] = await grader(live[first])
-            grades.without[name] = await grader(await self._without(name, again, input))
+                grades.alone[name] = await grader(members.results[first])
+            without = await trial(self.pattern, again, own_copy(input), adding=[LeaveOut(name)])
+            if isinstance(without.error, BlockedError):
+                grades.blocked[name] = str(without.error)
+            else:
+                grades.without[name] = await grader(without)
         self.grades[case.position] = grades
-
-    async def _without(self, name: str, result: Result, input: Any) -> Result:
-        return await rerun_inside(
-            self.pattern, result, own_copy(input), lambda member: seat_name(member.record) == name
-        )
 
 
 class _Grader:

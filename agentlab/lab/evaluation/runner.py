@@ -13,9 +13,10 @@ from agentlab.core.step import Step
 from agentlab.core.structure import Structure
 from agentlab.lab.cases import Case, own_copy
 from agentlab.lab.evaluation.scoring import Grade, Scorers, grade
-from agentlab.lab.faults.draws import RowDraws, fresh_seed
 from agentlab.record.calls import Items
 from agentlab.record.text import to_data
+from agentlab.record.writer import write
+from agentlab.replay.draws import RowDraws, fresh_seed
 from agentlab.views.cell_output import make_way
 
 _WINDOW = 256  # answers under way at once, unless max_concurrency is higher
@@ -51,7 +52,7 @@ class TableRun(Step):
         raise NotImplementedError
 
     async def execute(self, input: Any) -> Any:
-        current_call().record.items = Items(to_data([case.label for case in self.cases]))
+        write(current_call().record, items=Items(to_data([case.label for case in self.cases])))
         rows = ((_Row(self, position), case.input) for position, case in enumerate(self.cases))
         for row in await fan_out(rows, window=max(_WINDOW // self._width, 1), items=range(len(self.cases))):
             checked(row)  # a pattern's failure is an answer, so this is one that must not go unseen
@@ -59,6 +60,10 @@ class TableRun(Step):
     def run_table(self, budget: Budget | None = None) -> None:
         done = self.run([case.input for case in self.cases], budget=budget)
         make_way(done.record)  # the run has no output of its own: the report takes the place of its card
+
+
+class _Gate(asyncio.Lock):
+    """Lets the rows of a run set out."""
 
 
 class _Row(Step):
@@ -70,7 +75,7 @@ class _Row(Step):
 
     async def execute(self, input: Any) -> Any:
         # Rows set out one at a time. All at once, the first would be timed while the others start up.
-        async with current_frame().run.shared.setdefault(_Row, asyncio.Lock()):
+        async with current_frame().run.state(_Gate):
             await asyncio.sleep(0)
         return await self.table.do_row(self.position, input)
 
@@ -106,6 +111,7 @@ class _Attempt(Step):
         runner, case = self.runner, self.runner.cases[self.position]
         RowDraws(case.position, runner.unseeded_salt).applies_to(current_frame())
         result = await runner.patterns[self.name].arun(own_copy(input), raises=False)
+        result.input = case.input
         answer = runner.answers[self.position, self.name] = Answer(result, result.output)
         answer.grade = await grade(runner.scorers, case, result)
         return result if result.ok else derive(None, result)

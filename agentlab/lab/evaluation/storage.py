@@ -1,23 +1,27 @@
 """The saved-evaluation format: plain JSON, with each answer's calls in the saved-run format."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from agentlab.agents.files.file import file_of
 from agentlab.core.errors import as_format_error
-from agentlab.core.inputs import NotRestorableError, exact_form, restore
 from agentlab.core.result import Result, recorded_result
 from agentlab.core.step import Step
 from agentlab.lab.cases import Case, Cases
 from agentlab.lab.evaluation.runner import Answer, EvaluationRun
 from agentlab.lab.evaluation.scoring import Grade, Scorer, exact
-from agentlab.record.files import StoredFile, with_files
+from agentlab.record.files import with_files
 from agentlab.record.text import capture, to_data
-from agentlab.store.files import PathLike, check_size, from_fields, to_fields, write_file
+from agentlab.store.codec import FILE, MAPPING, TEXT, Codec
+from agentlab.store.files import PathLike, check_size, write_file
 from agentlab.store.saved_runs import decode_file, encode_file, read_calls, saved_calls
 from agentlab.store.shared_parts import SharedParts
+from agentlab.store.typed_values import NotRestorableError, restore, typed_form
 
 FORMAT = "agentlab-evaluation"
+_GRADE = Codec(Grade, status=TEXT, scores=MAPPING, error=TEXT)
 
 # Patterns and scorers are code, so a loaded evaluation has these in their places.
 _LOST_PATTERN = Step(name="not saved")
@@ -44,7 +48,7 @@ def save(runner: EvaluationRun, skipped: Sequence[Any], path: PathLike) -> None:
             "pattern": name,
             "row": position // runner.repeats,
             "repeat": position % runner.repeats,
-            "grade": to_fields(answer.grade),
+            "grade": _GRADE.encode(answer.grade),
             "began": answer.result.began,
             "calls": saved_calls(answer.result.record, parts),
         }
@@ -67,20 +71,20 @@ def save(runner: EvaluationRun, skipped: Sequence[Any], path: PathLike) -> None:
 
 def _saved_cell(value: Any) -> dict[str, Any]:
     """Its JSON, and where that loses something, its types and its files."""
-    data, form, files = to_data(value), exact_form(value), capture(value)[2]
+    data, form, files = to_data(value), typed_form(value), capture(value)[2]
     return (
         {"value": data}
-        if form == data and not files
-        else {"value": data, "typed": form, "files": list(map(to_fields, files))}
+        if form is None
+        else {"value": data, "typed": json.loads(form), "files": list(map(FILE.encode, files))}
     )
 
 
 def _cell(saved: dict[str, Any]) -> Any:
     if "typed" not in saved:
         return saved["value"]
-    files = [from_fields(StoredFile, each) for each in saved["files"]]
+    files = list(map(FILE.decode, saved["files"]))
     try:
-        value = restore(saved["typed"], files)
+        value = restore(json.dumps(saved["typed"]), files, file_of)
     except NotRestorableError:
         return saved["value"]
     return with_files(value, *files) if isinstance(value, str) else value
@@ -89,7 +93,7 @@ def _cell(saved: dict[str, Any]) -> Any:
 def read(text: str, source: str) -> tuple[EvaluationRun, list[Any]]:
     """The reverse of `save`."""
     with as_format_error(), decode_file(text, source, FORMAT) as (document, parts):
-        if parts is None:
+        if document["version"] < 2:
             raise ValueError("its version is not one that evaluations have")
         table = Cases(skipped=map(_cell, document["skipped"]))
         for row in map(parts.unpack, document["rows"]):
@@ -108,8 +112,12 @@ def read(text: str, source: str) -> tuple[EvaluationRun, list[Any]]:
                 or saved["repeat"] not in range(repeats)
             ):
                 raise ValueError("an answer belongs to no row or pattern")
-            result = recorded_result(read_calls(saved["calls"], parts), float(saved["began"]))
-            grade = from_fields(Grade, saved["grade"])
+            result = recorded_result(
+                read_calls(saved["calls"], parts, document["version"]), float(saved["began"])
+            )
+            if document["version"] == 2:  # whose calls lack the types of their input
+                result.input = table[saved["row"]].input
+            grade = _GRADE.decode(saved["grade"])
             grade = replace(grade, scores={name: float(score) for name, score in grade.scores.items()})
             runner.answers[saved["row"] * repeats + saved["repeat"], saved["pattern"]] = Answer(
                 result, result.output, grade

@@ -42,14 +42,14 @@ def check_score_names(names: Sequence[str]) -> None:
 
 def requests_of(root: Call) -> tuple[int, int | None]:
     """The prompts that were sent, replayed or reported, and their tokens if every reply came with a count."""
-    calls = [call for call in root.walk() if call.exchanges or call.marks.reported]
+    calls = [call for call in root.walk() if call.exchanges or call.marks.reports]
     counts = [
         (call.tokens_in, call.tokens_out)
         for call in calls
-        if call.marks.reported or any(exchange.reply is not None for exchange in call.exchanges)
+        if call.marks.reports or any(exchange.reply is not None for exchange in call.exchanges)
     ]
     tokens = None if (None, None) in counts else sum((sent or 0) + (got or 0) for sent, got in counts)
-    return sum(len(call.attempts if call.marks.reported else call.exchanges) for call in calls), tokens
+    return sum(call.marks.reports or len(call.exchanges) for call in calls), tokens
 
 
 def _score(answer: Answer | None, name: str) -> float:

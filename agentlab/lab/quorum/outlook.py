@@ -1,121 +1,94 @@
-"""How each call of a record would end if its quorums had other rules."""
+"""What is certain about the quorums of a played run, given the calls whose course the record cannot tell."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from agentlab.lab.quorum.verdicts import MemberEnd, Verdict, judge, member_ends
-from agentlab.record.calls import SUCCESSES, Call, Tally
-from agentlab.record.timing import clock_seconds, stages, was_cut_off
-
-
-@dataclass(slots=True)
-class Judged:
-    rule: Tally
-    verdict: Verdict
-    doubt: str = ""  # why the verdict may not hold after all
+from agentlab.record.calls import FAILURES, SUCCESSES, Call
+from agentlab.replay.as_recorded import Doubt
+from agentlab.replay.cut_offs import timeout_that_cut
 
 
-@dataclass(slots=True)
-class _Outlook:
-    """One call under the new rules. Where `ok` is None the record cannot tell, and `delay` is a lower bound."""
-
-    ok: bool | None
-    delay: float = 0.0  # the seconds that it takes longer than recorded
-    differs: str = ""  # what would reach the calls after it in another form
-    quorums: list[tuple[Call, float]] = field(default_factory=list)  # those in it, and the latest end of each
-
-
-def _recorded(call: Call) -> bool | None:
-    return None if was_cut_off(call) else call.status in SUCCESSES
-
-
-def _title(quorum: Call) -> str:
-    return f"layer {quorum.tally.layer}" if quorum.tally and quorum.tally.layer else quorum.name
+class Verdict(NamedTuple):
+    held: bool | None
+    achieved: int  # for certain
+    seconds: float  # NaN where the record cannot tell
+    note: str
 
 
 class Outlook:
-    """`judged` has each quorum that ran. A call whose input would change says nothing about its new outcome."""
+    """In the played run a call in doubt hung. It might instead have ended at any moment since, either way."""
 
-    def __init__(self, root: Call, new_rule: Callable[[Tally, int], Tally]) -> None:
-        self._new_rule = new_rule
-        self.judged: dict[Call, Judged] = {}
-        self._holds_quorum: set[Call] = set()
-        for call in reversed(list(root.walk())):
-            if (call.tally and call.status != "planned") or not self._holds_quorum.isdisjoint(call.children):
-                self._holds_quorum.add(call)
-        self.differs = bool(self._of(root).differs)
+    def __init__(self, root: Call, doubts: Mapping[Call, Doubt], slack: float) -> None:
+        self._root = root
+        self._stuck = (root.error or "").startswith("HangError")
+        self._own = {call: doubt for call, doubt in doubts.items() if self._matters(call, doubt, slack)}
+        self._inside: dict[Call, list[Doubt]] = {}  # the earliest first
+        self._doubtful_children: dict[Call | None, list[Call]] = {}
+        for call, doubt in sorted(self._own.items(), key=lambda each: each[1].since):
+            for each in call.lineage():
+                if each not in self._inside:
+                    self._doubtful_children.setdefault(each.parent, []).append(each)
+                self._inside.setdefault(each, []).append(doubt)
 
-    def _of(self, call: Call) -> _Outlook:
-        if call not in self._holds_quorum:
-            return _Outlook(_recorded(call))
-        return self._of_quorum(call) if call.tally else self._of_holder(call)
+    @property
+    def first_doubt(self) -> str | None:
+        return self._inside[self._root][0].reason if self._inside else None
 
-    def _doubt(self, quorums: list[tuple[Call, float]], reason: str, after: float = -math.inf) -> None:
-        for quorum, end in quorums:
-            if end >= after and after < math.inf:
-                self.judged[quorum].doubt = self.judged[quorum].doubt or reason
-
-    def _of_quorum(self, call: Call) -> _Outlook:
-        assert call.tally is not None
-        members = call.ordered_children()
-        rule = self._new_rule(call.tally, len(members))
-        outlooks = [self._of(member) for member in members]
-        ends = [
-            MemberEnd(end.name, outlook.ok, max(end.seconds + outlook.delay, 0.0)) if outlook.quorums else end
-            for end, outlook in zip(member_ends(call), outlooks, strict=True)
-        ]
-        verdict = judge(ends, rule.needed, rule.timeout, rule.wait)
-        self.judged[call] = Judged(rule, verdict)
-        limit = rule.timeout or math.inf
-        cancel = verdict.at_least + 1e-9 if rule.wait == "quorum" else math.inf
-        for member, outlook in zip(members, outlooks, strict=True):
-            self._doubt(outlook.quorums, f"{member.name} might be cut off before it ends", min(limit, cancel))
-        exact = not math.isnan(verdict.seconds)
-        counted = [bool(end.ok) and end.seconds < min(limit, cancel) for end in ends]
-        same = (
-            exact
-            and verdict.held == _recorded(call)
-            and counted == [member.status in SUCCESSES for member in members]
-            and not any(outlook.differs for outlook, counts in zip(outlooks, counted, strict=True) if counts)
+    def _end(self, call: Call) -> float:
+        never = self._stuck and all(
+            each.status == "cancelled" or each is self._root for each in call.lineage()
         )
-        as_recorded = rule == replace(call.tally, achieved=0, held=None, decided_at=None)
-        if as_recorded and not any(each.differs or each.delay for each in outlooks):
-            found = _Outlook(_recorded(call))
-        else:
-            differs = f"{_title(call)} would {'fail' if verdict.held is False else 'end otherwise'} before it"
-            delay = verdict.at_least - clock_seconds(call)
-            found = _Outlook(verdict.held if exact else None, delay, "" if same else differs)
-        found.quorums = [
-            *(each for outlook in outlooks for each in outlook.quorums),
-            (call, verdict.at_most),
-        ]
-        return found
+        return math.inf if never else call.start + call.seconds
 
-    def _of_holder(self, call: Call) -> _Outlook:
-        """A call with a quorum somewhere below it, whose own code the record does not know."""
-        found = _Outlook(_recorded(call))
-        time = recorded_time = 0.0
-        for lanes in stages(call, call.ordered_children()):
-            ends, differs = [], found.differs
-            for lane in lanes:
-                end, doubt = time, found.differs
-                for child in lane:
-                    outlook = self._of(child)
-                    found.quorums += [(quorum, end + offset) for quorum, offset in outlook.quorums]
-                    if doubt:
-                        self._doubt(outlook.quorums, doubt)
-                        continue
-                    end += clock_seconds(child) + outlook.delay
-                    if doubt := outlook.differs:
-                        differs = differs or doubt
-                        # A layer or a panel that fails takes its pattern with it.
-                        lost = outlook.ok is False and child.kind == "group" and child.tally
-                        found.ok = False if lost else None
-                ends.append(end)
-            if not found.differs:
-                time = min(ends) if differs else max(ends)
-            found.differs = differs
-            recorded_time += max(sum(map(clock_seconds, lane)) for lane in lanes)
-        found.delay = time - recorded_time if abs(time - recorded_time) > 1e-9 else 0.0
-        return found
+    def _matters(self, call: Call, doubt: Doubt, slack: float) -> bool:
+        """Not if the call was cut off before anything could have happened."""
+        if not call.was_cut_off and call is not self._root:
+            return call.status not in SUCCESSES or not call.marks.needs_all
+        limit = timeout_that_cut(call)
+        if limit is not None and doubt.timeout is not None and limit <= doubt.timeout:
+            return False
+        return self._end(call) > doubt.since + slack
+
+    def verdict(self, quorum: Call) -> Verdict:
+        held, achieved = self._count(quorum)
+        inside, end = self._inside.get(quorum, []), self._end(quorum)
+        cut = quorum.tally is not None and quorum.tally.held is None and (end < math.inf or not inside)
+        note = "; ".join(list(dict.fromkeys(each.reason for each in inside))[:3])
+        if outside := self._from_outside(quorum, fails_anyway=held is False):
+            return Verdict(None, 0, math.nan, outside)
+        if cut and not inside:
+            why = "it would be cut off before it ends" if end < math.inf else "it would wait for ever"
+            return Verdict(False, achieved, end - quorum.start, why)
+        return Verdict(None if cut and held else held, achieved, math.nan if inside else quorum.seconds, note)
+
+    def _count(self, quorum: Call) -> tuple[bool | None, int]:
+        assert quorum.tally is not None
+        ends = [self._succeeds(member) for member in quorum.children]
+        return quorum.tally.verdict(ends.count(True), ends.count(False), len(ends)), ends.count(True)
+
+    def _succeeds(self, member: Call) -> bool | None:
+        if member not in self._inside:
+            return None if member.status not in SUCCESSES | FAILURES else member.status in SUCCESSES
+        if member.tally is None:
+            return None
+        held = self._count(member)[0]
+        return None if held and member.was_cut_off and self._end(member) < math.inf else held
+
+    def _from_outside(self, quorum: Call, *, fails_anyway: bool) -> str:
+        """Why it might get another input, never begin, or be cancelled."""
+        by = quorum.start if fails_anyway else self._end(quorum)
+        for call in quorum.lineage():
+            if (holder := call.parent) is None:
+                break
+            if holder.items and call.item is not None:  # the items of a table leave each other alone
+                continue
+            if holder in self._own and self._own[holder].since < by:
+                return self._own[holder].reason
+            for other in self._doubtful_children.get(holder, ()):
+                doubt = self._inside[other][0]
+                before = holder.tally is None and self._end(other) <= call.start
+                may_cancel = holder.tally is None or holder.tally.wait == "quorum"
+                if other is not call and (before or (may_cancel and doubt.since < by)):
+                    return doubt.reason
+        return ""

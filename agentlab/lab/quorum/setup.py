@@ -1,7 +1,6 @@
 """The quorum behind `QuorumLab`: made-up or recorded members, under the settings of the sliders."""
 
 import itertools
-import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,12 +9,12 @@ from agentlab.core.checks import check_count
 from agentlab.core.frame import current_frame
 from agentlab.core.result import Result
 from agentlab.core.step import Step
-from agentlab.lab.faults.injection import Outage, faulty
 from agentlab.lab.quorum.verdicts import MemberEnd, member_ends
 from agentlab.lab.simulation.simulate import prepare
-from agentlab.lab.simulation.stand_ins import Sample, as_runs, draw, play
 from agentlab.patterns.combinators import at_least
 from agentlab.record.calls import Call
+from agentlab.replay.faults import Outage, faulty
+from agentlab.replay.samples import Sample, as_runs, draw, play
 
 SPREAD = 0.5  # of the logarithm of the latency: one call in twenty takes over 2.3 times the median
 
@@ -127,16 +126,11 @@ class QuorumModel:
         patient = replace(setup, min_success=1, wait="all")
         if self._latest is None or self._latest[0] != patient:
             experiment = prepare(self.pattern(patient), "", self.seed, None)
-            self._latest = patient, experiment.run(range(self.trials), _ends)[0]
+            self._latest = (
+                patient,
+                experiment.run(range(self.trials), lambda trial: member_ends(trial.record))[0],
+            )
         return self._latest[1]
 
     def sample(self, setup: Setup, number: int) -> Result:
         return prepare(self.pattern(setup), "", self.seed, None).run([number], lambda result: result)[0][0]
-
-
-def _ends(result: Result) -> list[MemberEnd]:
-    limit = result.record.tally.timeout if result.record.tally else None
-    return [
-        MemberEnd(ending.name, False, limit or math.inf) if ending.ok is None else ending
-        for ending in member_ends(result.record)
-    ]

@@ -8,10 +8,10 @@ from typing import Any
 from agentlab.core.checks import check_count
 from agentlab.core.result import Result
 from agentlab.core.step import Step
-from agentlab.lab.faults.injection import check_seed
 from agentlab.lab.quorum.setup import QuorumModel, Setup
 from agentlab.lab.quorum.verdicts import MemberEnd, Verdict, judge
 from agentlab.lab.stats import percentile, wilson
+from agentlab.replay.faults import check_seed
 
 _MOST_PROPOSERS = 9
 
@@ -96,7 +96,7 @@ class QuorumLab:
         setup, trials = self._setup, self._panel.trials
         outcomes = self._panel.outcomes(setup)
         verdicts = {
-            wait: [judge(members, setup.min_success, None, wait) for members in outcomes]
+            wait: [judge(members, setup.min_success, wait) for members in outcomes]
             for wait in ("all", "quorum")
         }
         seconds = {wait: sorted(verdict.seconds for verdict in each) for wait, each in verdicts.items()}

@@ -16,18 +16,21 @@ from agentlab.core.settings import snapshot
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.scoring import as_scorer
-from agentlab.lab.faults.injection import check_seed
-from agentlab.lab.simulation.fixed_replies import FixedReplies
-from agentlab.lab.simulation.stand_ins import Recordings
 from agentlab.lab.simulation.trials import Experiment, seconds_of
 from agentlab.lab.stats import mean_interval, percentile, wilson
 from agentlab.record.calls import FAILURES, ROW_KINDS, SUCCESSES, Call
 from agentlab.record.places import placed_calls
 from agentlab.record.secrets import remember_environment
+from agentlab.record.tags import is_simulated
+from agentlab.replay.faults import check_seed
+from agentlab.replay.fixed_replies import FixedReplies
+from agentlab.replay.samples import Samples
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
+
+_LISTED = 8  # causes on the card
 
 
 class Row(NamedTuple):
@@ -76,12 +79,13 @@ def read_trial(result: Result) -> Row:
         everything += call.children
         calls += call.kind in ROW_KINDS
         cost += call.cost or 0.0
-        if (marks := call.marks).simulated:
+        if is_simulated(call):
+            marks = call.marks
             if call.cost is None and call.model and call.status in SUCCESSES:
                 cost = math.nan
             if marks.cut_off is not None and (marks.cut_off <= call.seconds + 1e-9 or marks.stuck):
                 cut_off += (call.name,)
-            assumed += (call.name,) * marks.assumed
+            assumed += (call.name,) * (call.origin == "assumed")
     culprits = () if result.ok else _culprits(result.record)
     return Row(result.ok, seconds_of(result), calls, cost, result.record.error, culprits, cut_off, assumed)
 
@@ -179,7 +183,7 @@ class Simulation:
     @property
     def notes(self) -> list[str]:
         """What the figures take for granted, in sentences."""
-        rows, recordings, notes = self._rows, self._experiment.recordings, list(self._warned)
+        rows, samples, notes = self._rows, self._experiment.samples, list(self._warned)
         if hung := sum(row.seconds == math.inf for row in rows):
             notes.append(
                 f"{hung:,} of the trials would never end, for want of a timeout. They count as failed."
@@ -195,9 +199,9 @@ class Simulation:
                 f"The recorded runs ended before they reached {', '.join(assumed)}: assumed to answer, "
                 "in the time that the other agents took."
             )
-        if recordings and recordings.namesakes:
+        if samples and samples.namesakes:
             notes.append(
-                f"Agents that share a name share their recorded calls: {', '.join(sorted(recordings.namesakes))}."
+                f"Agents that share a name share their recorded calls: {', '.join(sorted(samples.namesakes))}."
             )
         return notes
 
@@ -257,9 +261,26 @@ class Simulation:
         return ", ".join(f"{name} {seconds}" for name, seconds in shown.items())
 
     def _repr_html_(self) -> str:
-        from agentlab.lab.simulation.card import card
+        from agentlab.views.cards.markup import box, brief, chips, dim, div, esc, panel, table
 
-        return card(self)
+        causes = self._causes()
+        rows = [
+            (brief(agent), brief(cause), f"{trials:,}", f"{share:.0%}")
+            for agent, cause, trials, share in causes
+        ]
+        failed = next((number for number, row in enumerate(self._rows) if not row.ok), None)
+        return panel(
+            div(f'<b class="al-name">{brief(self.name)}</b>', chips(["simulated"])),
+            div(esc(self._headline())),
+            *[div(esc(self._accuracy_line()))] * (self.accuracy is not None),
+            div(f"Latency: {esc(self._latency_line())}"),
+            table(rows[:_LISTED], "wtnn", ["at fault", "cause", "failed trials", "share of them"]),
+            *(box("timeout", brief(note, 600)) for note in self.notes),
+            dim(
+                f"{len(rows) - _LISTED:,} more in .causes" if len(rows) > _LISTED else "",
+                "" if failed is None else f".trial({failed}) opens the first failure",
+            ),
+        )
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -279,7 +300,7 @@ def prepare(
     pattern: StepLike,
     input: Any,
     seed: int | None,
-    recordings: Recordings | None,
+    samples: Samples | None,
     expected: Any = None,
     score: Any = None,
 ) -> Experiment:
@@ -289,7 +310,7 @@ def prepare(
         input = list(input)
     seed = random.SystemRandom().getrandbits(64) if seed is None else seed
     scorer = None if expected is None and score is None else _Scoring(input, expected, score)
-    return Experiment(as_step(pattern), input, snapshot(), seed, recordings, scorer)
+    return Experiment(as_step(pattern), input, snapshot(), seed, samples, scorer)
 
 
 class _Scoring(Step):
@@ -312,7 +333,9 @@ def run_trials(experiment: Experiment, trials: int) -> Simulation:
         row = read_trial(result)
         return row._replace(score=experiment.score(result)) if experiment.scorer else row
 
-    return Simulation(experiment, *replace(experiment, fixed_replies=FixedReplies()).run(range(trials), read))
+    return Simulation(
+        experiment, *replace(experiment, interceptors=[FixedReplies()]).run(range(trials), read)
+    )
 
 
 def simulate(
@@ -343,5 +366,5 @@ def simulate(
     >>> simulate(panel, "What is 6 times 7?", expected="42").accuracy
     """
     check_count("trials", trials)
-    recordings = None if like is None else Recordings(like)
-    return run_trials(prepare(pattern, input, seed, recordings, expected, score), trials)
+    samples = None if like is None else Samples(like)
+    return run_trials(prepare(pattern, input, seed, samples, expected, score), trials)

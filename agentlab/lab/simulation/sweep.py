@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from agentlab.core.checks import check_count
 from agentlab.core.step import Step, StepLike, as_step
-from agentlab.lab.faults.injection import check_seed
 from agentlab.lab.simulation.simulate import prepare, run_trials
-from agentlab.lab.simulation.stand_ins import Recordings
 from agentlab.lab.workers import run_jobs
+from agentlab.replay.faults import check_seed
+from agentlab.replay.samples import Samples
 
 if TYPE_CHECKING:
     from agentlab.lab.simulation.sweep_table import Sweep
@@ -92,9 +92,9 @@ def sweep(
         raise ValueError("The table has its own column 'accuracy' here. Give the setting another name.")
     # All are built first, so that a bad combination shows before the long part.
     steps = [_built(build, settings) for settings in combinations]
-    shared = prepare(steps[0], input, seed, None if like is None else Recordings(like), expected, score)
+    shared = prepare(steps[0], input, seed, None if like is None else Samples(like), expected, score)
     jobs: list[Any] = [
-        (trials, step, shared.input, shared.seed, shared.recordings, expected, score) for step in steps
+        (trials, step, shared.input, shared.seed, shared.samples, expected, score) for step in steps
     ]
     figures, notes = zip(*run_jobs(_simulate, jobs, executor, spends=False), strict=True)
     return as_table(combinations, figures, notes, trials)

@@ -6,28 +6,41 @@ import random
 import threading
 import time
 import warnings
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from agentlab.core.errors import AgentLabError, RunEndingError
-from agentlab.core.frame import Frame, Trial
-from agentlab.core.launch import start_trial
+from agentlab.core.interceptors import Interceptor
+from agentlab.core.interface import StepInterface
+from agentlab.core.launch import start_on
 from agentlab.core.result import Result
+from agentlab.core.run import Run
 from agentlab.core.settings import Settings
 from agentlab.core.step import Step
 from agentlab.lab.cases import own_copy
-from agentlab.lab.simulation.clock import VirtualLoop
-from agentlab.lab.simulation.fixed_replies import FixedReplies
-from agentlab.lab.simulation.stand_ins import Recordings
+from agentlab.record.calls import Call
 from agentlab.record.text import clip
+from agentlab.record.writer import write
+from agentlab.replay.experiments import ActOnce
+from agentlab.replay.samples import Samples
+from agentlab.replay.virtual_loop import VirtualLoop
 
 T = TypeVar("T")
 
 
 class HangError(AgentLabError):
     """A trial waits for a call that will never answer."""
+
+
+class _NoPeople(Interceptor):
+    def stand_in(self, call: Call, step: StepInterface, input: Any) -> None:
+        if call.kind == "human":
+            cast(VirtualLoop, asyncio.get_running_loop()).refuse(
+                f"A simulation cannot ask {step.name!r}. Put a function in its place, or pass like= with "
+                "runs in which they answered."
+            )
 
 
 @dataclass(frozen=True)
@@ -38,9 +51,10 @@ class Experiment:
     input: Any
     settings: Settings
     seed: int | str
-    recordings: Recordings | None = None
+    samples: Samples | None = None
     scorer: Step | None = None  # takes a function that gives a trial's result
-    fixed_replies: FixedReplies | None = None
+    interceptors: Sequence[Interceptor] = ()
+    actions: ActOnce = field(default_factory=ActOnce)
     _scores: dict[tuple[str | None, str | None], float] = field(default_factory=dict, init=False)
 
     def run(self, numbers: Iterable[int], read: Callable[[Result], T]) -> tuple[list[T], list[str]]:
@@ -56,7 +70,7 @@ class Experiment:
                     for number in numbers:
                         began, cpu = time.perf_counter(), time.thread_time()
                         values.append(read(self._trial(loop, number)))
-                        loop.blocking.trial_took(time.perf_counter() - began, time.thread_time() - cpu)
+                        loop.clock.trial_took(time.perf_counter() - began, time.thread_time() - cpu)
                 outcome.set_result(values)
             except BaseException as error:
                 outcome.set_exception(error)
@@ -67,7 +81,7 @@ class Experiment:
             done = False
             while not done:
                 done = bool(wait([outcome], timeout=0.1).done)
-                for note in loop.blocking.unseen_time():
+                for note in loop.clock.unseen_time():
                     if note not in notes:
                         notes.append(note)
                         warnings.warn(note, stacklevel=4)
@@ -89,33 +103,25 @@ class Experiment:
         return self._scores[key] if result.ok else 0.0
 
     def _trial(self, loop: VirtualLoop, number: int) -> Result:
-        def stand_in(step: Step, frame: Frame, input: Any) -> Awaitable[Any] | None:
-            recorded = self.recordings.stand_in(step, frame, input) if self.recordings else None
-            if recorded is None and step.kind == "human" and not hasattr(step, "faults"):
-                loop.refuse(
-                    f"A simulation cannot ask {step.name!r}. Put a function in its place, or pass like= with "
-                    "runs in which they answered."
-                )
-            if recorded is None and self.fixed_replies:
-                return self.fixed_replies.stand_in(step, frame, input)
-            return recorded
-
         loop.rewind()
-        rng = random.Random(f"{self.seed}/{number}")
-        trial = Trial(rng, loop.blocking.call, loop.blocking.wait_for, stand_in)
-        run = start_trial(self.step, own_copy(self.input), self.settings, trial)
-        result = run.root.frame.result
-        result.record.marks.simulated = True
+        loop.clock.random = random.Random(f"{self.seed}/{number}")
+        run = Run(loop.clock, self.settings)
+        chain = [*filter(None, [self.samples]), *self.interceptors, self.actions, _NoPeople()]
+        result = start_on(run, self.step, own_copy(self.input), chain)
+        write(result.record, simulated=True)
         loop.settle()
         while not run.root.ended:
             if not loop.advance():
                 stuck = [call for call in result.record.walk() if call.frame is not None]
                 stuck = [call for call in stuck if all(child.frame is None for child in call.children)]
                 for call in stuck:
-                    call.marks.stuck = True
+                    write(call, stuck=True)
                 names = ", ".join(dict.fromkeys(call.name for call in stuck))
                 run.root.cut("failed", HangError(f"It would wait for {names} for ever. Give it a timeout."))
             loop.settle()
+        while self.actions.under_way and loop.advance():
+            loop.settle()
+        self.actions.forget_tasks()
         run.stopped = True
         if isinstance(result.error, AgentLabError):
             result.error.result = result

@@ -40,14 +40,17 @@ def time_limit(total: float | None) -> Any:
     return _aiohttp().ClientTimeout(total, sock_connect=_CONNECT_SECONDS, sock_read=total or _SILENT_SECONDS)
 
 
+class _Environment:
+    """Read once a run, since that takes a tenth of the time that aiohttp needs for a call."""
+
+    def __init__(self) -> None:
+        self.values = tuple(map(os.environ.get, _VARIABLES))
+
+
 async def open_session() -> None:
     global _environment
     frame = FRAME.get()
-    seen = frame.run.shared if frame else {}
-    if (
-        open_session not in seen
-    ):  # once a run: reading it takes a tenth of the time that aiohttp needs for a call
-        _environment = seen[open_session] = tuple(map(os.environ.get, _VARIABLES))
+    _environment = (frame.run.state(_Environment) if frame else _Environment()).values
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
         aiohttp = await in_thread(_aiohttp)

@@ -16,6 +16,7 @@ from agentlab.patterns.session.turns import Turn
 from agentlab.record.calls import Call
 from agentlab.record.marks import Marks
 from agentlab.record.text import capture, clip
+from agentlab.record.writer import write
 
 Pair = tuple[str | None, str]
 
@@ -103,7 +104,7 @@ class _Spoken:
         for number, (speaker, text) in enumerate(self.replies, 1):
             reply = Call(f"1.{number}", speaker, "agent", 0, turn, input=heard, status="ok")
             reply.output, _, reply.files = capture(text)
-            reply.marks.given = True
+            write(reply, origin="given")
             turn.children.append(reply)
         answers = turn.children[:1]
         if self.in_dialogue or len(dict(self.replies)) < len(self.replies):

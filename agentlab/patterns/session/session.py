@@ -13,7 +13,7 @@ from agentlab.core.budget import Budget
 from agentlab.core.checks import check_count, check_unique
 from agentlab.core.errors import ModelError
 from agentlab.core.quorum import quorum_error
-from agentlab.core.result import Recorded, Result, checked, derive
+from agentlab.core.result import RecordViews, Result, checked, derive
 from agentlab.core.seam import views
 from agentlab.core.step import Step, StepLike, as_step, as_steps, plan
 from agentlab.core.structure import Structure
@@ -31,7 +31,7 @@ from agentlab.record.secrets import redact
 from agentlab.record.text import clip
 
 if TYPE_CHECKING:
-    from agentlab.core.launch import Handle
+    from agentlab.core.step import Handle
 
 _ROUNDS_FOR_CHOOSING = 8
 
@@ -68,7 +68,7 @@ class _Play(Step):
                 asyncio.get_running_loop().call_soon(listener, turn, context=contextvars.Context())
 
 
-class Session(Recorded):
+class Session(RecordViews):
     """A conversation among several agents. `broadcast`, `ask` and `converse` each add a turn.
 
     The transcript, graph, plots and `save` cover all turns. A turn that fails is recorded but stays out
@@ -116,7 +116,7 @@ class Session(Recorded):
         return f"<Session of {', '.join(map(label, self.agents))}: {len(self._turns)} turns>"
 
     # IPython would take this class's __repr__ before an inherited _repr_pretty_.
-    _repr_pretty_ = Recorded._repr_pretty_
+    _repr_pretty_ = RecordViews._repr_pretty_
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_listeners": []}

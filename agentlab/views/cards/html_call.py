@@ -59,7 +59,7 @@ def _figures(row: Placed) -> Iterator[str]:
     if price_unknown(call):
         yield "cost unknown"
     elif call.cost is not None and not call.marks.scripted:
-        yield money(call.cost) + " when recorded" * call.cached
+        yield money(call.cost) + " when recorded" * call.replayed
 
 
 def _text(label: str, text: str | None, length: int) -> str:
@@ -92,8 +92,8 @@ def _parts(call: Call, length: int) -> Iterator[str]:
     if call.kind == "decision" and call.output is not None:
         yield _text("chose", call.output or "nobody", length)
     elif not exchanges or exchanges[-1].reply != call.output:
-        yield _text("output" + ", as edited" * call.marks.edited, call.output, length)
-    yield _text("error" + ", as edited" * call.marks.edited, call.error, length)
+        yield _text("output" + ", as edited" * (call.origin == "edited"), call.output, length)
+    yield _text("error" + ", as edited" * (call.origin == "edited"), call.error, length)
     if any(each.error not in (None, UNFINISHED, call.error) for each in call.attempts):
         requests = (
             [str(number), esc(each.http_status or ""), clock(each.seconds), brief(each.error or "ok", 120)]

@@ -141,7 +141,7 @@ def _answer(root: Call, limits: _Limits) -> str:
 
 
 def _is_edit(call: Call) -> bool:
-    return any(each.marks.edited for each in (call, *call.producers))
+    return any(each.origin == "edited" for each in (call, *call.producers))
 
 
 def _listed(root: Call, values: list[Any], most: int) -> str:
@@ -245,7 +245,7 @@ def _shares(summary: Summary, limits: _Limits) -> str:
 def _calls(summary: Summary, limits: _Limits, room: int) -> str:
     """Where not all calls fit: some edits and failures, the last call, and then the earliest."""
     rows = summary.listed
-    edits = [at for at, row in enumerate(rows) if row.call.marks.edited]
+    edits = [at for at, row in enumerate(rows) if row.call.origin == "edited"]
     failures = [at for at, row in enumerate(rows) if row.call.status in FAILURES]
     notable = [*edits, *failures][: limits.calls // 3]
     wanted = list(dict.fromkeys([*notable, *range(len(rows))[-1:], *range(len(rows))[: limits.calls]]))

@@ -44,9 +44,9 @@ class Share:
     def add(self, call: Call) -> None:
         self.statuses[shown_status(call)] += 1
         self.seconds += call.seconds
-        self.reported |= call.marks.reported
+        self.reported |= bool(call.marks.reports)
         self.replayed.update(tag for tag in reply_tags(call) if tag in ("cached", "reused", "edited"))
-        if call.model and not call.marks.edited:
+        if call.model and call.origin != "edited":
             self.models[call.model] = None
         if call.tokens_in is not None or call.tokens_out is not None:
             self.tokens_in = (self.tokens_in or 0) + (call.tokens_in or 0)
@@ -116,7 +116,7 @@ class Summary:
         timed = root.children if root.marks.session else [root]
         if root.status != "running":
             # A replayed call counts with its recorded time, whether it stands alone or inside a pattern.
-            replayed = any(row.call.cached for row in self.rows)
+            replayed = any(row.call.replayed for row in self.rows)
             seconds = Schedule(root).seconds(root) if replayed else sum(call.seconds for call in timed)
             figures.append(clock(seconds))
         if tokens := sum((share.tokens_in or 0) + (share.tokens_out or 0) for share in shares):

@@ -85,7 +85,7 @@ class Changes:
     def listed(self, most: int) -> tuple[list[Change], int]:
         """The calls that differ, in the order of the run, and how many are left out. Edits are kept first."""
         pairs = [pair for pair in self.differing if _is_shown(pair)] or self.differing[:1]
-        kept = sorted(sorted(range(len(pairs)), key=lambda at: not pairs[at].call.marks.edited)[:most])
+        kept = sorted(sorted(range(len(pairs)), key=lambda at: pairs[at].call.origin != "edited")[:most])
         shown = [Change(pairs[at], self._name(self._placed[pairs[at].call])) for at in kept]
         return shown, len(pairs) - len(shown)
 
@@ -111,4 +111,4 @@ class Changes:
 def _is_shown(pair: Pair) -> bool:
     """A pattern's output follows from the calls inside it, and a quorum's verdict has a line of its own."""
     calls = [call for call in (pair.a, pair.b) if call]
-    return pair.call.marks.edited or any(is_listed(call) and not call.tally for call in calls)
+    return pair.call.origin == "edited" or any(is_listed(call) and not call.tally for call in calls)

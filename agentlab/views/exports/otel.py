@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentlab.record.calls import FAILURES, UNFINISHED, Attempt, Call, Exchange
-from agentlab.record.tags import reply_tags
+from agentlab.record.tags import is_simulated, reply_tags
 from agentlab.record.timing import Schedule
 from agentlab.views.exports.otel_messages import call_content, exchange_content, finish_reason
 
@@ -86,7 +86,7 @@ class _Export:
             "agentlab.status": call.status,
             "agentlab.tags": reply_tags(call) or None,
             "agentlab.injected": call.marks.injected,
-            "agentlab.simulated": call.marks.simulated or None,
+            "agentlab.simulated": is_simulated(call) or None,
             "agentlab.chosen": call.marks.chosen,
             "agentlab.quorum.needed": call.tally and call.tally.needed,
             "agentlab.quorum.achieved": call.tally and call.tally.achieved,

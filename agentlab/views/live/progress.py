@@ -81,10 +81,10 @@ class Progress:
             return
         self.statuses[call.status] += 1
         self._recent.append(call)
-        if not (call.exchanges or call.marks.reported):
+        if not (call.exchanges or call.marks.reports):
             return
-        if call.cached:
-            self.replayed["reused" if call.marks.reused else "cached"] += 1
+        if call.replayed:
+            self.replayed[call.origin] += 1
         elif not call.marks.scripted:
             self.live += 1
             self.tokens += (call.tokens_in or 0) + (call.tokens_out or 0)

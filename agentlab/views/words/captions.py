@@ -80,7 +80,7 @@ def outcome(root: Call, seconds: float) -> list[str]:
     if root.status == "planned":
         return ["not run yet"]
     calls = list(root.walk())
-    time = duration(seconds) + (" as recorded" if any(call.cached for call in calls) else "")
+    time = duration(seconds) + (" as recorded" if any(call.replayed for call in calls) else "")
     words = [STYLES[root.status].label, *calls_by_kind(calls), time]
     if root.marks.session:
         words[0] = count(len(root.children), "turn")

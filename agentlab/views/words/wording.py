@@ -99,7 +99,7 @@ def counted_tags(calls: Iterable[Call], *, name_faults: bool = False) -> list[st
 
 def decider(call: Call) -> str | None:
     """What made a decision: a function, a model, or the step that served as its classifier."""
-    if call.marks.edited:
+    if call.origin == "edited":
         return "an edit"
     by: str | None = call.marks.by or ("a scripted model" if call.marks.scripted else call.model)
     return by or (call.children[0].name if call.children else None)
@@ -116,4 +116,4 @@ def shown_output(call: Call) -> str | None:
 
 def shown_model(call: Call) -> str | None:
     """The model, or the function that made a decision."""
-    return None if call.marks.edited else call.model or call.marks.by
+    return None if call.origin == "edited" else call.model or call.marks.by

@@ -1,29 +1,32 @@
 """Errors, hangs, latency and shared outages, injected around any step."""
 
 import asyncio
+import contextlib
 import copy
 import inspect
 import math
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
-from agentlab.agents.agent import Agent, _Handoff, _Turn
+from agentlab.agents.agent import Agent, AgentTurn, Handoff
 from agentlab.agents.tools.langchain import is_langchain_tool
-from agentlab.agents.tools.tool import Tool, ToolSet
-from agentlab.agents.tools.toolbox import as_tool
+from agentlab.agents.tools.tool import Tool
 from agentlab.core.errors import ModelError, RunEndingError
 from agentlab.core.frame import Frame, current_frame
 from agentlab.core.functions import call_function
-from agentlab.core.rerun import Rerun
-from agentlab.core.rerun_timing import pass_time
+from agentlab.core.interceptors import Interceptor, Proceed
+from agentlab.core.interface import StepInterface
 from agentlab.core.result import Result, derive, unwrap
-from agentlab.core.step import Step, StepLike, as_step
-from agentlab.core.structure import Structure
-from agentlab.lab.faults.draws import RandomSource, drawn_so_far
+from agentlab.core.step import Function, Step, StepLike, as_step
 from agentlab.record.calls import Call
+from agentlab.record.writer import shown_as_replayed, write
+from agentlab.replay.cut_offs import pass_time
+from agentlab.replay.draws import RandomSource, drawn_so_far
+from agentlab.replay.earlier_runs import Replayer
 
 Latency = float | Callable[[random.Random], float] | None
 
@@ -76,15 +79,15 @@ class Outage:
     def __repr__(self) -> str:
         return f"Outage({self.rate:g})"
 
-    def _is_down(self, frame: Frame, rng: random.Random) -> bool:
+    def _is_down_(self, frame: Frame, rng: random.Random) -> bool:
         drawn = drawn_so_far(frame)
         if self not in drawn:
             drawn[self] = (self._source.rng(frame) if self._source else rng).random() < self.rate
         return bool(drawn[self])
 
 
-@dataclass(frozen=True, slots=True)
-class Faults:
+@dataclass(frozen=True, eq=False)
+class Faults(Interceptor):
     error_rate: float
     hang_rate: float
     latency: Latency
@@ -92,19 +95,63 @@ class Faults:
     source: RandomSource
     wrong_rate: float = 0
     wrong: Any = None
+    in_turn: bool = (
+        False  # they strike inside an agent's turn, where its timeout applies and handoffs lead on
+    )
 
-    @property
+    @cached_property
     def settings(self) -> str:
         latency = "a function" if callable(self.latency) else self.latency
         return f"{self.error_rate:g} {self.hang_rate:g} {self.wrong_rate:g} {latency} {self.outage}"
 
-    def earlier_draw(self, frame: Frame) -> tuple[str | None, float] | None:
-        """In a rerun, what these settings drew for the same call before."""
-        if frame.earlier is None or frame.fresh or not isinstance(frame.rerun, Rerun):
+    @property
+    def leaves_to_chance(self) -> bool:
+        rates = self.error_rate, self.hang_rate, self.wrong_rate, self.outage.rate if self.outage else 0
+        return callable(self.latency) or not {*rates} <= {0, 1}
+
+    async def around_call(self, call: Call, step: StepInterface, input: Any, proceed: Proceed) -> Any:
+        if call.kind != "agent" if self.in_turn else isinstance(step, AgentTurn):
+            return await proceed()
+        frame = current_frame()
+        replayer = frame.interceptors.find(Replayer) if frame.interceptors else None
+        earlier = self.earlier_draw(call, replayer.unchanged_earlier(call)) if replayer else None
+        fault, delay = earlier or self.draw(frame)
+        write(call, draws=[*(call.marks.draws or ()), [self.settings, fault, delay]])
+        if fault:
+            write(call, injected=fault)
+            if call.kind == "agent":
+                step.describe_plan(call)  # the model is named even if it is never reached
+            reused = earlier and call.kind != "function"
+            with shown_as_replayed(call, "reused") if reused else contextlib.nullcontext():
+                await self._strike(frame, fault, delay, replayer if earlier else None)
+            write(call, seconds=call.marks.delay)  # a replayed reply adds its recorded time to this
+        output = await proceed()
+        if fault != "wrong" or isinstance(output, Handoff):
+            return output
+        return derive(await self.wrong_answer(unwrap(output)[0]), *[output] * isinstance(output, Result))
+
+    async def _strike(self, frame: Frame, fault: str, delay: float, replayer: Replayer | None) -> None:
+        call = frame.call
+        if fault == "hang":
+            await pass_time(frame, math.inf)
+            await frame.run.loop.create_future()
+        if delay:
+            write(call, delay=call.marks.delay + delay)
+            await (replayer.pass_time(frame, delay) if replayer else asyncio.sleep(delay))
+            write(call, seconds=call.marks.delay)
+        if fault in ("error", "outage"):
+            raise self.error(fault, call.name)
+
+    def earlier_draw(self, call: Call, earlier: Call | None) -> tuple[str | None, float] | None:
+        """What these settings drew for the same call before."""
+        if earlier is None:
             return None
-        marks = frame.earlier.marks
-        if frame.rerun.knows_draws:
-            own = (marks.draws or [])[len(frame.call.marks.draws or ()) :][:1]
+        marks = earlier.marks
+        if not any(
+            each.marks.from_version_1 or (each.marks.simulated and not marks.draws)
+            for each in earlier.lineage()
+        ):
+            own = (marks.draws or [])[len(call.marks.draws or ()) :][:1]
             return next(((fault, delay) for settings, fault, delay in own if settings == self.settings), None)
         # The record holds only what struck. It stands if today's settings could have drawn it.
         rates = {"error": self.error_rate, "hang": self.hang_rate, "wrong": self.wrong_rate}
@@ -130,7 +177,7 @@ class Faults:
         """The next call's fault and delay. It draws alike at any rate, so two settings meet the same roll."""
         rng = self.source.rng(frame)
         roll, delay = rng.random(), self._delay(rng, frame.call.name)
-        if self.outage and self.outage._is_down(frame, rng):
+        if self.outage and self.outage._is_down_(frame, rng):
             return "outage", 0.0
         if roll < self.error_rate:
             return "error", delay
@@ -157,115 +204,26 @@ class Faults:
         return InjectedError(f"{name} met an injected {fault} ({setting}).")
 
 
-class Faulty(Step):
-    """Works inside the wrapped step's own call, so that it is the same row and the same node."""
-
-    def __init__(self, inner: Step, faults: Faults, function: Any = None) -> None:
-        self.inner, self.faults, self._function = inner, faults, function
-        self.name, self.description = inner.name, inner.description
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "inner" or name.startswith("__"):  # unpickling asks before there is one
-            raise AttributeError(name)
-        return getattr(self.inner, name)
-
-    def __repr__(self) -> str:
-        return f"faulty({self.inner!r})"
-
-    @property
-    def kind(self) -> str:  # type: ignore[override]
-        return self.inner.kind
-
-    def structure(self) -> Structure | None:
-        return self.inner.structure()
-
-    def graph_identity(self) -> object:
-        return self.inner.graph_identity()
-
-    def description_for_models(self) -> str:
-        return self.description or self.inner.description_for_models()
-
-    def accept_run_input(self, input: Any) -> Any:
-        return self.inner.accept_run_input(input)
-
-    def accept_edit(self, output: Any) -> Any:
-        return self.inner.accept_edit(output)
-
-    def describe_plan(self, call: Call) -> None:
-        self.inner.describe_plan(call)
+class _FunctionOrTool(Function):
+    """A plain function, which as a tool keeps its parameters in what the model is told."""
 
     def tool_form(self) -> Step:
-        tool = as_tool(self._function or self.inner)
-        if isinstance(tool, ToolSet):
-            return _FaultyToolSet(tool, self.faults)
-        if not isinstance(tool, Tool):
-            return self
-        tool = copy.copy(tool)
-        tool.name, tool.description = self.name, self.description
-        return _FaultyTool(tool, self.faults)
-
-    async def execute(self, input: Any) -> Any:
-        return await self._inject(self.inner, input)
-
-    async def _inject(self, step: Step, input: Any) -> Any:
-        frame = current_frame()
-        call, trial = frame.call, frame.run.trial
-        earlier = self.faults.earlier_draw(frame)
-        fault, delay = earlier or self.faults.draw(frame)
-        if not trial:
-            call.marks.draws = [*(call.marks.draws or ()), [self.faults.settings, fault, delay]]
-        if fault:
-            call.marks.injected = fault
-            if call.kind == "agent":
-                self.describe_plan(call)  # the model is named even if it is never reached
-            if earlier and call.kind != "function":
-                call.cached = call.marks.reused = True
-            if fault == "hang":
-                await (pass_time(frame, math.inf) if frame.clock else frame.run.loop.create_future())
-            if delay:
-                call.marks.delay += delay
-                await (pass_time(frame, delay) if earlier else asyncio.sleep(delay))
-                call.seconds += delay  # a replayed row adds its recorded time to this
-            if fault in ("error", "outage"):
-                raise self.faults.error(fault, call.name)
-            call.cached = call.marks.reused = False  # the step itself has the last word on that
-        stand_in: Awaitable[Any] | None = (
-            trial.stand_in(step, frame, input) if trial and trial.stand_in else None
-        )
-        output = await (stand_in or step.execute(input))
-        if fault != "wrong" or isinstance(output, _Handoff):
-            return output
-        return derive(
-            await self.faults.wrong_answer(unwrap(output)[0]), *[output] * isinstance(output, Result)
-        )
+        tool = Tool(self.function, name=self.name, description=self.description)
+        tool._interceptors_, tool._copied_from_ = self._interceptors_, Tool(self.function)
+        return tool
 
 
-class _FaultyAgent(Faulty, Agent):
-    """Strikes inside the agent's turn, where its own timeout applies and handoffs still lead on."""
-
-    inner: Agent
-
-    async def execute(self, input: Any) -> Any:
-        if self.inner.kind == "agent":
-            return await self._inject(self.inner, input)
-        return await Agent.execute(self, input)
-
-    async def _answer(self, input: Any) -> Any:
-        return await self._inject(_Turn(self.inner), input)
-
-
-class _FaultyTool(Faulty, Tool):  # type: ignore[override]
-    """Keeps the function's parameters in what the model is told."""
-
-
-class _FaultyToolSet(Faulty, ToolSet):  # type: ignore[override]
-    inner: ToolSet
-
-    async def _offered(self) -> list[Tool]:
-        return [_FaultyTool(each, self.faults) for each in await self.inner._offered()]
-
-    def _guidance(self) -> str:
-        return self.inner._guidance()
+def _copy_with(step: Step, faults: Faults) -> Step:
+    """The same row and the same node, with the faults around its calls."""
+    twin = copy.copy(step)
+    own: dict[str, Any] = {
+        "_interceptors_": (faults, *step._interceptors_),
+        "_copied_from_": step._copied_from_ or step,
+    }
+    if not faults.in_turn:
+        own["execute"] = step.execute  # whatever state it keeps stays with the original
+    vars(twin).update(own, name=step.name)
+    return twin
 
 
 def faulty(
@@ -296,7 +254,12 @@ def faulty(
 
     >>> faulty(agent, error_rate=0.2, latency=1.5)
     """
-    inner = Tool(step) if is_langchain_tool(step) else as_step(step)
+    if is_langchain_tool(step):
+        inner: Step = Tool(step)
+    else:
+        inner = (
+            _FunctionOrTool(step) if callable(step) and not isinstance(step, Step | type) else as_step(step)
+        )
     _check_rate("error_rate", error_rate)
     _check_rate("hang_rate", hang_rate)
     _check_rate("wrong_rate", wrong_rate)
@@ -325,8 +288,8 @@ def faulty(
         source,
         wrong_rate,
         wrong,
+        in_turn=type(inner).execute is Agent.execute,
     )
-    plain_agent = isinstance(inner, _FaultyAgent) or type(inner).execute is Agent.execute
-    wrapper = (_FaultyAgent if plain_agent else Faulty)(inner, faults, step)
-    Step.__init__(wrapper, name=name, description=description)
-    return wrapper
+    twin = _copy_with(inner, faults)
+    Step.__init__(twin, name=name, description=description)
+    return twin

@@ -7,18 +7,19 @@ from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentlab.agents.agent import Agent, _Handoff, _Turn
+from agentlab.agents.agent import Agent, AgentTurn, as_recorded
 from agentlab.agents.decision import Decision
 from agentlab.core import errors
-from agentlab.core.frame import Frame
-from agentlab.core.result import Recorded
-from agentlab.core.step import Step
-from agentlab.lab.faults.injection import Faulty
+from agentlab.core.frame import Frame, current_frame
+from agentlab.core.interceptors import Interceptor
+from agentlab.core.interface import StepInterface
+from agentlab.core.result import RecordViews
 from agentlab.models.resolve import resolve
-from agentlab.record.calls import SUCCESSES, Call
+from agentlab.record.calls import SUCCESSES, Call, Origin
 from agentlab.record.marks import Marks
 from agentlab.record.recorded_errors import error_class, rebuild_error
-from agentlab.record.timing import clock_seconds, was_cut_off
+from agentlab.record.timing import clock_seconds
+from agentlab.record.writer import write
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,19 +34,21 @@ class Sample:
     model: str | None
     usage: tuple[int | None, int | None, float | None]
     marks: Marks
+    origin: Origin = "sampled"
 
     @classmethod
     def of(cls, call: Call) -> "Sample":
         error = None if call.status in SUCCESSES else call.error
         return cls(
             clock_seconds(call),
-            was_cut_off(call),
+            call.was_cut_off,
             call.value,
             call.output or "",
             error,
             call.model,
             _usage(call),
             call.marks,
+            call.origin if call.origin in ("edited", "assumed") else "sampled",
         )
 
     def without_faults(self) -> "Sample | None":
@@ -70,12 +73,12 @@ def _usage(call: Call) -> tuple[int | None, int | None, float | None]:
     return total("tokens_in"), total("tokens_out"), total("cost")
 
 
-def as_runs(like: Any, taker: str = "like=") -> list[Recorded]:
+def as_runs(like: Any, taker: str = "like=") -> list[RecordViews]:
     runs = list(like) if isinstance(like, Iterable) and not isinstance(like, str) else [like]
     if not runs:
         raise ValueError(f"{taker} got an empty list. Give at least one result of a real run.")
     for run in runs:
-        if not isinstance(run, Recorded):
+        if not isinstance(run, RecordViews):
             raise TypeError(
                 f"{taker} takes results or sessions, not a {type(run).__name__}. "
                 "Open a saved run with agentlab.load(path)."
@@ -83,7 +86,11 @@ def as_runs(like: Any, taker: str = "like=") -> list[Recorded]:
     return runs
 
 
-class Recordings:
+class _Series(dict[tuple[tuple[str, ...], Call | None], list[Sample]]):
+    """What is left, in one trial, of the recorded series of decisions that each pattern follows."""
+
+
+class Samples(Interceptor):
     """Agents are known by name, and decisions by their pattern's name and their routes."""
 
     def __init__(self, like: Any) -> None:
@@ -120,30 +127,26 @@ class Recordings:
         for (_, *key), samples in series.items():
             self.decisions.setdefault(tuple(key), []).append(samples)
 
-    def stand_in(self, step: Step, frame: Frame, input: Any) -> Awaitable[Any] | None:
-        actor: Any = step.agent if isinstance(step, _Turn) else step
-        if isinstance(actor, Faulty):  # it asks again for what it wraps, once its faults have passed
-            frame.run.shared[Faulty, frame.call] = True
-            return None
+    def stand_in(self, call: Call, step: StepInterface, input: Any) -> Awaitable[Any] | None:
+        frame = current_frame()
         if isinstance(step, Decision):
             return self._decide(step, frame, input)
-        if step.kind not in ("agent", "human"):
+        if call.kind not in ("agent", "human"):
             return None
-        # Faults that are injected now take the place of those injected then.
-        known = self._without_faults if (Faulty, frame.call) in frame.run.shared else self.agents
-        if samples := known.get(frame.call.name) or known.get(step.name):  # `faulty` may have renamed it
+        actor = step.agent if isinstance(step, AgentTurn) else step
+        # Faults that are injected now take the place of those injected then, and may come with a new name.
+        known = self._without_faults if actor._interceptors_ else self.agents
+        if samples := known.get(call.name) or known.get((actor._copied_from_ or actor).name):
             return self._answer(actor, frame, draw(samples, frame))
         return self._assume(actor, frame) if self.ended_early and isinstance(actor, Agent) else None
 
-    async def _answer(self, actor: Any, frame: Frame, sample: Sample) -> Any:
+    async def _answer(self, actor: StepInterface, frame: Frame, sample: Sample) -> Any:
         value = await play(sample, frame)
-        if isinstance(actor, Agent):
-            for target in actor._targets() if sample.marks.chosen else ():
-                if target.name in (sample.marks.chosen or ()):
-                    return _Handoff(target, [])
-            if actor._output and not isinstance(value, str):
-                return actor._output.read(sample.text)
-        return value
+        return (
+            as_recorded(actor, value, sample.text, sample.marks.chosen or ())
+            if isinstance(actor, Agent)
+            else value
+        )
 
     def _assume(self, agent: Agent, frame: Frame) -> Awaitable[Any] | None:
         """For an agent that the runs ended before: it answers, in the time that others took to."""
@@ -156,7 +159,7 @@ class Recordings:
         like = draw([each for each in answers if each.model == model.name] or answers, frame)
         text = f"(simulated: no reply of {agent.name} was recorded)"
         return play(
-            Sample(like.seconds, False, text, text, None, model.name, (None,) * 3, Marks(assumed=True)), frame
+            Sample(like.seconds, False, text, text, None, model.name, (None,) * 3, Marks(), "assumed"), frame
         )
 
     def _decide(self, decision: Decision, frame: Frame, input: Any) -> Awaitable[Any] | None:
@@ -164,11 +167,10 @@ class Recordings:
         if key not in self.decisions or getattr(decision.owner, "classifier", "auto") != "auto":
             return None
         # A manager's decisions make sense only in their order, so one recorded series is followed.
-        trial, place = frame.run.trial, (key, frame.call.parent)
-        assert trial is not None
-        if place not in trial.state:
-            trial.state[place] = list(trial.rng.choice(self.decisions[key]))
-        left = trial.state[place]
+        series, place = frame.run.state(_Series), (key, frame.call.parent)
+        if place not in series:
+            series[place] = list(frame.run.clock.random.choice(self.decisions[key]))
+        left = series[place]
         sample = left.pop(0) if len(left) > 1 else left[0]
         replayed = copy.copy(decision)
         replayed.choose = lambda _: play(sample, frame)
@@ -177,8 +179,7 @@ class Recordings:
 
 def draw(samples: list[Sample], frame: Frame) -> Sample:
     """A call that was cut off goes on as one of those that lasted longer, if there are any."""
-    assert frame.run.trial is not None
-    rng = frame.run.trial.rng
+    rng = frame.run.clock.random
     sample = rng.choice(samples)
     while sample.cut_off and sample.marks.injected != "hang":
         longer = [each for each in samples if each.seconds > sample.seconds]
@@ -189,19 +190,18 @@ def draw(samples: list[Sample], frame: Frame) -> Sample:
 
 
 async def play(sample: Sample, frame: Frame) -> Any:
-    call = frame.call
-    call.model = sample.model
-    own, then = call.marks, sample.marks
-    own.simulated, own.scripted, own.assumed, own.edited = True, then.scripted, then.assumed, then.edited
-    own.chosen, own.scores, own.by = then.chosen, then.scores, then.by
-    own.threshold, own.nearest, own.handed_over = then.threshold, then.nearest, then.handed_over
-    own.injected, own.delay = then.injected or own.injected, then.delay or own.delay
+    call, then = frame.call, sample.marks
+    write(
+        call, origin=sample.origin, model=sample.model, scripted=then.scripted, chosen=then.chosen,
+        scores=then.scores, by=then.by, threshold=then.threshold, nearest=then.nearest, handed_over=then.handed_over,
+        injected=then.injected or call.marks.injected, delay=then.delay or call.marks.delay,
+    )  # fmt: skip
     if sample.cut_off:
         if sample.marks.injected != "hang":
-            call.marks.cut_off = sample.seconds
+            write(call, cut_off=sample.seconds)
         await frame.run.loop.create_future()
     await asyncio.sleep(sample.seconds)
-    call.tokens_in, call.tokens_out, call.cost = sample.usage
+    write(call, tokens_in=sample.usage[0], tokens_out=sample.usage[1], cost=sample.usage[2])
     if sample.error is not None:
         raise rebuild_error(sample.error)
     return sample.value if isinstance(sample.value, str) else copy.deepcopy(sample.value)

@@ -11,8 +11,8 @@ from contextvars import Context, copy_context
 from typing import Any, NoReturn
 
 from agentlab.core.loop import fork_task
-from agentlab.lab.simulation.sync_functions import Blocking
 from agentlab.models.client import SimulationError
+from agentlab.replay.virtual_clock import VirtualClock
 
 _MOST_CALLBACKS = 2_000_000  # in one trial; beyond that, something polls for ever
 _REMEDY = (
@@ -46,7 +46,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
     """Timers that are due together fire in the order in which they were set, so a seed fixes a run."""
 
     def __init__(self) -> None:
-        self.blocking = Blocking()
+        self.clock = VirtualClock(self)
         self.interrupted = False
         self.refusal: SimulationError | None = None  # kept, since a step may swallow what was raised
         self._thread: int | None = None
@@ -124,7 +124,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         if self._thread is None:
             warnings.warn(f"The times of the last simulation are wrong. {_THREAD}", stacklevel=1)
         self.refusal = SimulationError(_THREAD)
-        if self.blocking.in_function():  # the loop waits for this thread, which must not wait for the loop
+        if self.clock.in_function():  # the loop waits for this thread, which must not wait for the loop
             raise self.refusal
         return _Handle(None, (), context, 0.0)
 
@@ -135,7 +135,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return fork_task(self, coro, **options)
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
-        return self.create_task(self.blocking.call(lambda _: func(*args), None))
+        return self.create_task(self.clock.call_blocking(lambda _: func(*args), None))
 
     def get_debug(self) -> bool:
         return False

@@ -11,10 +11,12 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
+from agentlab.core.clock import Clock
 from agentlab.record.calls import Call
+from agentlab.record.writer import write
 
 
-class Timer:
+class _Timer:
     __slots__ = ("callback",)
 
     def __init__(self, callback: Callable[[], None]) -> None:
@@ -24,15 +26,17 @@ class Timer:
         self.callback = None
 
 
-class SkippingClock:
-    """Serves the calls below `top`. It has the timer methods of an event loop."""
+class SkippingClock(Clock):
+    """Serves the calls below `top`."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, top: Call, earlier_start: float) -> None:
-        self._loop, self.top = loop, top
+        super().__init__(loop)
+        self.top = top
+        self._opened_at: dict[Call, float] = {}
         self.earlier_start = earlier_start  # the earlier run's time when this clock shows zero
         self._now = 0.0
         self._running_since: float | None = None
-        self._timers: list[tuple[float, int, Timer]] = []
+        self._timers: list[tuple[float, int, _Timer]] = []
         self._order = itertools.count()
         self._working: set[Call] = set()  # open calls that neither sleep here nor wait for other calls
         self._open_children: Counter[Call] = Counter()
@@ -44,20 +48,22 @@ class SkippingClock:
         if since is None:
             return self._now
         # Never past a timer, or a busy machine would make all that follows it late.
-        return min(self._now + self._loop.time() - since, self._timers[0][0] if self._timers else math.inf)
+        return min(self._now + self.loop.time() - since, self._timers[0][0] if self._timers else math.inf)
 
-    def call_at(self, when: float, callback: Callable[[], None]) -> Timer:
+    def call_at(self, when: float, callback: Callable[[], None]) -> _Timer:
         self._changed()
-        timer = Timer(callback)
+        timer = _Timer(callback)
         if when < math.inf:
             heapq.heappush(self._timers, (when, next(self._order), timer))
         return timer
 
-    def call_later(self, delay: float, callback: Callable[[], None]) -> Timer:
-        return self.call_at(self.time() + delay, callback)
+    def age(self, call: Call) -> float:
+        """The seconds since the call was opened."""
+        return self.time() - self._opened_at.get(call, 0.0)
 
     def opened(self, call: Call) -> None:
         assert call.parent is not None
+        self._opened_at[call] = self.time()
         self._open_children[call.parent] += 1
         self._working.discard(call.parent)
         self._working.add(call)
@@ -65,17 +71,21 @@ class SkippingClock:
 
     def closed(self, call: Call) -> None:
         assert call.parent is not None
+        if call.replayed and call.was_cut_off:
+            write(call, seconds=self.age(call))
         self._open_children[call.parent] -= 1
         self._working.discard(call)
         self._resume(call.parent)
         self._changed()
+        if call.parent is self.top and call.marks.batch is None:
+            self._turns_to_wait = 6  # the end of a task takes some turns to reach the code that gathers it
 
     def _resume(self, call: Call) -> None:
         if call.frame is not None and call is not self.top and not self._open_children[call]:
             self._working.add(call)
 
     async def sleep(self, call: Call, seconds: float) -> None:
-        over = self._loop.create_future()
+        over = self.loop.create_future()
 
         def wake() -> None:
             self._resume(call)
@@ -98,13 +108,13 @@ class SkippingClock:
             self._alarm.cancel()
             self._alarm = None
         if not self._turns_to_wait:
-            self._loop.call_soon(self._advance)
-        self._turns_to_wait = 3 if self._working else 1
+            self.loop.call_soon(self._advance)
+        self._turns_to_wait = max(self._turns_to_wait, 3 if self._working else 1)
 
     def _advance(self) -> None:
         self._turns_to_wait -= 1
         if self._turns_to_wait:
-            self._loop.call_soon(self._advance)
+            self.loop.call_soon(self._advance)
             return
         timers = self._timers
         while timers and timers[0][2].callback is None:
@@ -116,6 +126,11 @@ class SkippingClock:
             timer.callback()
             self._changed()
             return
-        self._running_since = self._loop.time()
+        self._running_since = self.loop.time()
         if timers:
-            self._alarm = self._loop.call_later(timers[0][0] - self._now, self._changed)
+            self._alarm = self.loop.call_later(timers[0][0] - self._now, self._reach, timers[0][0])
+
+    def _reach(self, when: float) -> None:
+        """Rounding could leave the time a hair short of the timer for ever."""
+        self._now, self._running_since = when, None
+        self._changed()

@@ -4,27 +4,29 @@ from collections.abc import Awaitable
 from typing import Any
 
 from agentlab.agents.agent import Agent
-from agentlab.core.frame import Frame
+from agentlab.core.interceptors import Interceptor
+from agentlab.core.interface import StepInterface
 from agentlab.core.quorum import QuorumResult
-from agentlab.core.step import Step
-from agentlab.models.scripted import Scripted
+from agentlab.models.scripted import Scripted, next_line
 from agentlab.models.thinking import split_thinking
+from agentlab.record.calls import Call
 from agentlab.record.secrets import redact
+from agentlab.record.writer import write
 
 
-class FixedReplies:
+class FixedReplies(Interceptor):
     """Where an agent's output is its script's next line whatever the prompt, no prompt is written."""
 
     def __init__(self) -> None:
-        self._scripts: dict[int, tuple[Step, Scripted | None]] = {}
+        self._scripts: dict[int, tuple[Agent, Scripted | None]] = {}
 
-    def stand_in(self, step: Step, frame: Frame, input: Any) -> Awaitable[Any] | None:
+    def stand_in(self, call: Call, step: StepInterface, input: Any) -> Awaitable[Any] | None:
         if type(step) is not Agent:
             return None
         _, script = self._scripts.get(id(step)) or self._scripts.setdefault(id(step), (step, _script(step)))
         # Any other input may be refused as empty, or let the agent stay silent.
         if script and (_is_text(input) or (type(input) is QuorumResult and _are_texts(input))):
-            return _next_line(script, frame)
+            return _next_line(script, call)
         return None
 
 
@@ -46,6 +48,6 @@ def _script(agent: Agent) -> Scripted | None:
     return script if verbatim else None
 
 
-async def _next_line(script: Scripted, frame: Frame) -> Any:
-    frame.call.cost = 0.0
-    return script._next(frame.run.trial)
+async def _next_line(script: Scripted, call: Call) -> Any:
+    write(call, cost=0.0)
+    return next_line(script, call.frame.run)

@@ -18,7 +18,15 @@ class RowDraws:
     drawn: dict[Any, Any] = field(default_factory=dict)
 
     def applies_to(self, frame: Frame) -> None:
-        frame.run.shared.setdefault(RowDraws, {})[frame.call] = self
+        frame.run.state(_Rows)[frame.call] = self
+
+
+class _Rows(dict[Call, RowDraws]):
+    """The rows of the run's evaluation."""
+
+
+class _Drawn(dict[Any, Any]):
+    """What a run has drawn, outside any such row."""
 
 
 def fresh_seed() -> str:
@@ -26,18 +34,13 @@ def fresh_seed() -> str:
 
 
 def _row_of(frame: Frame) -> RowDraws | None:
-    rows: dict[Call, RowDraws] = frame.run.shared.get(RowDraws, {})
-    call: Call | None = frame.call
-    while rows and call:
-        if call in rows:
-            return rows[call]
-        call = call.parent
-    return None
+    rows = frame.run.state(_Rows)
+    return next((rows[call] for call in frame.call.lineage() if call in rows), None) if rows else None
 
 
 def drawn_so_far(frame: Frame) -> dict[Any, Any]:
     """The place for what is drawn once a run."""
-    return row.drawn if (row := _row_of(frame)) else frame.run.shared
+    return row.drawn if (row := _row_of(frame)) else frame.run.state(_Drawn)
 
 
 class RandomSource:
@@ -48,8 +51,8 @@ class RandomSource:
         self._rngs: dict[str, random.Random] = {}
 
     def rng(self, frame: Frame) -> random.Random:
-        if frame.run.trial:
-            return frame.run.trial.rng
+        if frame.run.clock.virtual:
+            return frame.run.clock.random
         drawn = drawn_so_far(frame)
         if self not in drawn:
             # Namesakes with one seed would draw alike, so each after the first in a run gets a sequence of its own.

@@ -6,31 +6,46 @@ row of a table finds its own wherever it now stands. Failing that, a run borrows
 patterns, each at most once, and records that it did.
 """
 
+import asyncio
 import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import cached_property
 from typing import Any
 
-from agentlab.core.errors import CacheMissError, FormatError, ModelError
-from agentlab.core.frame import Frame, Run
-from agentlab.core.member import Member
+from agentlab.core.errors import CacheMissError, FormatError, ModelError, as_format_error
+from agentlab.core.frame import Frame, current_frame, refuse_if_over
+from agentlab.core.interceptors import Interceptor, Proceed
+from agentlab.core.interface import StepInterface
+from agentlab.core.member import Member, members_around
 from agentlab.core.step import plan
-from agentlab.models.base import Model, Reply, Request
-from agentlab.models.cache_file import CacheFile, Cut, Entry, cannot_write, open_cache
+from agentlab.models.base import Reply, ToolCall
 from agentlab.models.cache_key import digest, request_key, version_1_key
-from agentlab.models.cache_miss import explain_miss
+from agentlab.models.client import Asking, Outcome
 from agentlab.models.failures import EmptyReplyError
 from agentlab.record.calls import Call
-from agentlab.record.prompt import Prompt
+from agentlab.record.writer import shown_as_replayed
+from agentlab.replay.cache_miss import explain_miss
+from agentlab.replay.cut_offs import HoldBack
+from agentlab.store.cache_file import (
+    CacheFile,
+    Cut,
+    Entry,
+    StoredReply,
+    StoredToolCall,
+    cannot_write,
+    open_cache,
+)
+from agentlab.store.files import StorageError
 
 
 class _Samples:
     """One run's claims on the cache."""
 
-    def __init__(self, run: Run) -> None:
-        self.pattern = digest([call.name for call in plan(run.root.step).walk()], 8)
+    def __init__(self, step: StepInterface) -> None:
+        self.pattern = digest([call.name for call in plan(step).walk()], 8)
         self.repeats: Counter[tuple[str, str]] = Counter()
         self.to_borrow: dict[str, list[Entry]] = {}
         self._row_names: dict[Call, str] = {}
@@ -38,7 +53,7 @@ class _Samples:
 
     def branch(self, frame: Frame) -> str:
         parts = list(map(str, frame.place))
-        for member in frame.member.lineage() if frame.member else ():
+        for member in members_around(frame):
             if member.frame.call.item is not None:
                 parts[len(member.frame.place) - 1] = self._row_name(member.frame.call)
         return ".".join(parts)
@@ -69,15 +84,13 @@ def _to_borrow(entries: dict[str, Entry], pattern: str) -> list[Entry]:
     return [entry for entry in distinct.values() if not entry.sample.startswith(pattern)]
 
 
-class CacheLookup:
+class _Lookup:
     """One request's dealings with the cache."""
 
-    def __init__(
-        self, frame: Frame, model: Model, request: Request, settings: dict[str, Any], prompt: Prompt
-    ) -> None:
-        run = frame.run
-        self.frame, self.mode, self.paths = frame, run.settings.cache_mode, run.settings.cache
-        self.samples: _Samples = run.shared.get(_Samples) or run.shared.setdefault(_Samples, _Samples(run))
+    def __init__(self, frame: Frame, asking: Asking, samples: _Samples) -> None:
+        request, settings, prompt = asking.request, asking.settings(), asking.exchange.messages
+        self.frame, self.samples = frame, samples
+        self.mode, self.paths = frame.run.settings.cache_mode, frame.run.settings.cache
         key = request_key(settings, request.messages)
         branch = self.samples.branch(frame)
         self.samples.repeats[key, branch] += 1
@@ -88,7 +101,7 @@ class CacheLookup:
         for file in files:
             self.recorded |= file.entries.get(key, {})
         if any(file.has_old_keys for file in files):
-            self._add_old_entries(files, version_1_key(model, request, list(prompt)))
+            self._add_old_entries(files, version_1_key(asking.model, request, list(prompt)))
         self.open = True
 
     def _add_old_entries(self, files: list[CacheFile], old_key: str) -> None:
@@ -111,7 +124,7 @@ class CacheLookup:
                 open_cache(self.paths[-1]).append(entry)
 
     def find(self) -> Entry | None:
-        if self.mode == "refresh" or self.frame.fresh:
+        if self.mode == "refresh":
             return None
         own = self.recorded.get(self.entry.sample)
         if own and self._usable(own):
@@ -134,13 +147,9 @@ class CacheLookup:
         """The enclosing member that was cut when this entry was recorded, if the same rule holds now."""
         cut = entry.cut
         # A timeout after a whole reply was some function's doing, which may have been mended since.
-        if (
-            not cut
-            or not self.frame.member
-            or (entry.reply and cut.status == "timeout" and self.mode != "replay")
-        ):
+        if not cut or (entry.reply and cut.status == "timeout" and self.mode != "replay"):
             return None
-        timed = (member for member in self.frame.member.lineage() if member.group)
+        timed = (member for member in members_around(self.frame) if member.group)
         return next((member for member in timed if _rule(member) == cut.rule), None)
 
     def go_live(self) -> None:
@@ -148,15 +157,17 @@ class CacheLookup:
             raise CacheMissError(explain_miss(self.frame.call.name, self.entry, self.paths))
         try:
             open_cache(self.paths[-1]).check_room()
-        except FormatError as error:
-            self.frame.run.end_after_requests(error)
-        for member in self.frame.member.lineage() if self.frame.member else ():
+        except StorageError as error:
+            self.frame.run.end_after_requests(FormatError(str(error)))
+        for member in members_around(self.frame):
             if member.group:
-                member.requests.append(self)
+                HoldBack.of(member).requests.setdefault(member, []).append(self)
 
     def record_reply(self, reply: Reply, seconds: float) -> None:
         self.open = False
-        self._write(reply=reply, seconds=round(seconds, 6))  # fine enough to tell equal replies from copies
+        self._write(
+            reply=_stored(reply), seconds=round(seconds, 6)
+        )  # fine enough to tell equal replies from copies
 
     def record_error(self, error: ModelError, seconds: float) -> None:
         """For replay mode only: elsewhere a failed request is made again."""
@@ -176,9 +187,77 @@ class CacheLookup:
         self.entry = replace(self.entry, **changes)
         try:
             open_cache(self.paths[-1]).append(self.entry)
-        except (OSError, FormatError) as error:  # the reply is paid for, so it must still reach the record
-            cause = error if isinstance(error, FormatError) else cannot_write(self.paths[-1], error)
-            self.frame.run.end_after_requests(cause)
+        except (OSError, StorageError) as error:  # the reply is paid for, so it must still reach the record
+            cause = error if isinstance(error, StorageError) else cannot_write(self.paths[-1], error)
+            self.frame.run.end_after_requests(FormatError(str(cause)))
+
+
+class Cache(Interceptor):
+    """Answers a run's requests from the cache where it can, and records those that are sent."""
+
+    def __init__(self, step: StepInterface) -> None:
+        self._step = step
+
+    @cached_property
+    def _samples(self) -> _Samples:
+        return _Samples(self._step)
+
+    async def around_request(self, call: Call, asking: Asking, proceed: Proceed) -> Any:
+        if asking.model.scripted:
+            return await proceed()
+        frame = current_frame()
+        with as_format_error():
+            lookup = _Lookup(frame, asking, self._samples)
+            entry = None if asking.fresh else lookup.find()
+        asking.exchange.cache_entry = f"{lookup.entry.key} {lookup.entry.sample}"
+        if entry and entry.cut and (member := lookup.cut_member(entry)):
+            await _cut_again(frame, member, entry.cut)
+        if entry and (cached := _outcome_of(entry, asking, must_replay=lookup.mode == "replay")):
+            return cached
+        if asking.live:
+            lookup.go_live()
+        sent: Outcome | None = await proceed()
+        if sent and isinstance(sent.error, ModelError):
+            lookup.record_error(sent.error, sent.seconds)
+        elif sent and sent.reply and not sent.error:
+            lookup.record_reply(sent.reply, sent.seconds)
+        return sent
+
+
+def _outcome_of(entry: Entry, asking: Asking, *, must_replay: bool) -> Outcome | None:
+    if stored := entry.reply:
+        parts = {each.name: getattr(stored, each.name) for each in fields(stored)}
+        parts["tool_calls"] = [
+            ToolCall(each.name, each.arguments, each.id, provider_fields=each.provider_fields)
+            for each in stored.tool_calls
+        ]
+        reply = Reply(**parts)
+        if must_replay or asking.accept is None or asking.accept(reply):
+            return Outcome(reply, None, entry.seconds, "cached")
+    if entry.error and must_replay:
+        error = (EmptyReplyError if entry.empty else ModelError)(entry.error, http_status=entry.http_status)
+        return Outcome(None, error, entry.seconds, "cached")
+    return None
+
+
+def _stored(reply: Reply) -> StoredReply:
+    parts = {each.name: getattr(reply, each.name) for each in fields(StoredReply)}
+    parts["tool_calls"] = [StoredToolCall(**vars(each)) for each in reply.tool_calls]
+    return StoredReply(**parts)
+
+
+async def _cut_again(frame: Frame, member: Member, cut: Cut) -> None:
+    """End as in the recording. Returns if, this time, the others need this member after all."""
+    with (
+        shown_as_replayed(member.call, "cached", cut.seconds),
+        shown_as_replayed(frame.call, "cached", cut.seconds),
+    ):
+        if cut.status == "timeout" and frame.run.settings.cache_mode == "replay":
+            await asyncio.sleep(0)
+            member.time_out()
+        else:
+            await HoldBack.of(member).hold(member, cut.status)
+        await refuse_if_over(frame)
 
 
 def _rule(member: Member) -> str:

@@ -6,22 +6,20 @@ import json
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from agentlab.core.errors import FormatError, as_format_error
-from agentlab.models.base import Reply
 from agentlab.record.calls import MAX_DEPTH
 from agentlab.record.prompt import EMPTY
 from agentlab.record.secrets import redact
+from agentlab.record.text import to_data
+from agentlab.store.codec import ANY, FLAG, MAPPING, NUMBER, TEXT, WHOLE, Codec, list_of
 from agentlab.store.files import (
     MAX_FILE_BYTES,
-    UnknownFieldError,
+    StorageError,
     check_header,
     check_size,
-    from_fields,
-    to_fields,
 )
 from agentlab.store.shared_parts import SharedParts
 
@@ -42,17 +40,48 @@ class Cut:
 
 
 @dataclass(slots=True)
+class StoredToolCall:
+    name: str
+    arguments: Any = field(default_factory=dict)
+    id: Any = ""
+    provider_fields: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class StoredReply:
+    text: str = ""
+    tool_calls: list[StoredToolCall] = field(default_factory=list)
+    thinking: str = ""
+    truncated: bool = False
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cost: float | None = None
+    provider_fields: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
 class Entry:
     key: str
     sample: str
     request: dict[str, Any]  # its `messages` are a `Prompt`; they serve only to explain a miss
     seconds: float = 0.0
-    reply: Reply | None = None
+    reply: StoredReply | None = None
     error: str | None = None
     http_status: int | None = None
     empty: bool = False
     cut: Cut | None = None
     has_old_key: bool = False  # not saved: its key was made by the rules of version 1
+
+
+_TOOL_CALL = Codec(StoredToolCall, name=TEXT, arguments=ANY, id=ANY, provider_fields=MAPPING)
+_REPLY = Codec(
+    StoredReply, text=TEXT, tool_calls=list_of(_TOOL_CALL), thinking=TEXT, truncated=FLAG,
+    tokens_in=WHOLE, tokens_out=WHOLE, cost=NUMBER, provider_fields=MAPPING,
+)  # fmt: skip
+_ENTRY = Codec(
+    Entry, key=TEXT, sample=TEXT, request=MAPPING, seconds=NUMBER, reply=_REPLY, error=TEXT, http_status=WHOLE,
+    empty=FLAG, cut=Codec(Cut, rule=TEXT, status=TEXT, seconds=NUMBER),
+)  # fmt: skip
 
 
 class CacheFile:
@@ -83,9 +112,8 @@ class CacheFile:
         if state == self._seen:
             return
         if self.path.is_dir():
-            raise FormatError(f"The cache {self.path} is a folder. Give a file, such as replies.jsonl.")
-        with as_format_error():
-            check_size(self.path, status.st_size)
+            raise StorageError(f"The cache {self.path} is a folder. Give a file, such as replies.jsonl.")
+        check_size(self.path, status.st_size)
         with self.path.open("rb") as file:
             file.seek(self._offset - len(self._last_line))
             grew = self._seen and status.st_ino == self._seen[0] and status.st_size > self._seen[1]
@@ -104,8 +132,7 @@ class CacheFile:
         where = f"line {self._lines + 1}"
         try:
             if content and not self._version:
-                with as_format_error():
-                    check_header(header := json.loads(content), self.path, FORMAT, VERSION)
+                check_header(header := json.loads(content), self.path, FORMAT, VERSION)
                 self._version = header["version"]
             elif content:
                 entry = self._read_entry(json.loads(content.decode()))
@@ -114,15 +141,10 @@ class CacheFile:
                 samples = self.entries.setdefault(entry.key, {})
                 samples.pop(entry.sample, None)  # so that the latest is last
                 samples[entry.sample] = entry
-        except FormatError:
+        except StorageError:
             raise
-        except UnknownFieldError as error:
-            raise FormatError(
-                f"{self.path}, {where}, comes from a newer version of agentlab: this one does not know its field "
-                f"{str(error)!r}. Upgrade agentlab to open it."
-            ) from None
         except RecursionError:
-            raise FormatError(
+            raise StorageError(
                 f"{self.path}, {where}, is nested more than {MAX_DEPTH} deep, the limit."
             ) from None
         except (ValueError, TypeError, AttributeError):
@@ -130,12 +152,12 @@ class CacheFile:
             if not line.endswith(b"\n") and start.startswith(content[: len(start)]):
                 return False
             if not self._version:
-                raise FormatError(
+                raise StorageError(
                     f"{self.path} is damaged or is no {FORMAT} file: {where} is not its header in UTF-8 JSON. "
                     "Check the path, or restore the file from a copy."
                 ) from None
             cause = "a git merge conflict" if content.startswith(b"<<<<<<<") else "not a whole JSON entry"
-            raise FormatError(
+            raise StorageError(
                 f"The cache {self.path} is damaged: {where} is {cause}. Mend or delete that line; "
                 "the other entries are kept."
             ) from None
@@ -146,7 +168,7 @@ class CacheFile:
 
     def _read_entry(self, saved: dict[str, Any]) -> Entry:
         texts, prompts = saved.pop("texts", {}), saved.pop("prompts", {})
-        entry: Entry = from_fields(Entry, saved)
+        entry = _ENTRY.decode(saved)
         request = entry.request
         entry.has_old_key = self._version == 1 and not request.pop("key_version", None)
         self.has_old_keys |= entry.has_old_key
@@ -162,7 +184,7 @@ class CacheFile:
         return entry
 
     def _saved_entry(self, entry: Entry) -> dict[str, Any]:
-        saved, request = to_fields(replace(entry, has_old_key=False)), dict(entry.request)
+        saved, request = _ENTRY.encode(entry), dict(entry.request)
         prompt = request.pop("messages")
         if self._version == 1:
             return saved | {"request": {**request, "messages": list(prompt), "key_version": VERSION}}
@@ -183,7 +205,7 @@ class CacheFile:
     def check_room(self) -> None:
         """Before paying for a reply, make sure that it can be stored and read again."""
         if self._offset > MAX_FILE_BYTES * 0.95:
-            raise FormatError(
+            raise StorageError(
                 f"The cache {self.path} is full. Go on with configure(cache=[this_file, a_new_file])."
             )
         try:
@@ -199,7 +221,7 @@ class CacheFile:
                 file.truncate(self._offset)  # what a killed writer left unfinished
                 self._seen = (self._seen[0], self._offset, 0) if self._seen else None
             lead = b"\n" if self._last_line and not self._last_line.endswith(b"\n") else b""
-            text = redact(json.dumps(self._saved_entry(entry), ensure_ascii=False, default=to_fields))
+            text = redact(json.dumps(self._saved_entry(entry), ensure_ascii=False, default=to_data))
             data = lead + (b"" if self._version else _HEADER) + text.encode(errors="backslashreplace") + b"\n"
             try:
                 while data:
@@ -209,13 +231,13 @@ class CacheFile:
                 raise
 
 
-def cannot_write(path: Path, error: OSError) -> FormatError:
+def cannot_write(path: Path, error: OSError) -> StorageError:
     cause = (
         f"{error.strerror}: {error.filename}"
         if error.strerror and error.filename
         else error.strerror or error
     )
-    return FormatError(
+    return StorageError(
         f"The cache {path} cannot be written ({cause}), so no further request was sent. The replies so far are in "
         "agentlab.last_result(), and pattern.rerun() of that goes on from them. "
         "Put a file that can last in the list: configure(cache=[this_file, another_file])."

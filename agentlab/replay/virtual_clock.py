@@ -1,5 +1,6 @@
-"""Sync functions on a virtual clock, which stands still while they run."""
+"""The clock of a simulation. It stands still while a sync function runs."""
 
+import asyncio
 import queue
 import threading
 import time
@@ -8,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from typing import Any
 
+from agentlab.core.clock import Clock
 from agentlab.core.frame import current_frame
 from agentlab.core.result import Result
 
@@ -25,12 +27,15 @@ def _give(outcome: _Outcome) -> Any:
     return outcome[0]
 
 
-class Blocking:
-    """Calls functions on the loop, which is quick. One that turns out to call `step.run` starts over
+class VirtualClock(Clock):
+    """Calls sync functions on the loop, which is quick. One that turns out to call `step.run` starts over
     in a thread that takes turns with the loop, so that the order of events stays fixed.
     """
 
-    def __init__(self) -> None:
+    virtual = True
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(loop)
         self._here = threading.local()
         self._threaded: set[str] = set()
         self._calls: Counter[str] = Counter()
@@ -56,14 +61,14 @@ class Blocking:
     def in_function(self) -> bool:
         return getattr(self._here, "wait_for", None) is not None
 
-    def wait_for(self, call: Callable[[], Awaitable[Result]]) -> Result | None:
-        result: Result | None = self._here.wait_for(call) if self.in_function() else None
-        return result
+    def wait_blocking(self, start: Callable[[], Awaitable[Any]]) -> Any:
+        return self._here.wait_for(start) if self.in_function() else None
 
-    async def call(self, function: Callable[[Any], Any], value: Any) -> Any:
-        name = current_frame().call.name
+    async def call_blocking(self, function: Callable[[Any], Any], value: Any) -> Any:
+        call = current_frame().call
+        name = call.name
         self._calls[name] += 1
-        if name not in self._threaded:
+        if name not in self._threaded and call.marks.effect != "action":  # an action must not start over
             self._here.wait_for, began = self._ask_for_thread, time.perf_counter()
             try:
                 output = function(value)

@@ -5,8 +5,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from agentlab.models.cache_file import Entry, open_cache
 from agentlab.record.text import clip, to_text
+from agentlab.store.cache_file import Entry, open_cache
 
 
 def _parts(request: dict[str, Any]) -> dict[str, str]:

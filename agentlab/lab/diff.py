@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from agentlab.core.result import Recorded
+from agentlab.core.result import RecordViews
 from agentlab.record.calls import Call
 from agentlab.record.comparison import Comparison, compare
 
@@ -62,7 +62,7 @@ class Diff:
         return diff_text(self._comparison)
 
 
-def diff(a: Recorded, b: Recorded) -> Diff:
+def diff(a: RecordViews, b: RecordViews) -> Diff:
     """Compare two runs call by call. A call is "changed" if its output, status or error is.
 
     Calls are matched by name and place, so a member that was dropped does not shift the others.
@@ -72,7 +72,7 @@ def diff(a: Recorded, b: Recorded) -> Diff:
     >>> agentlab.diff(result, panel.rerun(result, fresh=["critic"])).first
     """
     for run in (a, b):
-        if not isinstance(run, Recorded):
+        if not isinstance(run, RecordViews):
             raise TypeError(
                 f"diff() compares two results, not a {type(run).__name__}. agentlab.load(path) opens a saved run."
             )

@@ -1,1 +1,0 @@
-"""Injected errors, hangs, latency and outages."""

@@ -1,0 +1,19 @@
+"""Whatever stands in for a call or alters one. Each is an interceptor or a clock of `core`.
+
+`core.seam` reaches these names here. They load on first use, since they build on `core`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+_MODULES = {"Cache": "cache", "prepare_rerun": "rerun"}
+
+if TYPE_CHECKING:
+    from agentlab.replay.cache import Cache as Cache
+    from agentlab.replay.rerun import prepare_rerun as prepare_rerun
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(name)
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

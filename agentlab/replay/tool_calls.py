@@ -1,0 +1,329 @@
+"""What a rerun does with tools, people and paid functions: reuse the outcome, run again, or stop and ask."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from typing import Any, NoReturn
+
+from agentlab.agents.tools.tool import Tool, approved_call, approver_of, would_run
+from agentlab.core.errors import UnsafeRerunError
+from agentlab.core.fingerprint import CODE, Fingerprint, changes
+from agentlab.core.frame import Frame
+from agentlab.core.interceptors import Proceed
+from agentlab.core.interface import StepInterface
+from agentlab.core.step import as_step
+from agentlab.core.structure import Structure
+from agentlab.record.calls import Call
+from agentlab.record.recorded_errors import rebuild_error
+from agentlab.record.text import clip
+from agentlab.record.writer import copy_outcome, shown_as_replayed, write
+from agentlab.replay.cut_offs import pass_time, wait_to_be_cut
+from agentlab.replay.earlier_runs import EarlierRuns, Match, ends_the_run, was_stopped
+from agentlab.replay.experiments import HandsOff, request_of
+from agentlab.replay.recorded_values import output_of
+from agentlab.store.typed_values import NotRestorableError
+
+
+def _unfinished(call: Call) -> bool:
+    return call.was_cut_off or ends_the_run(call.error)
+
+
+def _agent_of(call: Call) -> str | None:
+    return next((each.name for each in call.lineage() if each.kind == "agent"), None)
+
+
+def steps_inside(top: StepInterface) -> Iterator[StepInterface]:
+    """All that can be found without running it: by its structure, and among the values that its code reads."""
+    seen: dict[int, object] = {}
+    waiting: list[Any] = [top]
+    while waiting:
+        thing = waiting.pop()
+        if id(thing) in seen:
+            continue
+        seen[id(thing)] = thing
+        if isinstance(thing, Structure):
+            waiting += [part if isinstance(part, Structure) else as_step(part) for part in thing.parts]
+        elif isinstance(thing, StepInterface):
+            yield thing
+            waiting += [thing.structure(), *Fingerprint(thing._code_(), only_fixed=True).found]
+        elif isinstance(thing, list | tuple | dict):
+            parts = thing.values() if isinstance(thing, dict) else thing
+            waiting += [part for part in parts if isinstance(part, StepInterface)]
+
+
+class RecordedToolCalls:
+    """`named` are the earlier calls that `outputs=` or `fresh=` name, with all that enclose them."""
+
+    def __init__(self, runs: EarlierRuns, top: StepInterface, named: set[Call]) -> None:
+        self._runs, self._top, self._named = runs, top, named
+        self.calls = [
+            call
+            for call in runs.calls
+            if call.kind in ("tool", "human") or call.marks.effect or call.marks.reports or call.is_tool
+            if call.marks.effect or not (call.origin == "edited" or was_stopped(call))
+        ]
+        self.paid_functions = {
+            call.name for call in self.calls if call.marks.reports and call.marks.fingerprint
+        }
+        self._indexed = set(self.calls)
+        self._versions: dict[tuple[int, bool], tuple[StepInterface, dict[str, str]]] = {}
+        self.acting: set[Call] = set()  # the actions that this rerun has let run, while they are under way
+        self.acted: set[str | None] = set()  # the agents whose actions it has run
+        self.doubtful: dict[str, None] = {}  # undeclared tools that were reused after such an action
+
+    @cached_property
+    def _by_request(self) -> dict[Hashable, list[Call]]:
+        """The earliest of each is last, where it is cheap to take."""
+        found = defaultdict(list)
+        for call in reversed(self.calls):
+            found[request_of(call)].append(call)
+        return found
+
+    @cached_property
+    def _steps(self) -> dict[str, list[StepInterface]]:
+        found = defaultdict(list)
+        for step in steps_inside(self._top):
+            if step.kind in ("tool", "function"):
+                found[step.name].append(step)
+        return found
+
+    @cached_property
+    def _settings(self) -> dict[tuple[int, str, str | None], dict[str, str]]:
+        """Of each recorded tool, the parts that were the same in all its calls. The others are its state."""
+        found: dict[tuple[int, str, str | None], dict[str, str]] = {}
+        for call in self.calls:
+            if parts := call.marks.fingerprint:
+                known = found.setdefault(_tool_of(call), parts)
+                found[_tool_of(call)] = {
+                    name: part for name, part in known.items() if parts.get(name) == part
+                }
+        return found
+
+    def _version(self, step: StepInterface, *, only_fixed: bool = False) -> dict[str, str]:
+        if (key := (id(step), only_fixed)) not in self._versions:
+            self._versions[key] = step, Fingerprint(step._code_(), only_fixed=only_fixed).parts
+        return self._versions[key][1]
+
+    def _changes(self, earlier: Call, step: StepInterface) -> list[str]:
+        if not earlier.marks.fingerprint:  # an earlier release noted none
+            return []
+        return changes(
+            self._settings[_tool_of(earlier)], self._version(step, only_fixed=not earlier.marks.effect)
+        )
+
+    def refuse_unknown(self, is_settled: Callable[[Call], bool], is_kept: Callable[[Call], bool]) -> None:
+        """Before anything is spent, stop for the actions that the rerun could neither reuse nor repeat."""
+        unknown: list[Call] = []
+        for call in self._runs.pairings[0].calls:
+            if call.marks.effect != "action" or call.origin == "edited" or is_settled(call):
+                continue
+            steps = self._steps.get(call.name, [])
+            if steps and all(step.read_only for step in steps):
+                continue
+            if _unfinished(call):
+                hidden = call.marks.server or any(
+                    each.kind == "function" for each in list(call.lineage())[1:]
+                )
+                if was_stopped(call) and (steps or hidden):
+                    unknown.append(call)
+            elif steps and not is_kept(call) and all(self._changes(call, step) for step in steps):
+                raise UnsafeRerunError(_changed(call, self._changes(call, steps[0])))
+        if unknown:
+            raise UnsafeRerunError(_unknown(unknown[0], [call.id for call in unknown]))
+
+    def take(self, call: Call, match: Match, step: StepInterface) -> Call | None:
+        """The recorded call that asked the same: the one in its own place, else any that has an outcome."""
+        request, taken = request_of(call), self._runs.taken
+        own = [each for each in match.candidates if each in self._indexed and request_of(each) == request]
+        others = self._by_request.get(request, [])
+        while others and id(others[-1]) in taken:
+            others.pop()
+        spare = (
+            each for each in reversed(others) if each.marks.effect or not (call.is_tool or _unfinished(each))
+        )
+        for found in itertools.chain(own, spare):
+            if id(found) not in taken and not self._is_anothers(found, step):
+                taken.add(id(found))
+                return found
+        return None
+
+    def _is_anothers(self, earlier: Call, step: StepInterface) -> bool:
+        """Two tools may have one name. The record is the other's if that is still there as it was."""
+        return bool(self._changes(earlier, step)) and any(
+            not self._changes(earlier, other) for other in self._steps.get(step.name, ())
+        )
+
+    async def use_tool(
+        self, frame: Frame, match: Match, step: StepInterface, input: Any, proceed: Proceed
+    ) -> Any:
+        call, ask_again = frame.call, False
+        while earlier := self.take(call, match, step):
+            if not earlier.marks.effect:  # it was refused, or ended in another way before it began
+                if not (match.redo or earlier in self._named) and _ends_as_before(earlier, step):
+                    return await self._reuse(frame, earlier, None)
+                await self._cut_again(frame, match, earlier)
+                ask_again = True
+                continue
+            if not match.redo and await self._holds(frame, match, step, earlier):
+                try:
+                    output = self._output(call, earlier)
+                except NotRestorableError as error:
+                    if not step.read_only:
+                        await self._stop(frame, _lost(earlier, _name_for(match, call), str(error)))
+                else:
+                    if isinstance(step, Tool) and (ask_again or earlier in self._named):
+                        await approved_call(step, input)
+                    if not self._named.isdisjoint(earlier.children[len(call.children) :]):
+                        await self._stop(frame, _named_inside(earlier, _name_for(match, call)))
+                    return await self._reuse_tool(frame, step, earlier, output)
+            match.replaces = earlier
+            break
+        if would_run(step, input):
+            write(call, origin="anew")
+            if not step.read_only:
+                self.acting.add(call)
+        return await proceed()
+
+    async def _holds(self, frame: Frame, match: Match, step: StepInterface, earlier: Call) -> bool:
+        """Whether the recorded outcome stands. If not, the tool is read-only and can simply run again."""
+        changed = [] if match.keep else self._changes(earlier, step)
+        if _unfinished(earlier):
+            await self._cut_again(frame, match, earlier)
+            if not step.read_only:
+                await self._stop(frame, _unknown(earlier, [_name_for(match, frame.call)]))
+            return False
+        if step.read_only:
+            return match.keep or not (changed or self.acted or self.acting or earlier in self._named)
+        if changed:
+            await self._stop(frame, _changed(earlier, changed))
+        return True
+
+    def _output(self, call: Call, earlier: Call) -> Any:
+        try:
+            return None if earlier.error else output_of(earlier)
+        except NotRestorableError:
+            if call.parent and call.parent.kind == "agent":  # which reads only its text
+                return earlier.value
+            raise
+
+    async def _reuse_tool(self, frame: Frame, step: StepInterface, earlier: Call, output: Any) -> Any:
+        call = frame.call
+        if not step.read_only and _agent_of(call) in self.acted:
+            self.doubtful[call.name] = None
+        try:
+            return await self._reuse(frame, earlier, output)
+        finally:
+            if call.marks.fingerprint and self._changes(
+                earlier, step
+            ):  # kept, so it is this version's from now on
+                now = self._version(step)
+                write(call, fingerprint={name: now[name] for name in call.marks.fingerprint if name in now})
+
+    async def ask(self, frame: Frame, match: Match, step: StepInterface, proceed: Proceed) -> Any:
+        """For a person, or a function that reported usage."""
+        call = frame.call
+        earlier = None if match.fresh else self.take(call, match, step)
+        if earlier and earlier not in self._named and (call.kind == "human" or earlier.marks.reports):
+            await self._cut_again(frame, match, earlier)
+            if not _unfinished(earlier) and (match.keep or not self._changes(earlier, step)):
+                try:
+                    output = self._output(call, earlier)
+                except NotRestorableError:
+                    pass  # asking again costs money, and nothing else
+                else:
+                    return await self._reuse(frame, earlier, output)
+        write(call, origin="anew")
+        return await proceed()
+
+    async def _reuse(self, frame: Frame, earlier: Call, output: Any) -> Any:
+        people = sum(each.seconds for each in earlier.walk() if each.kind == "human")
+        with shown_as_replayed(frame.call, "reused"):
+            await pass_time(frame, max(earlier.seconds - people, 0.0))
+        copy_outcome(earlier, frame.call)
+        self._runs.pass_on(earlier)
+        if earlier.error:
+            raise rebuild_error(earlier.error, earlier.original)
+        return output
+
+    async def _cut_again(self, frame: Frame, match: Match, earlier: Call) -> None:
+        if (
+            earlier is match.earlier
+            and earlier.was_cut_off
+            and not (was_stopped(earlier) or earlier in self._named)
+        ):
+            match.repeats_cut = earlier
+            with shown_as_replayed(frame.call, "reused"):
+                await wait_to_be_cut(frame, earlier, paid=True)
+            match.repeats_cut = None
+
+    async def _stop(self, frame: Frame, message: str) -> NoReturn:
+        error = UnsafeRerunError(message)
+        if hands_off := frame.interceptors and frame.interceptors.find(HandsOff):
+            hands_off.block(frame, message)
+        frame.run.end_after_requests(error)
+        await frame.run.await_end(frame.call)
+
+    def closed(self, call: Call, match: Match) -> None:
+        if match.repeats_cut:
+            copy_outcome(match.repeats_cut, call)
+            self._runs.pass_on(match.repeats_cut)
+        if match.replaces and call.marks.effect:
+            self._runs.passed_on.add(id(match.replaces))
+        if call in self.acting:
+            self.acting.remove(call)
+            if call.marks.effect:
+                self.acted.add(_agent_of(call))
+
+
+def _tool_of(call: Call) -> tuple[int, str, str | None]:
+    return call.actor, call.name, (call.marks.fingerprint or {}).get(CODE)
+
+
+def _ends_as_before(earlier: Call, step: StepInterface) -> bool:
+    """For a call whose function never began: whether what prevented that is unchanged."""
+    if earlier.was_cut_off or not earlier.error:
+        return False
+    if earlier.marks.injected in ("error", "outage"):
+        settings = [each.settings for each in step._interceptors_]
+        return bool(settings) and [each[0] for each in earlier.marks.draws or ()] in ([], settings)
+    approver = approver_of(step) if isinstance(step, Tool) else None
+    refused = earlier.error.startswith("RefusedError")
+    return refused and approver is not None and earlier.marks.approver in (None, approver)
+
+
+def _name_for(match: Match, call: Call) -> str:
+    """What names this call in `fresh=`, whether the user goes on from the earlier run or from this one."""
+    return call.id if match.earlier and match.earlier.id == call.id else call.name
+
+
+def _changed(call: Call, parts: list[str]) -> str:
+    what = "its code" if CODE in parts else f"its {clip(', '.join(parts), 100)}"
+    return (
+        f"The tool {call.name!r} has changed since its recorded call ({what}), and it may be an action. "
+        f"fresh=[{call.name!r}] does it again, and keep=[{call.name!r}] takes the recorded result. "
+        "If it changes nothing, declare it with read_only=True."
+    )
+
+
+def _unknown(call: Call, names: list[str]) -> str:
+    more = f", as {len(names) - 1} more may have" if len(names) > 1 else ""
+    return (
+        f"{call.name}({clip(call.input, 80)}) was under way when it was cut off, and may have taken effect{more}. "
+        f"Check that. Then fresh={names[:20]} does it again, and outputs={{{names[0]!r}: ...}} gives its result "
+        "without running it. If it changes nothing, declare it with read_only=True."
+    )
+
+
+def _lost(call: Call, name: str, kind: str) -> str:
+    return (
+        f"The result of the tool {call.name!r} holds a {kind}, which a saved run cannot give back. "
+        f"fresh=[{name!r}] does it again, and outputs={{{name!r}: ...}} gives its result without running it."
+    )
+
+
+def _named_inside(call: Call, name: str) -> str:
+    return (
+        f"To change a call inside the tool {call.name!r}, the tool has to run again, and it may be an action. "
+        f"fresh=[{name!r}] allows that. If it changes nothing, declare it with read_only=True."
+    )
