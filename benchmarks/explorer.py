@@ -28,10 +28,11 @@ OPEN = """async cell => {
     return (performance.now() - began) / 1000
 }"""
 CLICK = """async target => {
-    const detail = target.closest(".al-widget").querySelector(".al-detail"), before = detail.firstChild
+    const panes = [...target.closest(".al-widget").querySelectorAll(".al-detail, .al-rows")]
+    const before = panes.map(pane => pane.firstChild)
     const began = performance.now()
     target.click()
-    while (detail.firstChild === before) await new Promise(requestAnimationFrame)
+    while (panes.every((pane, at) => pane.firstChild === before[at])) await new Promise(requestAnimationFrame)
     return (performance.now() - began) / 1000
 }"""
 
