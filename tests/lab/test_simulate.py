@@ -465,6 +465,13 @@ def test_the_lab_shows_how_often_a_vote_is_right():
     assert f"{lab.accuracy:.1%}" in lab.curves.value
 
 
+def test_the_lab_shows_the_vote_when_only_the_recordings_have_wrong_answers():
+    panel = at_least(
+        2, *(faulty(says(name), wrong_rate=rate) for name, rate in zip("abc", (1, 1, 0), strict=True))
+    )
+    assert "right in <b>0.0%</b>" in QuorumLab(panel.run("x"), trials=5).curves.value
+
+
 def test_the_labs_sliders_keep_each_other_valid():
     lab = QuorumLab(trials=5)
     for name, value in {"proposers": 1, "error_rate": 0.8, "hang_rate": 0.7, "latency": 0}.items():

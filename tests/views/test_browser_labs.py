@@ -46,6 +46,11 @@ def drive_the_made_up_quorum(lab, tmp_path):
     expect(lab.get_by_label("The members of a sample run")).to_contain_text("of 5 · lost")
     expect(lab.get_by_label("Success rate by quorum")).to_be_visible()
     lab.screenshot(path=tmp_path / "quorum.png")
+    set_slider(lab, "error rate", "0.3")
+    expect(lab.locator(".widget-slider", has_text="error rate").locator(".widget-readout")).to_have_text(
+        "0.3"
+    )
+    expect(lab).to_contain_text("4 of 5 holds in 9")
     set_slider(lab, "error rate", "30%")
     expect(lab).to_contain_text("error_rate=0.3)")
     set_slider(lab, "shared outage", "100")
@@ -56,6 +61,10 @@ def drive_the_made_up_quorum(lab, tmp_path):
 def drive_the_recorded_quorum(lab, tmp_path):
     expect(lab).to_contain_text("2 of 3 holds in 0.0%")
     expect(lab).to_contain_text("<img src=x>")
+    cut_off = (
+        "labels => labels.filter(each => each.scrollWidth > each.clientWidth).map(each => each.textContent)"
+    )
+    assert lab.locator(".widget-label").evaluate_all(cut_off) == []
     set_slider(lab, "quorum", "1")
     expect(lab).to_contain_text("1 of 3 holds in 100.0%")
     lab.get_by_role("button", name="quorum", exact=True).click()

@@ -25,6 +25,7 @@ from agentlab.views.graph.diagram import diagram_of
 from agentlab.views.graph.scene import diagram_scene, graph_scene
 from agentlab.views.graph.svg import graph_svg
 from agentlab.views.words.status_style import STYLES
+from agentlab.views.words.wording import distinct_lines
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a missing glyph is one
 VIEWS = ("plot", "plot_timeline", "plot_quorum")
@@ -440,6 +441,15 @@ def test_a_failure_shows_even_where_its_pattern_is_folded_away():
     for _ in range(12):
         pattern = Chain([pattern])
     assert "1 failed inside" in pattern.run("Why?").to_mermaid()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_names_that_differ_still_do_when_they_are_cut(seed):
+    rng = random.Random(seed)
+    names = {"".join(rng.choices(["provider/a-long-model", "-instruct", "1", "2"], k=4)) for _ in range(8)}
+    shown = distinct_lines(names, 24)
+    assert len(set(shown)) == len(names)
+    assert max(map(len, shown)) < 40
 
 
 def test_each_status_has_its_own_colour_and_mark():

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from agentlab.core.checks import check_option
 from agentlab.views.drawing.figure import new_figure
 from agentlab.views.drawing.fonts import literal
-from agentlab.views.words.wording import line
+from agentlab.views.words.wording import distinct_lines, line
 
 _PRICES = {"cost": "dollars", "tokens": "tokens", "calls": "model calls", "seconds": "seconds"}
 _MARKERS = "osD^vPX*"
@@ -54,6 +54,7 @@ def plot_scores(
     widest = prices.max() or 1.0
     handles: list[Any] = []
     labels = []
+    names = distinct_lines(summary.index, 32)
     for number, (each, price) in enumerate(zip(summary.itertuples(), prices, strict=True)):
         # Patterns of one price stand side by side, or their intervals would hide each other.
         twins = [at for at, other in enumerate(prices) if math.isclose(other, price)] or [number]
@@ -63,7 +64,7 @@ def plot_scores(
         bars = ax.errorbar([price + shift], [each.score], spread, fmt=marker, markersize=8, capsize=3)
         handles.append(bars.lines[0])
         unknown = f", {column} unknown" if math.isnan(price) else ""
-        labels.append(f"{line(each.Index, 32)}: {each.score:.3g}{unknown}")
+        labels.append(f"{names[number]}: {each.score:.3g}{unknown}")
     ax.axhline(summary.score.iloc[0], color="grey", linewidth=0.8, linestyle=":", zorder=0)
     ax.set_xlim(-widest * 0.04, widest * 1.15)  # room for the mark of a pattern that costs nothing
     ax.set_xlabel(f"{_PRICES[column]} a row{reason}", parse_math=False)
@@ -84,7 +85,7 @@ def plot_contributions(table: pandas.DataFrame, ax: Axes | None) -> Axes:
         figures = f"gain {each.gain:+.3f}\n{alone}, team without it {each.without:.3f}"
         ax.text(1.02, place, figures, transform=ax.get_yaxis_transform(), va="center", fontsize=9)
     ax.set_yticks(range(len(table)), [""] * len(table))
-    names = [literal(line(name, 28)) for name in table.index]
+    names = [literal(name) for name in distinct_lines(table.index, 28)]
     for label, (_, font) in zip(ax.set_yticklabels([shown for shown, _ in names]), names, strict=True):
         label.set(**font)
     ax.set_ylim(len(table) - 0.5, -0.5)

@@ -48,7 +48,7 @@ class QuorumLab:
         self.curves, self.board = ipywidgets.HTML(), ipywidgets.HTML()
         self._lost = _button("Show a lost run", lambda: self._next(lost=True))
         buttons = ipywidgets.HBox([_button("Show another run", self._next), self._lost])
-        columns = {"grid_template_columns": "repeat(auto-fit, minmax(26em, 1fr))", "grid_gap": "0 1em"}
+        columns = {"grid_template_columns": "repeat(auto-fit, minmax(28em, 1fr))", "grid_gap": "0 1em"}
         *sliders, no_timeout, wait = self.controls.values()
         switches = ipywidgets.HBox([no_timeout, ipywidgets.Label("wait for"), wait])
         grid = ipywidgets.GridBox([*map(_in_percent, sliders), switches], layout=columns)
@@ -128,7 +128,7 @@ class QuorumLab:
                 chips(["simulated"]),
             ),
             *[div(f"A vote among the answers is right in <b>{self.accuracy:.1%}</b> of the trials.")]
-            * (setup.wrong_rate > 0),
+            * any(end.wrong for members in outcomes for end in members),
             div(*pictures),
             dim(self._caveat()),
         )
@@ -194,12 +194,14 @@ def _in_percent(control: Any) -> Any:
 
     if control.readout_format != ".0%":
         return control
-    shown = ipywidgets.IntSlider(description=f"{control.description}, %", continuous_update=False)
+    shown = ipywidgets.FloatSlider(
+        description=f"{control.description}, %", step=0.1, readout_format=".1f", continuous_update=False
+    )
     shown.style.description_width, shown.layout = control.style.description_width, control.layout
     traitlets.link(
         (control, "value"),
         (shown, "value"),
-        (lambda share: round(100 * share), lambda percent: percent / 100),
+        (lambda share: round(100 * share, 6), lambda percent: round(percent / 100, 8)),
     )
     return shown
 
@@ -209,7 +211,7 @@ def _controls(panel: QuorumModel) -> dict[str, Any]:
 
     start, scale = panel.start, panel.scale
     digits = max(1 - math.floor(math.log10(scale / 3)), 0)
-    look = {"style": {"description_width": "12.5em"}, "layout": {"width": "auto"}}
+    look = {"style": {"description_width": "14.5em"}, "layout": {"width": "auto"}}
 
     def slider(label: str, value: float, low: float, high: float, step: float, shown: str) -> Any:
         kind = ipywidgets.IntSlider if shown == "d" else ipywidgets.FloatSlider

@@ -12,7 +12,7 @@ from agentlab.lab.simulation.plots import label_ticks
 from agentlab.views.drawing.figure import new_figure
 from agentlab.views.drawing.fonts import literal
 from agentlab.views.words.status_style import STYLES
-from agentlab.views.words.wording import line
+from agentlab.views.words.wording import distinct_lines
 
 _RIGHT, _WRONG = STYLES["ok"].colour, STYLES["failed"].colour
 _LABEL_LENGTH = 24
@@ -54,10 +54,10 @@ def _stack(ax: Axes, totals: "pandas.Series[int]", x: int, gap: float) -> dict[s
     """Draw one side's bars with their labels, centred on 0, and give the top of each."""
     totals = totals[totals > 0]
     tops, y = {}, -(totals.sum() + gap * (len(totals) - 1)) / 2
-    for label, total in totals.items():
+    for (label, total), name in zip(totals.items(), distinct_lines(totals.index, _LABEL_LENGTH), strict=True):
         tops[str(label)] = y
         ax.fill_between([x - 0.012, x + 0.012], y, y + total, color="dimgrey", linewidth=0, zorder=3)
-        text, font = literal(f"{line(label, _LABEL_LENGTH)} ({total:,})")
+        text, font = literal(f"{name} ({total:,})")
         side, at = ("left", 1.03) if x else ("right", -0.03)
         ax.text(at, y + total / 2, text, ha=side, va="center", **font)
         y += total + gap

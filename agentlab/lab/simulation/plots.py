@@ -14,7 +14,7 @@ from agentlab.lab.stats import percentile
 from agentlab.views.drawing.figure import new_figure
 from agentlab.views.drawing.fonts import literal
 from agentlab.views.words.status_style import STYLES
-from agentlab.views.words.wording import line
+from agentlab.views.words.wording import distinct_lines, line
 
 _SHARES = ("accuracy", "success_rate", "low", "high", "cut_off")
 _MOST_LABELLED_CELLS = 200
@@ -25,7 +25,7 @@ def _label(text: object, length: int = 60) -> tuple[str, dict[str, Any]]:
 
 
 def label_ticks(axis: Axis, labels: Iterable[object], length: int) -> None:
-    texts = [_label(label, length) for label in labels]
+    texts = [literal(label) for label in distinct_lines(labels, length)]
     axis.set_ticks(range(len(texts)))
     for tick, (_, font) in zip(axis.set_ticklabels([text for text, _ in texts]), texts, strict=True):
         tick.set(**font)

@@ -28,6 +28,27 @@ def line(text: object, length: int = 60) -> str:
     return printable(clip(str(text), length))
 
 
+def distinct_lines(texts: Iterable[object], length: int) -> list[str]:
+    """Each text as a `line`. Where the cut would make different ones equal, their common middle goes instead."""
+    wholes = [line(text, 10_000) for text in texts]
+    alike: dict[str, set[str]] = {}
+    for whole in wholes:
+        alike.setdefault(line(whole, length), set()).add(whole)
+    shown = {}
+    for cut, group in alike.items():
+        if len(group) == 1:
+            shown[group.pop()] = cut
+            continue
+        names = sorted(group)
+        head = length // 3
+        common = next(at for at, letter in enumerate(names[-1]) if names[0][at : at + 1] != letter)
+        # From a little before the first difference, or from earlier if the longest ends soon after it.
+        start = min(common - head // 2, max(map(len, names)) - (length - head - 1))
+        tails = distinct_lines([name[start:] for name in names], max(length - head - 1, 12))
+        shown |= {name: f"{name[:head]}…{tail}" for name, tail in zip(names, tails, strict=True)}
+    return [shown[whole] for whole in wholes]
+
+
 def shorten(text: str, length: int) -> str:
     """The text with its middle left out, since a prompt's question tends to come last."""
     if len(text) <= length:
