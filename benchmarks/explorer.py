@@ -18,7 +18,7 @@ SETUP = f"""import sys; sys.path.insert(0, {str(HERE)!r})
 from views import configure, runs
 configure(progress=False)"""
 
-# Both time the page from the user's action to the frame in which its answer is drawn.
+# Both time the page from the user's action to the first frame that has its answer.
 OPEN = """async cell => {
     const app = window.jupyterapp, book = app.shell.currentWidget.content
     book.activeCellIndex = cell
