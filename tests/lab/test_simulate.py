@@ -465,6 +465,20 @@ def test_the_lab_shows_how_often_a_vote_is_right():
     assert f"{lab.accuracy:.1%}" in lab.curves.value
 
 
+@pytest.mark.parametrize("error_rate", [0, 0.2])
+def test_the_labs_vote_counts_only_the_answers_that_were_waited_for(error_rate):
+    lab = QuorumLab(trials=200)
+    for name, value in {"error_rate": error_rate, "latency": 0, "wait": "quorum", "wrong_rate": 0.3}.items():
+        lab.controls[name].value = value
+
+    def is_right(quorum, expected):
+        assert len(quorum.succeeded) == 3
+        return quorum.succeeded.count(expected) >= 2
+
+    voted = simulate(lab.pattern, "x", trials=200, expected="a simulated answer", score=is_right)
+    assert lab.accuracy == voted.accuracy == about(0.784 * lab.success_rate, 200)
+
+
 def test_the_lab_shows_the_vote_when_only_the_recordings_have_wrong_answers():
     panel = at_least(
         2, *(faulty(says(name), wrong_rate=rate) for name, rate in zip("abc", (1, 1, 0), strict=True))

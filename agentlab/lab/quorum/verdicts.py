@@ -38,11 +38,13 @@ def member_ends(quorum: Call) -> list[MemberEnd]:
 
 def judge(members: Sequence[MemberEnd], needed: int, wait: str) -> Verdict:
     rule, achieved, failed, seconds = Tally(needed, None, wait), 0, 0, 0.0
-    for ending in sorted(members, key=lambda ending: ending.seconds):
+    ended: set[int] = set()  # of those that end at the same moment, only the first may be waited for
+    for place, ending in sorted(enumerate(members), key=lambda each: each[1].seconds):
+        ended.add(place)
         achieved, failed, seconds = achieved + ending.ok, failed + (not ending.ok), ending.seconds
         if wait == "quorum" and rule.verdict(achieved, failed, len(members)) is not None:
             break
     held = bool(rule.verdict(achieved, failed, len(members)))
-    heard = [each for each in members if each.ok and each.seconds <= seconds]
+    heard = [each for place, each in enumerate(members) if each.ok and place in ended]
     right = held and not heard[blocs([Ballot(each.wrong) for each in heard])[0][0]].wrong
     return Verdict(held, achieved, seconds, right)
