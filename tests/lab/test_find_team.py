@@ -150,6 +150,14 @@ def test_names_stay_text_on_the_card_and_the_plot(rows):
     assert ax.get_legend().get_texts()[-1].get_text().startswith("picked (95% interval): ")
 
 
+def test_the_plot_keeps_long_names_apart_and_shows_a_free_agent_whole():
+    names = [f"provider/a-long-family-of-models-{size}" for size in ("1b", "7b", "70b")]
+    agents = [pupil(name, skill) for name, skill in zip(names, (0.6, 0.7, 0.9), strict=True)]
+    ax = find_team(agents, table(40), cost=dict(zip(names, (0, 1, 5), strict=True))).plot()
+    assert sorted(text.get_text().rpartition("-")[2] for text in ax.texts) == ["1b", "70b", "7b"]
+    assert ax.get_xlim()[0] < 0
+
+
 def test_a_cascade_that_escalates_reports_no_tie():
     agents = {"large": pupil("large", 1), "small": pupil("small", 0.8), "tiny": pupil("tiny", 0.7)}
     cascade = find_team(agents, table(100), cost={"large": 10, "small": 1, "tiny": 0.5}).best(max_cost=8)

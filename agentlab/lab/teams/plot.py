@@ -1,6 +1,8 @@
 """Every team's score against its cost, with the frontier."""
 
-from collections.abc import Sequence
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas
@@ -9,7 +11,7 @@ from matplotlib.ticker import FuncFormatter
 
 from agentlab.lab.evaluation.plot import legend, new_axes
 from agentlab.views.drawing.fonts import literal
-from agentlab.views.words.wording import line
+from agentlab.views.words.wording import distinct_lines, line
 
 _KINDS = {
     "vote": ("votes", {"marker": "s", "color": "#0072B2", "alpha": 0.6, "markersize": 6}),
@@ -44,11 +46,16 @@ def plot_frontier(
     labels.append("frontier: best for its cost on the picking rows")
     ax.plot([picked[price]] * 2, interval, color="black", linewidth=0.9, marker="_", markersize=10)
     handles += ax.plot(picked[price], picked.held_out, "*", color=_FRONTIER, markersize=16)
-    labels.append(f"picked (95% interval): {line(picked.name, 72)}")
     singles = teams[teams.kind == "single"]
+    names = dict(zip(singles.index, distinct_lines(singles.index, 24), strict=True))
+    # The longest first, since one name may begin with another.
+    any_name = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    team = re.sub(any_name, lambda found: names[found[0]], str(picked.name))
+    labels.append("\n".join(textwrap.wrap(f"picked (95% interval): {line(team, 200)}", 95)))
     ax.axhline(singles.held_out.max(), color="grey", linewidth=0.8, linestyle=":", zorder=0)
-    ax.set_xlim(0, teams[price].max() * 1.08)
-    _name_points(ax, singles[price], singles.held_out)
+    widest = teams[price].max() or 1.0
+    ax.set_xlim(-widest * 0.04, widest * 1.08)  # room for the mark of a team that costs nothing
+    _name_points(ax, names, singles[price], singles.held_out)
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     ax.set_xlabel("dollars a row" if price == "cost" else "calls a row")
     ax.set_ylabel("score on the held-out rows")
@@ -58,7 +65,7 @@ def plot_frontier(
     return ax
 
 
-def _name_points(ax: Axes, prices: pandas.Series, scores: pandas.Series) -> None:
+def _name_points(ax: Axes, names: Mapping[Any, str], prices: pandas.Series, scores: pandas.Series) -> None:
     """Names go beside their points, and down a line wherever they would cover one another."""
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     width, height = right - left, top - bottom
@@ -67,7 +74,7 @@ def _name_points(ax: Axes, prices: pandas.Series, scores: pandas.Series) -> None
         x, y = prices[name] + width * 0.025, score - height * 0.045
         y = min([y, *(at - height * 0.05 for beside, at in placed if abs(beside - x) < width * 0.25)])
         placed.append((x, y))
-        shown, font = literal(line(name, 24))
+        shown, font = literal(names[name])
         pointer = {"arrowstyle": "-", "color": "grey", "linewidth": 0.6, "relpos": (0, 0.5), "shrinkA": 0}
         box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
         ax.annotate(shown, (prices[name], score), (x, y), va="center", arrowprops=pointer, bbox=box, **font)
