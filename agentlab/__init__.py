@@ -33,6 +33,7 @@ from agentlab.core.structure import Structure
 from agentlab.lab.diff import diff
 from agentlab.lab.evaluation.evaluate import evaluate
 from agentlab.lab.evaluation.reports import last_evaluation
+from agentlab.lab.history import runs
 from agentlab.lab.loading import load
 from agentlab.lab.quorum.what_if import what_if
 from agentlab.lab.quorum.widget import QuorumLab
@@ -125,6 +126,7 @@ __all__ = [
     "parallel",
     "race",
     "report_usage",
+    "runs",
     "simulate",
     "step",
     "sweep",

@@ -15,6 +15,8 @@ Proceed: TypeAlias = Callable[[], Awaitable[Any]]
 class Interceptor:
     """Override what you need. It sees the call that it was added to, and all calls below that."""
 
+    repeats: str | None = None  # the id of the run that it stands in for, which a history lists as the parent
+
     def opened(self, call: Call) -> None:
         """The call has entered the record. Calls are opened in the order of the structure."""
 

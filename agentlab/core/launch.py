@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import inspect
 import queue
-import re
 import threading
 import warnings
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -16,6 +15,7 @@ from agentlab.core.budget import Budget
 from agentlab.core.clock import Clock
 from agentlab.core.errors import AgentLabError, RunCancelledError, RunEndingError
 from agentlab.core.frame import Event, Frame, refuse_if_over
+from agentlab.core.history import file_name, history_folder, save_or_warn
 from agentlab.core.interceptors import Interceptor
 from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME, background_loop, in_thread
@@ -29,6 +29,7 @@ from agentlab.record.calls import Call
 from agentlab.record.host import wants_progress
 from agentlab.record.questions import Question
 from agentlab.record.secrets import remember_environment
+from agentlab.record.stamps import Stamp
 from agentlab.record.text import describe
 from agentlab.record.writer import write
 
@@ -90,6 +91,9 @@ class Launch:
         if settings.cache or settings.cache_mode == "replay":
             adding = [*adding, replay.Cache(step)]
         self.member = self.run.root = Member(Frame(self.run), step, input, self._ended, adding=adding)
+        parent = next((each.repeats for each in adding if each.repeats), None)
+        write(self.member.call, stamp=Stamp(parent=parent, tags=settings.tags))
+        self._folder = history_folder(settings)
         keep_input(self.member.frame.result, self.member.value)
         _latest.result = self.member.frame.result
         if attended:
@@ -152,12 +156,9 @@ class Launch:
         try:
             if run.cancelling:
                 await asyncio.wait(run.cancelling, timeout=_TICK)
-            if run.settings.runs:
-                stem = f"{result.started_at:%Y-%m-%dT%H-%M-%S.%f}-{re.sub(r'[^A-Za-z0-9]+', '-', result.name)[:40]}"
-                path = run.settings.runs / f"{stem}-{id(result):x}-{result.record.status}.json"
-                await in_thread(result.save, path)
-        except (OSError, AgentLabError) as error:
-            warnings.warn(f"The run could not be saved in {run.settings.runs}: {error}", stacklevel=1)
+            if self._folder:
+                name = file_name(result.started_at.timestamp(), result.name, result.id, result.record.status)
+                await in_thread(save_or_warn, "run", result.save, self._folder / name)
         finally:
             if run.settings.on_result:
                 await in_thread(tell_observer, run.settings, result)

@@ -10,7 +10,7 @@ from agentlab.core.generics import Out, Subscriptable
 from agentlab.core.interface import StepInterface
 from agentlab.core.seam import views
 from agentlab.core.settings import Settings
-from agentlab.record.calls import SUCCESSES, Call
+from agentlab.record.calls import SUCCESSES, Call, stamp_of
 from agentlab.record.facts import fact, facts
 from agentlab.record.places import Directory, list_names
 from agentlab.record.text import capture
@@ -51,6 +51,21 @@ class RecordViews:
         return (
             self if found[0] is root and isinstance(self, Result) else recorded_result(found[0], self.began)
         )
+
+    @property
+    def id(self) -> str:
+        """What tells it from all others in `agentlab.runs`. Saving and loading keep it."""
+        return stamp_of(self.record).id
+
+    @property
+    def parent(self) -> str | None:
+        """The id of the run of which it is a rerun, or of the session from which it goes on."""
+        return stamp_of(self.record).parent
+
+    @property
+    def tags(self) -> dict[str, Any]:
+        """Those of `configure(tags=...)` when it ran."""
+        return dict(stamp_of(self.record).tags)
 
     @property
     def usage(self) -> Usage:

@@ -1,6 +1,9 @@
 """Process-wide defaults. A run takes a snapshot of them when it starts."""
 
+import datetime
 import difflib
+import enum
+import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -10,8 +13,9 @@ from typing import Any
 from agentlab.core.budget import Budget
 from agentlab.core.checks import check_amount, check_count
 from agentlab.core.options import check_model_options
-from agentlab.record.secrets import remember_secrets
+from agentlab.record.secrets import redact, remember_environment, remember_secrets
 from agentlab.store.files import PathLike
+from agentlab.store.heads import COLUMNS
 
 _CACHE_MODES = ("auto", "replay", "refresh", "reuse")
 # Without `model=` any other keyword is more likely a mistyped setting than a model option.
@@ -19,6 +23,7 @@ _COMMON_OPTIONS = frozenset(
     {"temperature", "top_p", "max_tokens", "seed", "stop", "api_base", "api_key"}
     | {"input_cost_per_token", "output_cost_per_token"}
 )
+_LONGEST_TAGS = 8000  # characters of all tags together, which stand in the head of every saved file
 _KEEP: Any = type("Unchanged", (), {"__repr__": lambda self: "unchanged"})()
 
 
@@ -30,6 +35,7 @@ class Settings:
     cache_mode: str = "auto"
     recorded_by: str | None = None
     runs: Path | None = None
+    tags: Mapping[str, Any] = field(default_factory=dict)
     budget: Budget | None = None
     timeout: float | None = 30.0
     max_concurrency: int = 32
@@ -125,6 +131,39 @@ def _check_options(options: Mapping[str, Any], *, with_model: bool) -> None:
             raise TypeError(f"configure() has no setting {name!r}. {remedy}")
 
 
+def _as_tags(tags: object) -> dict[str, Any]:
+    if not isinstance(tags, Mapping):
+        raise TypeError(f'tags must be a dict, such as {{"prompt": "v2"}}, not a {type(tags).__name__}.')
+    for name in tags:
+        if not (isinstance(name, str) and name.strip()):
+            raise TypeError(f"A tag's name must be some text, not {name!r}.")
+        if name in COLUMNS:
+            raise ValueError(f"runs() has a column {name!r} of its own. Give that tag another name.")
+    remember_environment()
+    plain = {str(name): _tag_value(name, value) for name, value in tags.items() if value is not None}
+    if len(str(plain)) > _LONGEST_TAGS:
+        raise ValueError(
+            f"The tags are longer than {_LONGEST_TAGS:,} characters. Use short labels, such as 'v2'."
+        )
+    return plain
+
+
+def _tag_value(name: str, value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if type(value).__module__ == "numpy" and value.shape == ():
+        value = value.item()
+    if isinstance(value, str | os.PathLike | datetime.date):
+        return redact(str(value))
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value) if abs(int(value)) < 2**63 else str(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    raise TypeError(f"The tag {name!r} is a {type(value).__name__}. Give a text, a number, True or False.")
+
+
 def configure(
     *,
     model: Any = _KEEP,
@@ -132,6 +171,7 @@ def configure(
     cache_mode: str = _KEEP,
     recorded_by: str | None = _KEEP,
     runs: PathLike | None = _KEEP,
+    tags: Mapping[str, Any] | None = _KEEP,
     budget: Budget | None = _KEEP,
     timeout: float | None = _KEEP,
     max_concurrency: int = _KEEP,
@@ -149,7 +189,8 @@ def configure(
         (call anew) or "reuse" (as auto, but the local default's recordings count as hits too).
     recorded_by: the name of the model that wrote the cache. Until a model is chosen, and in reuse mode,
         agents on the default model replay its recordings. Any other prompt goes to the default model.
-    runs: a folder in which every run is saved, failed ones too.
+    runs: a folder in which every run and every evaluation is saved, failed ones too. `agentlab.runs` lists it.
+    tags: texts or numbers by name, such as {"prompt": "v2"}, which later runs carry. They replace earlier tags.
     budget: a `Budget` shared by all runs.
     timeout: seconds for MoA layers that set none (30).
     max_concurrency, requests_per_minute: limits on model requests over all runs (32, none).
@@ -170,6 +211,7 @@ def configure(
         "cache_mode": cache_mode,
         "recorded_by": recorded_by,
         "runs": runs,
+        "tags": tags,
         "budget": budget,
         "timeout": timeout,
         "max_concurrency": max_concurrency,
@@ -188,7 +230,12 @@ def configure(
                 f'cache must be a file such as "replies.jsonl", or a list of files, not {cache!r}.'
             )
         changes["cache"] = tuple(map(_absolute, paths))
+    if tags is not _KEEP:
+        remember_secrets(model_options)
+        changes["tags"] = _as_tags({} if tags is None else tags)
     if runs is not _KEEP and runs is not None:
+        if not isinstance(runs, str | os.PathLike):
+            raise TypeError(f'runs must be a folder, such as "history", not {runs!r}.')
         changes["runs"] = _absolute(runs)
         changes["runs"].mkdir(parents=True, exist_ok=True)
     kept = _current.model_options if model is _KEEP else {}

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from agentlab.record.files import StoredFile
 from agentlab.record.marks import Marks
 from agentlab.record.prompt import Prompt
+from agentlab.record.stamps import Stamp, derived_id
 
 # Calls of these kinds have a transcript row. A "pattern" only names a place in `path`,
 # and a "group" (a MoA layer, an agent with its handoffs) only holds calls together.
@@ -149,6 +150,7 @@ class Call:
     exact_output: str | None = None  # likewise the output of a function, a tool or a person, or an edit
     # On a rerun's outermost call: what earlier runs hold that this one did not come to, newest first.
     leftovers: "Sequence[Call]" = ()
+    stamp: Stamp | None = None  # on a run's outermost call; saved in the file's head
     original: Any = None  # the object behind `error`, or behind an output that may be reused; not saved
     frame: Any = None  # its running state; None once it has ended
 
@@ -239,6 +241,14 @@ class Call:
                 inner for call in level for child in call.ordered_children() for inner in _ungroup(child)
             ]
         return None
+
+
+def stamp_of(call: Call) -> Stamp:
+    """A call inside a run has the run's tags, and an id that follows from what it did."""
+    if call.stamp:
+        return call.stamp
+    tags = next((each.stamp.tags for each in call.lineage() if each.stamp), {})
+    return Stamp(derived_id(call.id, call.name, call.start, call.seconds, call.input, call.output), tags=tags)
 
 
 def _ungroup(call: Call) -> Iterator[Call]:

@@ -15,7 +15,7 @@ from agentlab.core.result import Result
 from agentlab.core.step import plan
 from agentlab.models.client import Asking
 from agentlab.models.scripted import Scripted, skip_to
-from agentlab.record.calls import Call
+from agentlab.record.calls import Call, stamp_of
 from agentlab.record.recorded_errors import rebuild_error
 from agentlab.record.secrets import redact
 from agentlab.record.text import describe
@@ -77,6 +77,7 @@ class Rerun(Replayer):
     ) -> None:
         if not isinstance(outputs, Mapping | None):
             raise TypeError('outputs must be a dict from a call to its output, as in {"critic": "Fine."}.')
+        self.repeats = stamp_of(earlier).id
         self._runs = runs = EarlierRuns(earlier, plan(step))
         self._edits = Selection("outputs=", outputs or {}, runs)
         self._fresh = Selection("fresh=", _as_names("fresh", fresh), runs)

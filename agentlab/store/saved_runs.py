@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentlab.record.calls import MAX_DEPTH, Call
+from agentlab.record.stamps import Stamp, derived_id
 from agentlab.store import version_1, version_2
 from agentlab.store.codec import CALL, check_nesting
 from agentlab.store.files import StorageError, check_header
 from agentlab.store.garbage import collector_paused
+from agentlab.store.heads import HEAD, Head, first_line, head_of
 from agentlab.store.shared_parts import SharedParts
 
 FORMAT = "agentlab-run"
@@ -23,18 +25,24 @@ _json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 @collector_paused()
 def encode(root: Call, began: float) -> str:
     parts = SharedParts()
-    return encode_file(FORMAT, parts, began=began, calls=saved_calls(root, parts))
+    return encode_file(FORMAT, parts, head_of(root, began), began=began, calls=saved_calls(root, parts))
 
 
 @collector_paused()
 def decode(text: str, source: str) -> tuple[Call, float]:
     with decode_file(text, source, FORMAT) as (document, parts):
-        return read_calls(document["calls"], parts, document["version"]), float(document["began"])
+        root, began = read_calls(document["calls"], parts, document["version"]), float(document["began"])
+        if "head" in document:
+            root.stamp = HEAD.decode(document["head"]).stamp
+        else:
+            root.stamp = Stamp(derived_id(began, root.name, root.start, root.seconds))
+        head_of(root, began)  # refuses times and counts that no view could show
+        return root, began
 
 
-def encode_file(format: str, parts: SharedParts, **fields: Any) -> str:
+def encode_file(format: str, parts: SharedParts, head: Head, **fields: Any) -> str:
     """A line for each entry of a list and for each shared part, so that the file diffs well."""
-    sections = [f'"format": "{format}", "version": {VERSION}']
+    sections = []
     for name, value in fields.items():
         listed = isinstance(value, list)
         sections.append(
@@ -43,7 +51,8 @@ def encode_file(format: str, parts: SharedParts, **fields: Any) -> str:
     for name, table in parts.take_new().items():
         lines = (f'"{key}": {_json(part)}' for key, part in table.items())
         sections.append(f'"{name}": {{\n' + ",\n".join(lines) + "\n}")
-    return "{" + ", ".join(sections) + "}\n"
+    rest = ", ".join(sections) + "}\n"
+    return first_line(format, VERSION, head, rest) + rest
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentlab.core.errors import RunEndingError
+from agentlab.core.history import outside_history
 from agentlab.core.settings import snapshot
 from agentlab.core.step import Step
 from agentlab.lab.cases import Case
@@ -116,7 +117,8 @@ def _run_batch(
         if shared and folder.stopped:
             return answers, None
         # In the background, or each thread of a pool would draw a live view of its own.
-        handle, ended = runner.start([case.input for case in cases]), False
+        with outside_history():
+            handle, ended = runner.start([case.input for case in cases]), False
         while not ended:
             try:
                 ended = handle.wait(_TICK)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Collection
-from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
@@ -14,7 +13,7 @@ from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.exact import is_near_miss
 from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
 from agentlab.lab.evaluation.reruns import LeaveOneOut
-from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact, settle
+from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact
 from agentlab.record.calls import FAILURES
 from agentlab.record.text import clip
 from agentlab.store.files import PathLike
@@ -34,11 +33,20 @@ class Evaluation(Report):
     `.save(path)` keeps it all. `.skipped` lists the rows that `missing="skip"` left out.
     """
 
-    def _fill(self, executor: Executor | None) -> None:
-        try:
-            super()._fill(executor)
-        finally:
-            settle(answer.grade for answer in self._runner.answers.values())
+    @property
+    def id(self) -> str:
+        """What tells it from all others in `agentlab.runs`. Saving and loading keep it."""
+        return self._runner.stamp.id
+
+    @property
+    def parent(self) -> str | None:
+        """The id of the evaluation of which it is a rerun."""
+        return self._runner.stamp.parent
+
+    @property
+    def tags(self) -> dict[str, Any]:
+        """Those of `configure(tags=...)` when it was made."""
+        return dict(self._runner.stamp.tags)
 
     @functools.cached_property
     def rows(self) -> "pandas.DataFrame":

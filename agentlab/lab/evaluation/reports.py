@@ -1,5 +1,6 @@
 """What the evaluation and the routing report share: being kept when stopped early, and being shown."""
 
+import functools
 import html
 import math
 import threading
@@ -7,8 +8,11 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
+from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.batches import run_in_batches
+from agentlab.lab.evaluation.heads import in_history
 from agentlab.lab.evaluation.runner import EvaluationRun
+from agentlab.lab.evaluation.scoring import settle
 from agentlab.record.text import clip
 from agentlab.views.words.wording import count, printable
 
@@ -34,6 +38,10 @@ class Report:
 
     def _fill(self, executor: Executor | None) -> None:
         _latest.report = self
+        with in_history(self._runner, functools.partial(storage.save, self._runner, self.skipped)):
+            self._run(executor)
+
+    def _run(self, executor: Executor | None) -> None:
         try:
             if executor is None:
                 self._runner.run_table()
@@ -43,6 +51,8 @@ class Report:
             if self._runner.answers:
                 error.add_note("The finished rows are in agentlab.last_evaluation().")
             raise
+        finally:
+            settle(answer.grade for answer in self._runner.answers.values())
 
     def _shown(self) -> "tuple[pandas.DataFrame, list[str]]":
         """The table and the remarks of its display."""

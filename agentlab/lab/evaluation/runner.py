@@ -8,15 +8,19 @@ from typing import Any
 from agentlab.core.authoring import current_call, fan_out
 from agentlab.core.budget import Budget
 from agentlab.core.frame import current_frame
+from agentlab.core.history import outside_history
 from agentlab.core.result import Result, checked, derive
+from agentlab.core.settings import snapshot
 from agentlab.core.step import Step
 from agentlab.core.structure import Structure
 from agentlab.lab.cases import Case, own_copy
 from agentlab.lab.evaluation.scoring import Grade, Scorers, grade
 from agentlab.record.calls import Items
+from agentlab.record.stamps import Stamp
 from agentlab.record.text import to_data
 from agentlab.record.writer import write
 from agentlab.replay.draws import RowDraws, fresh_seed
+from agentlab.store.heads import Head
 from agentlab.views.cell_output import make_way
 
 _WINDOW = 256  # answers under way at once, unless max_concurrency is higher
@@ -58,7 +62,8 @@ class TableRun(Step):
             checked(row)  # a pattern's failure is an answer, so this is one that must not go unseen
 
     def run_table(self, budget: Budget | None = None) -> None:
-        done = self.run([case.input for case in self.cases], budget=budget)
+        with outside_history():
+            done = self.run([case.input for case in self.cases], budget=budget)
         make_way(done.record)  # the run has no output of its own: the report takes the place of its card
 
 
@@ -88,6 +93,12 @@ class EvaluationRun(TableRun):
         self.patterns, self.scorers = patterns, scorers
         self.answers: Answers = {}
         self.unseeded_salt = fresh_seed()
+        self.stamp = Stamp(tags=snapshot().tags)
+        self.head: Head | None = None  # once it has ended
+
+    def continues(self, earlier: "EvaluationRun") -> None:
+        """Before it runs: name the evaluation of which it is a rerun, which a history lists as its parent."""
+        self.stamp = Stamp(self.stamp.id, earlier.stamp.id, self.stamp.tags)
 
     @property
     def repeats(self) -> int:

@@ -10,12 +10,15 @@ from agentlab.core.errors import as_format_error
 from agentlab.core.result import Result, recorded_result
 from agentlab.core.step import Step
 from agentlab.lab.cases import Case, Cases
+from agentlab.lab.evaluation.heads import head_from_answers
 from agentlab.lab.evaluation.runner import Answer, EvaluationRun
 from agentlab.lab.evaluation.scoring import Grade, Scorer, exact
 from agentlab.record.files import with_files
+from agentlab.record.stamps import Stamp
 from agentlab.record.text import capture, to_data
 from agentlab.store.codec import FILE, MAPPING, TEXT, Codec
 from agentlab.store.files import PathLike, check_size, write_file
+from agentlab.store.heads import HEAD
 from agentlab.store.saved_runs import decode_file, encode_file, read_calls, saved_calls
 from agentlab.store.shared_parts import SharedParts
 from agentlab.store.typed_values import NotRestorableError, restore, typed_form
@@ -57,6 +60,7 @@ def save(runner: EvaluationRun, skipped: Sequence[Any], path: PathLike) -> None:
     text = encode_file(
         FORMAT,
         parts,
+        runner.head or head_from_answers(runner),
         patterns=list(runner.patterns),
         scores={name: "exact" if scorer is exact else None for name, scorer in runner.scorers.items()},
         repeats=runner.repeats,
@@ -122,4 +126,7 @@ def read(text: str, source: str) -> tuple[EvaluationRun, list[Any]]:
             runner.answers[saved["row"] * repeats + saved["repeat"], saved["pattern"]] = Answer(
                 result, result.output, grade
             )
+        runner.stamp = Stamp()  # not with the tags of this process
+        runner.head = HEAD.decode(document["head"]) if "head" in document else head_from_answers(runner)
+        runner.stamp = runner.head.stamp
         return runner, table.skipped

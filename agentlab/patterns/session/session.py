@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from agentlab.core.errors import ModelError
 from agentlab.core.quorum import quorum_error
 from agentlab.core.result import RecordViews, Result, checked, derive
 from agentlab.core.seam import views
+from agentlab.core.settings import snapshot
 from agentlab.core.step import Step, StepLike, as_step, as_steps, plan
 from agentlab.core.structure import Structure
 from agentlab.models.failures import is_overflow
@@ -28,7 +30,9 @@ from agentlab.patterns.session.viewpoint import Viewpoint
 from agentlab.reading.turns import is_abstention
 from agentlab.record.calls import Call
 from agentlab.record.secrets import redact
+from agentlab.record.stamps import Stamp
 from agentlab.record.text import clip
+from agentlab.record.writer import write
 
 if TYPE_CHECKING:
     from agentlab.core.step import Handle
@@ -61,6 +65,7 @@ class _Play(Step):
         turn.record.marks.present = list(session.agents)
         turn.record.input, turn.record.input_data = redact(text), None  # as a resumed session must send it
         session._turns.append(Turn(turn, text, session._origin))
+        session._stamp = replace(session._stamp, tags=turn.tags)
         try:
             return await self.play(text)
         finally:
@@ -104,6 +109,9 @@ class Session(RecordViews):
             policy._chooser.check_labels(self.agents)
         self.policy, self.window, self.name = policy, window, name
         self._origin = object()
+        self._stamp = Stamp(
+            parent=history.id if isinstance(history, RecordViews) else None, tags=snapshot().tags
+        )
         self._listeners: list[Callable[[Result], object]] = []
         self._viewpoints: dict[str, Viewpoint] = {}
         self._turns: list[Turn] = []
@@ -117,6 +125,9 @@ class Session(RecordViews):
 
     # IPython would take this class's __repr__ before an inherited _repr_pretty_.
     _repr_pretty_ = RecordViews._repr_pretty_
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_stamp": Stamp(), **state})  # released pickles have none
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_listeners": []}
@@ -145,7 +156,14 @@ class Session(RecordViews):
     @property
     def record(self) -> Call:  # type: ignore[override]
         """All turns as one tree of calls."""
-        return joined(self.name, self._turns[:]) if self._turns else plan(_Play(self, self._broadcast))
+        root = joined(self.name, self._turns[:]) if self._turns else plan(_Play(self, self._broadcast))
+        write(root, stamp=self._stamp)
+        return root
+
+    @property
+    def id(self) -> str:
+        """What tells it from all others in `agentlab.runs`. A fork has its own, and this one as its `parent`."""
+        return self._stamp.id
 
     @property
     def began(self) -> float:  # type: ignore[override]
