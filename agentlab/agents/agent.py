@@ -20,6 +20,7 @@ from agentlab.agents.prompts import (
 )
 from agentlab.agents.tools.messages import tool_turn, with_guidance
 from agentlab.agents.tools.toolbox import Toolbox, as_tools
+from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import note, offer
 from agentlab.core.checks import check_amount, check_count, check_unique
 from agentlab.core.errors import LimitError, ModelError
@@ -45,6 +46,7 @@ from agentlab.record.writer import show_input_as, write
 Instructions = str | Callable[[Any], Any]
 
 
+@adjustable
 class Agent(Step):
     """A model with instructions, and with tools and handoffs if you give it any.
 
@@ -110,6 +112,12 @@ class Agent(Step):
         self.max_turns = max_turns
         self._output = None if output_type is None else OutputType(output_type)
         self._targets()
+
+    def _arguments_(self) -> dict[str, Any]:
+        return {"handoffs": self._handoffs}
+
+    def _with_changes_(self, arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        return arguments | ({"instructions": ""} if "system_message" in changes else {}) | changes
 
     @property
     def kind(self) -> str:  # type: ignore[override]

@@ -106,6 +106,12 @@ class Chooser:
         self.learner = Learner(examples, embedder, threshold)
         self._by_meaning = by_meaning and model is None
 
+    def arguments(self) -> dict[str, Any]:
+        """As a router takes them."""
+        learner = self.learner
+        taught = {"examples": learner.examples or None, "embedder": learner.embedder}
+        return {"model": self.model, "model_options": self.options, "threshold": learner.threshold, **taught}
+
     def check_labels(self, labels: Collection[str]) -> None:
         """Refuse examples that do not go with these labels."""
         self.learner.by_route(labels)

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from agentlab.agents.prompts import Briefing, as_prompt
+from agentlab.core.adjusting import adjustable
 from agentlab.core.errors import AgentLabError
 from agentlab.core.frame import current_frame
 from agentlab.core.member import Activity
@@ -12,6 +13,7 @@ from agentlab.record.questions import Question
 from agentlab.record.text import NoTextError, to_text
 
 
+@adjustable
 class Human(Step):
     """Shows its input to a person and gives what they type. No timeout runs while they think.
 

@@ -72,7 +72,7 @@ class CacheMissError(RunEndingError):
 
 
 class EditError(RunEndingError, ValueError):
-    """What a rerun's `outputs=` gives for a call cannot be that call's output."""
+    """What a rerun's `outputs=` gives for a call cannot be that call's output, or a `replace` does not fit."""
 
 
 class UnsafeRerunError(RunEndingError, ValueError):

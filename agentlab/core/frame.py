@@ -66,7 +66,8 @@ class Frame:
 
     __slots__ = (
         "budgets", "call", "chosen", "clock", "count", "depth", "forks", "in_agent", "interceptors",
-        "item_sources", "listeners", "member", "place", "prefix", "result", "run", "streamed", "task",
+        "item_sources", "listeners", "member", "place", "prefix", "replacements", "result", "run", "streamed",
+        "task",
     )  # fmt: skip
 
     call: Call
@@ -88,6 +89,7 @@ class Frame:
         self.budgets: tuple[Budget, ...] = outer.budgets if outer else ()
         self.listeners: tuple[Callable[[Event], None], ...] = outer.listeners if outer else ()
         self.interceptors: Interceptors | None = outer.interceptors if outer else None
+        self.replacements: Any = outer.replacements if outer else None
         self.clock: Clock = outer.clock if outer else run.clock  # of the timeouts and races around it
 
     @property
@@ -120,6 +122,10 @@ class Frame:
     async def before_calls(self) -> None:
         for hook in self.interceptors.before_calls if self.interceptors else ():
             await hook(self.call)
+
+    def in_place_of(self, step: StepInterface) -> StepInterface:
+        """The step to call from here, which is another if `replace` says so."""
+        return self.replacements.in_place_of(step, self.run.state) if self.replacements else step
 
     def open(
         self,
@@ -173,6 +179,9 @@ class Frame:
             frame.clock = clock
         if frame.clock is not run.clock:
             frame.clock.opened(call)
+        if step._replacements_:
+            frame.replacements = step._replacements_
+            adding = [*adding, frame.replacements] if frame.replacements.awaited else adding
         if adding:
             frame.interceptors = Interceptors(
                 [*adding, *(self.interceptors.chain if self.interceptors else ())]

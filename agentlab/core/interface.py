@@ -22,6 +22,7 @@ class StepInterface:
     kind: str = "function"
     read_only: bool = False  # as a tool it changes nothing, so a rerun may run it again
     _interceptors_: Sequence[Any] = ()  # for its own calls alone, as from `faulty`
+    _replacements_: Any = None  # from `replace`: they swap the steps that its code calls
     _copied_from_: "Self | None" = None  # such a copy is the same node of the graph
 
     async def execute(self, input: Any) -> Any:

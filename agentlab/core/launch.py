@@ -319,6 +319,7 @@ async def run_async(
     if outer.interceptors:
         await outer.before_calls()
     try:
+        step = outer.in_place_of(step)
         frame, value = outer.open(step, input, adding)
     except AgentLabError as error:
         outer.run.abort(error)

@@ -33,6 +33,7 @@ class Member:
         clock: Clock | None = None,
         item: int | None = None,
     ) -> None:
+        step = outer.in_place_of(step)
         self.frame, self.value = outer.open(step, input, adding, clock, item)
         self.frame.place = outer.next_place()
         self.frame.member = self

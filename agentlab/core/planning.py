@@ -21,11 +21,13 @@ class _Planner:
         self, as_step: Callable[[Any], StepInterface], actors: dict[int, Any], *, tools: bool
     ) -> None:
         self.as_step, self.actors, self.tools = as_step, actors, tools
-        self.open: list[object] = []
+        self.open: list[StepInterface] = []
 
     def add(self, step: StepInterface, parent: Call | None) -> tuple[Call, Ends]:
         if len(self.open) >= MAX_DEPTH:
             raise NestingError(f"Steps are nested more than {MAX_DEPTH} deep, which is the limit.")
+        if around := next((each for each in reversed(self.open) if each._replacements_), None):
+            step = around._replacements_.in_place_of(step)
         id = f"{parent.id}.{len(parent.children) + 1}" if parent else "1"
         call = Call(id, step.name, kind_of(step), actor_of(step, self.actors), parent, status="planned")
         write(call, description=redact(step.description_for_models()))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agentlab.core.adjusting import adjustable
 from agentlab.core.checks import check_amount, count_needed
 from agentlab.core.errors import QuorumError
 from agentlab.core.frame import current_frame
@@ -112,6 +113,7 @@ def check_rule(min_success: float, members: int, timeout: float | None, wait: st
     return needed
 
 
+@adjustable
 class Quorum(Step):
     """Gives a `QuorumResult` if `needed` members succeed. As a "group" it is a part of a pattern."""
 
@@ -131,6 +133,11 @@ class Quorum(Step):
         self.members = as_steps(members, f"The list of members of {name}")
         self.needed = check_rule(needed, len(self.members), timeout, wait)
         self.timeout, self.wait, self.kind, self.layer = timeout, wait, kind, layer
+
+    def _with_changes_(self, arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        return arguments | {
+            "needed" if name in ("k", "min_success") else name: changes[name] for name in changes
+        }
 
     def _tally(self, configured: float | None) -> Tally:
         timeout = configured if isinstance(self.timeout, ConfiguredTimeout) else self.timeout

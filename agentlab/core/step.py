@@ -6,6 +6,7 @@ import warnings
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
+from agentlab.core.adjusting import adjustable
 from agentlab.core.budget import Budget
 from agentlab.core.chaining import Link, check_templates, run_links, structure_of
 from agentlab.core.checks import check_flag
@@ -172,6 +173,20 @@ class Step(StepInterface, Subscriptable[In, Out]):
         return replay.prepare_rerun(
             self, result, outputs, fresh, keep, () if input is _AS_BEFORE else (input,)
         )
+
+    def replace(self, name: str, step: "StepLike | None" = None, **changes: Any) -> "Step[In, Out]":
+        """A copy in which each step of that name is another, or has other settings. This one stays as it is.
+
+        It reaches any depth: routes, judges, tools, handoffs, and the agents that your own functions call.
+
+        name: the member's name, as in the transcript. It may be this step's own.
+        step: what takes its place.
+        changes: arguments of the member's constructor, such as `instructions`, `model` or `examples`, or
+            options of its model, such as `temperature`.
+
+        >>> desk.replace("writer", instructions="Be brief.").rerun(result)
+        """
+        return replay.replace_in([self], name, step, changes)[0]
 
     def recover(self, fn: StepLike, *, name: str = "recover", description: str | None = None) -> "Step":
         """A step that gives `fn(exception)` when this one fails.
@@ -363,6 +378,7 @@ def step(
     return made
 
 
+@adjustable
 class Chain(Step):
     """Steps in a row: each output is the next input. `a >> b` makes one too.
 
@@ -385,6 +401,9 @@ class Chain(Step):
             Template(link) if isinstance(link, str) else as_step(link) for link in _listed(steps, "The chain")
         ]
         check_templates(self.steps)
+
+    def _arguments_(self) -> dict[str, Any]:
+        return {"steps": [link.text if isinstance(link, Template) else link for link in self.steps]}
 
     async def execute(self, input: Any) -> Any:
         return await run_links(self.steps, input)
@@ -410,11 +429,14 @@ def _links(thing: "StepLike | str") -> list[Any]:
         and thing.name == "Chain"
         and thing.description is None
         and not thing._interceptors_
+        and not (thing._replacements_ and thing._replacements_.awaited)
     ):
-        return [link.text if isinstance(link, Template) else link for link in thing.steps]
+        links, carried = thing._arguments_()["steps"], thing._replacements_
+        return [carried.handed_to(link) if carried and isinstance(link, Step) else link for link in links]
     return [thing]
 
 
+@adjustable
 class _Rescue(Step):
     kind = "pattern"
 
@@ -423,6 +445,11 @@ class _Rescue(Step):
     ) -> None:
         super().__init__(name=name, description=description or first.description_for_models())
         self.first, self.second, self.gets_error = first, second, gets_error
+        self._own_description = description
+
+    def _arguments_(self) -> dict[str, Any]:
+        told = self.description != self.first.description_for_models()
+        return {"description": self.description if told else self._own_description}
 
     async def execute(self, input: Any) -> Any:
         tried = await self.first.arun(input, raises=False)

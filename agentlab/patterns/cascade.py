@@ -5,6 +5,7 @@ from typing import Any
 
 from agentlab.agents.judging import ACCEPTANCE
 from agentlab.agents.prompts import as_prompt, briefing
+from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import note
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_steps
@@ -16,6 +17,7 @@ from agentlab.record.files import with_files
 _ACCEPTED, _REFUSED = "accepted", "refused"
 
 
+@adjustable
 class Cascade(Step):
     """Gives the input to one tier after another, until an answer is accepted.
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.checks import check_count
 from agentlab.core.quorum import Quorum
@@ -55,6 +56,7 @@ def race(
     return _Race(steps, 1, timeout, "quorum", name=name, description=description)
 
 
+@adjustable
 class _Parallel(Step):
     kind = "pattern"
 
@@ -90,13 +92,18 @@ def parallel(*steps: StepLike, name: str = "parallel", description: str | None =
     return _Parallel(as_steps(steps, "The list of parallel steps"), name, description)
 
 
+@adjustable
 class _Branch(Step):
     kind = "pattern"
 
     def __init__(self, predicate: Any, routes: dict[str, Step], name: str, description: str | None) -> None:
         super().__init__(name=name, description=description)
-        self.predicate, self.routes = predicate, routes
-        self.decision = Check(name, self, predicate, ("then", "otherwise"), routes)
+        self.predicate, self.routes = as_helper(predicate, "predicate"), routes
+        self.decision = Check(name, self, self.predicate, ("then", "otherwise"), routes)
+
+    def _with_changes_(self, arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        routes = {label: as_step(changes.pop(label, step)) for label, step in arguments["routes"].items()}
+        return arguments | {"routes": routes} | changes
 
     def structure(self) -> Structure:
         return Structure.choice(self.decision, self.routes)
@@ -124,17 +131,19 @@ def branch(
     >>> branch(lambda text: len(text) > 2000, summarizer, str.strip).run(article)
     """
     routes = {"then": as_step(then), "otherwise": as_step(otherwise)}
-    return _Branch(as_helper(predicate, "predicate"), routes, name, description)
+    return _Branch(predicate, routes, name, description)
 
 
+@adjustable
 class _Loop(Step):
     kind = "pattern"
 
     def __init__(
-        self, body: Step, until: Any, max_iterations: int, name: str, description: str | None
+        self, body: StepLike, until: Any, max_iterations: int, name: str, description: str | None
     ) -> None:
         super().__init__(name=name, description=description)
-        self.body, self.until, self.max_iterations = body, until, max_iterations
+        check_count("max_iterations", max_iterations)
+        self.body, self.until, self.max_iterations = as_step(body), as_helper(until, "until"), max_iterations
 
     def structure(self) -> Structure:
         if isinstance(self.until, Step):
@@ -172,5 +181,4 @@ def loop(
 
     >>> loop(shortener, until=lambda text: len(text) < 280).run(article)
     """
-    check_count("max_iterations", max_iterations)
-    return _Loop(as_step(body), as_helper(until, "until"), max_iterations, name, description)
+    return _Loop(body, until, max_iterations, name, description)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import note
 from agentlab.core.errors import QuorumError
 from agentlab.core.quorum import Quorum
@@ -13,6 +14,7 @@ from agentlab.patterns import voting
 from agentlab.patterns._helpers import apply, as_helper
 
 
+@adjustable
 class Consensus(Step):
     """Asks all experts at once. A synthesizer merges their opinions; without one they vote.
 
@@ -47,6 +49,7 @@ class Consensus(Step):
         super().__init__(name=name, description=description)
         self._panel = Quorum(experts, min_success, timeout, name="experts", kind="group")
         self.experts = self._panel.members
+        self.min_success, self.timeout = min_success, timeout
         self.synthesizer = None if synthesizer is None else as_step(synthesizer)
         self.key = None if key is None else as_helper(key, "key")
 

@@ -5,6 +5,7 @@ from itertools import permutations
 from typing import Any
 
 from agentlab.agents.prompts import as_prompt, conversation
+from agentlab.core.adjusting import adjustable
 from agentlab.core.checks import check_count
 from agentlab.core.result import Result, derive
 from agentlab.core.step import Step, StepLike, as_step, as_steps
@@ -13,6 +14,7 @@ from agentlab.patterns._speakers import as_heard, label
 from agentlab.record.files import with_files
 
 
+@adjustable
 class Debate(Step):
     """The debaters speak in turn for some rounds, each seeing all that was said. The judge's reply is the output.
 

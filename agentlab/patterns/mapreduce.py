@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import current_call, fan_out, note
 from agentlab.core.checks import check_count, check_option, count_needed
 from agentlab.core.errors import ModelError
@@ -31,6 +32,7 @@ _WINDOW = 256
 _MISSING = ("error", "skip", "blank", "keep")
 
 
+@adjustable
 class MapReduce(Step):
     """Runs `mapper` on every item at once, in input order, then `reducer` on the list of outputs.
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import current_call
 from agentlab.core.quorum import ConfiguredTimeout, Directed, Quorum, check_rule, question_of
 from agentlab.core.result import derive
@@ -60,6 +61,7 @@ class Layer:
         return f"<Layer: {self.min_success} of {[each.name for each in self.proposers]}>"
 
 
+@adjustable
 class MoA(Step):
     """Mixture of Agents: `MoA([Layer(...), Layer(...)])`, or for one layer `MoA(proposers=..., aggregator=...)`.
 
@@ -114,6 +116,18 @@ class MoA(Step):
             )
             for n, each in enumerate(self.layers, 1)
         ]
+
+    def _with_changes_(self, arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """A layer's setting is for every layer."""
+        layers = changes.pop("layers", arguments["layers"])
+        own = {name: changes.pop(name) for name in vars(self.layers[0]) if name in changes}
+        if len(layers) > 1 and own.keys() & {"proposers", "aggregator"}:
+            raise TypeError(f"{self.name} has several layers. Give layers=, or replace a member by its name.")
+        return (
+            arguments
+            | changes
+            | {"layers": [Layer(**vars(each) | own) for each in layers] if own else layers}
+        )
 
     def structure(self) -> Structure:
         pairs = zip(self._quorums, self.layers, strict=True)

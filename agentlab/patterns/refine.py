@@ -6,6 +6,7 @@ from typing import Any
 
 from agentlab.agents.judging import APPROVAL, verdict_in
 from agentlab.agents.prompts import as_prompt
+from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import note
 from agentlab.core.checks import check_count
 from agentlab.core.errors import DecisionError
@@ -34,6 +35,7 @@ class _Assignment(TextWithFiles):
     critique: Any
 
 
+@adjustable
 class Refine(Step):
     """A writer drafts, a critic comments, and the writer revises, until the critic approves.
 

@@ -6,6 +6,7 @@ from typing import Any
 from agentlab.agents.agent import Agent
 from agentlab.agents.decision import Chooser, Decision, menu
 from agentlab.agents.prompts import as_prompt, briefing
+from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import current_call, note
 from agentlab.core.checks import check_unique
 from agentlab.core.errors import DecisionError, RoutingError
@@ -20,6 +21,7 @@ from agentlab.reading.replies import UnreadableError
 from agentlab.record.text import clip, to_text
 
 
+@adjustable
 class Router(Step):
     """Sends the input to one of several steps. `result.route` is the label that was chosen.
 
@@ -78,6 +80,22 @@ class Router(Step):
             )
         self._chooser.check_labels(self._choices())
         self._routes()
+
+    def _arguments_(self) -> dict[str, Any]:
+        return self._chooser.arguments()
+
+    def _with_changes_(self, arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        classifier = changes.get("classifier", self.classifier)
+        idle = changes.keys() - {"agents", "classifier", "default", "name", "description"}
+        if idle and not isinstance(classifier, str):
+            own = f"Change {classifier.name!r} instead, or give" if isinstance(classifier, Step) else "Give"
+            raise TypeError(
+                f"{self.name} has a classifier of its own, so {min(idle)}= would do nothing. "
+                f'{own} classifier="auto" as well.'
+            )
+        if not isinstance(classifier, str):
+            arguments |= {"examples": None, "embedder": None, "threshold": None}
+        return arguments | changes
 
     def _routes(self) -> tuple[dict[str, Step], str | None]:
         """Every route by its label as text, and the default's label."""

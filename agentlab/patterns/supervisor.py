@@ -6,6 +6,7 @@ from typing import Any
 from agentlab.agents.asking import ask_and_read
 from agentlab.agents.decision import Chooser, Decision
 from agentlab.agents.prompts import as_messages, as_prompt, briefing
+from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import fan_out, note
 from agentlab.core.checks import check_count, check_unique
 from agentlab.core.errors import DecisionError
@@ -34,6 +35,7 @@ class _Delegation(Decision):
         return [task["worker"] for task in verdict["delegate"]]
 
 
+@adjustable
 class Supervisor(Step):
     """A manager that reads each worker's description and replies, and delegates or finishes.
 
@@ -76,6 +78,9 @@ class Supervisor(Step):
         self.instructions, self.max_iterations = instructions, max_iterations
         self.workers = dict(zip(roles, steps, strict=True))
         self._manager = Chooser(model, model_options)
+
+    def _arguments_(self) -> dict[str, Any]:
+        return {"model": self._manager.model, "model_options": self._manager.options}
 
     def description_for_models(self) -> str:
         return self.description or self.instructions

@@ -6,10 +6,11 @@
 import importlib
 from typing import TYPE_CHECKING
 
-_MODULES = {"Cache": "cache", "prepare_rerun": "rerun"}
+_MODULES = {"Cache": "cache", "prepare_rerun": "rerun", "replace_in": "replacing"}
 
 if TYPE_CHECKING:
     from agentlab.replay.cache import Cache as Cache
+    from agentlab.replay.replacing import replace_in as replace_in
     from agentlab.replay.rerun import prepare_rerun as prepare_rerun
 else:
 

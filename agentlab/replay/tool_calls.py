@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -12,8 +12,6 @@ from agentlab.core.fingerprint import CODE, Fingerprint, changes
 from agentlab.core.frame import Frame
 from agentlab.core.interceptors import Proceed
 from agentlab.core.interface import StepInterface
-from agentlab.core.step import as_step
-from agentlab.core.structure import Structure
 from agentlab.record.calls import Call
 from agentlab.record.recorded_errors import rebuild_error
 from agentlab.record.text import clip
@@ -21,6 +19,7 @@ from agentlab.record.writer import copy_outcome, shown_as_replayed, write
 from agentlab.replay.cut_offs import pass_time, wait_to_be_cut
 from agentlab.replay.earlier_runs import EarlierRuns, Match, ends_the_run, was_stopped
 from agentlab.replay.experiments import HandsOff, request_of
+from agentlab.replay.members import steps_inside
 from agentlab.replay.recorded_values import output_of
 from agentlab.store.typed_values import NotRestorableError
 
@@ -31,25 +30,6 @@ def _unfinished(call: Call) -> bool:
 
 def _agent_of(call: Call) -> str | None:
     return next((each.name for each in call.lineage() if each.kind == "agent"), None)
-
-
-def steps_inside(top: StepInterface) -> Iterator[StepInterface]:
-    """All that can be found without running it: by its structure, and among the values that its code reads."""
-    seen: dict[int, object] = {}
-    waiting: list[Any] = [top]
-    while waiting:
-        thing = waiting.pop()
-        if id(thing) in seen:
-            continue
-        seen[id(thing)] = thing
-        if isinstance(thing, Structure):
-            waiting += [part if isinstance(part, Structure) else as_step(part) for part in thing.parts]
-        elif isinstance(thing, StepInterface):
-            yield thing
-            waiting += [thing.structure(), *Fingerprint(thing._code_(), only_fixed=True).found]
-        elif isinstance(thing, list | tuple | dict):
-            parts = thing.values() if isinstance(thing, dict) else thing
-            waiting += [part for part in parts if isinstance(part, StepInterface)]
 
 
 class RecordedToolCalls:
@@ -82,7 +62,7 @@ class RecordedToolCalls:
 
     @cached_property
     def _steps(self) -> dict[str, list[StepInterface]]:
-        found = defaultdict(list)
+        found: dict[str, list[StepInterface]] = defaultdict(list)
         for step in steps_inside(self._top):
             if step.kind in ("tool", "function"):
                 found[step.name].append(step)

@@ -18,6 +18,7 @@ from agentlab.agents.tools.parameters import (
     SignatureParameters,
     without_partials,
 )
+from agentlab.core.adjusting import adjustable
 from agentlab.core.checks import check_flag
 from agentlab.core.fingerprint import Fingerprint
 from agentlab.core.frame import current_frame
@@ -31,6 +32,7 @@ from agentlab.record.writer import write
 _MOST_YIELDED = 100_000
 
 
+@adjustable
 class Tool(Step):
     """A function with options, for an agent's `tools`. A plain function there needs no wrapping.
 
@@ -77,12 +79,16 @@ class Tool(Step):
         super().__init__(name=own_name if name is None else name, description=description)
         self._identity = function if self.name == own_name else object()
         self._approve = approve
+        self._given = {"function": function, "parameters": parameters}
         if parameters is not None:
             self._parameters = self._parameters_from(parameters)
         elif is_langchain_tool(function):
             self._parameters = Parameters(langchain_schema(function))
         else:
             self._parameters = SignatureParameters(function, self.name)
+
+    def _arguments_(self) -> dict[str, Any]:
+        return {**self._given, "approve": self._approve}
 
     def _parameters_from(self, schema: Mapping[str, Any]) -> Parameters:
         return CheckedParameters(schema, self.name)

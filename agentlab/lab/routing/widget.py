@@ -68,7 +68,8 @@ class RoutingLab:
         _, default = edited._routes()
         if default in edited._choices():
             edited.default = default  # by its label, since the step may be replaced below
-        edited.agents, edited._chooser = dict(edited.agents), self._chooser
+        edited.agents = dict(edited.agents)
+        edited._chooser = self._chooser
         for label, text in self.descriptions.items():
             if text != edited.agents[label].description_for_models():
                 edited.agents[label] = copy.copy(edited.agents[label])

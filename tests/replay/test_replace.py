@@ -1,0 +1,268 @@
+"""`replace` puts another member anywhere in a pattern, and leaves the original as it was."""
+
+import cloudpickle
+import pytest
+
+import agentlab
+from agentlab import (
+    Agent,
+    Cascade,
+    Chain,
+    Consensus,
+    Debate,
+    Layer,
+    MapReduce,
+    MoA,
+    Refine,
+    Router,
+    Scripted,
+    Step,
+    Structure,
+    Supervisor,
+    Tool,
+    ToolCall,
+    at_least,
+    branch,
+    faulty,
+    loop,
+    parallel,
+    race,
+    step,
+)
+
+
+def says(name, *replies, **options):
+    return Agent(name, model=Scripted(*replies), **options)
+
+
+def obeys(name, instructions="old", **options):
+    """It replies with its instructions."""
+    return Agent(name, instructions, model=Scripted(lambda messages: messages[0]["content"]), **options)
+
+
+def said(result, name):
+    rows = result.transcript
+    return set(rows[rows.agent == name].output)
+
+
+class Twice(Step):
+    kind = "pattern"
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    async def execute(self, input):
+        return await self.inner.arun(await self.inner.arun(input))
+
+    def structure(self):
+        return Structure.sequence(self.inner, self.inner)
+
+
+def calling(member):
+    async def own(text):
+        return await member.arun(text)
+
+    return step(own)
+
+
+def in_a_class_of_its_own(member):
+    class Own(Step):
+        async def execute(self, input):
+            return await member.arun(input)
+
+    return Own
+
+
+def in_a_tool(member):
+    def consult(question: str) -> str:
+        return member.run(question).output
+
+    return says("x", ToolCall("consult", {"question": "?"}), "done", tools=[consult])
+
+
+DELEGATES = '{"delegate": [{"worker": "m", "task": "go"}]}', '{"delegate": [], "answer": "done"}'
+PLACES = {
+    "itself": lambda m: m,
+    "chain": lambda m: says("x", "a") >> m >> "{m}!" >> says("y", "b"),
+    "route": lambda m: Router([m, says("x", "a")], model=Scripted("m")),
+    "default": lambda m: Router([says("x", "a")], lambda _: None, default=m),
+    "classifier": lambda m: Router({"old": str.upper}, m, default=str.lower),
+    "proposer": lambda m: MoA([Layer([says("x", "a")]), Layer([m], says("y", "b"))]),
+    "aggregator": lambda m: MoA(proposers=[says("x", "a")], aggregator=m),
+    "expert": lambda m: Consensus([m, m]),
+    "judge": lambda m: Debate([says("x", "a")], m, rounds=1),
+    "tier": lambda m: Cascade([m, says("x", "a")], lambda _: False),
+    "critic": lambda m: Refine(says("x", "a"), m, until=lambda _: True),
+    "worker": lambda m: Supervisor("boss", workers=[m], model=Scripted(*DELEGATES)),
+    "mapper": lambda m: (lambda text: [text]) >> MapReduce(m, map_fn=str.upper),
+    "at_least": lambda m: at_least(1, m),
+    "race": race,
+    "parallel": lambda m: parallel(m, str.upper),
+    "branch": lambda m: branch(bool, m, str.upper),
+    "loop": lambda m: loop(m, bool),
+    "fallback": lambda m: says("x", ValueError()).fallback(m),
+    "recover": lambda m: m.recover(str),
+    "tool": lambda m: says("x", ToolCall("m", {"input": "?"}), "done", tools=[m]),
+    "faulty": lambda m: faulty(m, latency=0.001),
+    "faulty pattern": lambda m: faulty(Chain([m]), latency=0.001),
+    "subclass": Twice,
+    "function": calling,
+    "function in a chain": lambda m: str.upper >> calling(Router([m], lambda _: "m")),
+    "sync function": lambda m: step(lambda text: m.run(text).output),
+    "predicate": lambda m: branch(lambda text: m.run(text).output, str.upper, str.lower),
+    "class": lambda m: Chain([in_a_class_of_its_own(m)]),
+    "inside a tool": in_a_tool,
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_member_gets_other_settings_anywhere(place):
+    pattern = PLACES[place](obeys("m"))
+    changed = pattern.replace("m", instructions="new")
+    sent = cloudpickle.loads(cloudpickle.dumps(changed))
+    original = cloudpickle.loads(cloudpickle.dumps(pattern))  # with its scripts still at their start
+    for each, word in ((changed, "new"), (sent, "new"), (original, "old")):
+        assert {text.split()[0] for text in said(each.run("hi"), "m")} == {word}
+
+
+@pytest.mark.parametrize("place", [place for place in PLACES if place not in ("tool", "classifier")])
+def test_another_step_takes_its_place_anywhere(place):
+    result = PLACES[place](obeys("m")).replace("m", says("other", "new")).run("hi")
+    assert (said(result, "m"), said(result, "other")) == (set(), {"new"})
+
+
+def test_handoffs_in_a_cycle_lead_to_the_new_member():
+    desk = says("desk", ToolCall("transfer_to_refunds"))
+    desk.handoffs = [obeys("refunds", handoffs=[desk])]
+    changed = desk.replace("refunds", instructions="new")
+    assert changed.handoffs[0].handoffs == [changed]
+    assert (changed.run("hi").output, desk.run("hi").output) == ("new", "old")
+
+
+@pytest.mark.parametrize("build", [lambda m: Chain([m]), calling])
+def test_replacements_follow_one_another(build):
+    pattern = build(obeys("m"))
+    twice = pattern.replace("m", instructions="one").replace("m", instructions="two")
+    assert twice.run("hi").output == "two"
+    assert twice.replace("m", obeys("m", "three")).run("hi").output == "three"
+    assert twice.replace("m", obeys("n")).replace("n", instructions="four").run("hi").output == "four"
+    assert (twice >> str.upper).replace("m", instructions="five").run("hi").output == "FIVE"
+    with pytest.raises(ValueError, match="No step is named 'm'"):
+        twice.replace("m", obeys("n")).replace("m", instructions="gone")
+
+
+@pytest.mark.parametrize("build", [lambda m: Chain([m]), calling])
+def test_the_new_step_may_wrap_the_old_one(build):
+    member = obeys("m")
+    for wrapper in (member >> str.upper, lambda text: member.run(text).output.upper()):
+        assert build(member).replace("m", wrapper).run("hi").output == "OLD"
+
+
+def test_a_replacement_ends_with_its_pattern():
+    member = obeys("m")
+    changed = calling(member).replace("m", instructions="new")
+    assert parallel(changed, member, calling(member)).run("hi").output == ["new", "old", "old"]
+
+
+def test_a_member_that_is_held_and_called_is_one_node():
+    member = obeys("m")
+    result = Chain([member, calling(member)]).replace("m", instructions="new").run("hi")
+    assert set(result.graph) == {"m", "own"}
+
+
+def test_a_rerun_pays_for_the_member_and_what_follows():
+    last = Agent("last", model=Scripted(lambda messages: messages[-1]["content"] + "!"))
+    pattern = says("first", "a") >> calling(obeys("m")) >> last
+    again = pattern.replace("m", instructions="new").rerun(pattern.run("hi"))
+    assert (again.output, again.usage.calls, again.transcript.reused[0]) == ("new!", 2, True)
+
+
+def test_the_picture_shows_the_new_member():
+    member = obeys("m")
+
+    class Hidden(Twice):
+        inner = member
+
+        def __init__(self):
+            pass
+
+    for pattern in (Debate([says("x", "a")], member), Twice(member), Hidden()):
+        nodes = set(pattern.replace("m", says("other", "b")).graph)
+        assert "other" in nodes
+        assert "m" not in nodes
+
+
+def test_deciders_and_patterns_take_their_own_settings():
+    router = Router([says("a", "A"), says("b", "B")], model=Scripted("a"))
+    assert router.replace("router", model=Scripted("b")).run("hi").output == "B"
+    assert router.replace("Router", classifier=lambda _: "b").run("hi").output == "B"
+    boss = Supervisor("boss", "old", [obeys("m")], model=Scripted('{"answer": "done"}'))
+    assert boss.replace("boss", instructions="new").run("hi").call("boss").messages[0]["content"].count("new")
+    panel = MoA(proposers=[says("a", "A"), says("b", ValueError())], name="panel")
+    assert not Chain([panel]).replace("panel", min_success=2).run("hi", raises=False).ok
+    assert panel.run("hi").ok
+
+
+def test_a_router_reads_the_new_members_instructions():
+    router = Router([obeys("m")], model=Scripted("m")).replace("m", instructions="Handles refunds.")
+    assert "Handles refunds." in router.run("hi").call("1.1").messages[0]["content"]
+
+
+def test_a_function_in_a_tools_place_keeps_its_name_and_approver():
+    def refund(order: int) -> str:
+        return "old"
+
+    def pay_back(order: int) -> str:
+        return "new"
+
+    tool = Tool(refund, approve=lambda name, arguments: arguments["order"] == 1)
+    calls = [ToolCall("refund", {"order": 1}), ToolCall("refund", {"order": 2})]
+    rows = says("clerk", calls, "done", tools=[tool]).replace("refund", pay_back).run("hi").transcript
+    assert rows[rows.agent == "refund"].status.tolist() == ["ok", "failed"]
+    assert "new" in set(rows.output)
+
+
+def test_a_replaced_action_inside_a_function_is_not_done_again():
+    done = []
+
+    def refund() -> str:
+        return "old"
+
+    def pay_back() -> str:
+        done.append(1)
+        return "new"
+
+    pattern = calling(says("clerk", ToolCall("refund"), "done", tools=[refund]))
+    with pytest.raises(agentlab.UnsafeRerunError):
+        pattern.replace("refund", pay_back).rerun(pattern.run("hi"))
+    assert not done
+
+
+@pytest.mark.parametrize("build", [lambda m: m >> str.upper, calling, Twice, in_a_tool])
+def test_a_wrong_name_or_setting_is_refused_at_once(build):
+    pattern = build(obeys("writer"))
+    with pytest.raises(ValueError, match=r"No step is named 'writter'. Did you mean 'writer'"):
+        pattern.replace("writter", instructions="new")
+    with pytest.raises(TypeError, match="Did you mean 'instructions'"):
+        pattern.replace("writer", instructons="new")
+    with pytest.raises(TypeError, match="needs the step"):
+        pattern.replace("writer")
+    with pytest.raises(TypeError, match="by its keyword"):
+        pattern.replace("writer", "Be brief.")
+
+
+def test_a_setting_that_would_do_nothing_is_refused():
+    with pytest.raises(TypeError, match="'upper' has no setting model="):
+        Chain([str.upper]).replace("upper", model="openai/gpt-4o")
+    with pytest.raises(TypeError, match="Change 'm' instead"):
+        Router([str.upper], obeys("m")).replace("Router", model="openai/gpt-4o")
+
+
+def test_an_agent_that_a_function_makes_is_known_only_in_a_run():
+    @step
+    async def own(topic):
+        return await obeys(f"{topic} expert").arun(topic)
+
+    assert own.replace("tax expert", instructions="new").run("tax").output == "new"
+    with pytest.raises(ValueError, match=r"changed nothing.*Did you mean 'tax expert'"):
+        own.replace("tax exprt", instructions="new").run("tax")
