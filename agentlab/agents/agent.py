@@ -18,6 +18,7 @@ from agentlab.agents.prompts import (
     from_content,
     joined,
 )
+from agentlab.agents.shown_examples import ShownExamples, read_agents_examples
 from agentlab.agents.tools.messages import tool_turn, with_guidance
 from agentlab.agents.tools.toolbox import Toolbox, as_tools
 from agentlab.core.adjusting import adjustable
@@ -59,6 +60,10 @@ class Agent(Step):
     tools: what the model may call: typed Python functions, steps, a `Tool`, an `MCPServer`, LangChain tools.
     handoffs: agents to which the model may pass the conversation. Assign to it later to make a cycle.
     output_type: a pydantic model, or a type such as `list[int]`; the output is then a validated value.
+    examples: `(input, output)` pairs, or a DataFrame with the columns `input` and `output`. They are sent as
+        earlier turns, except for one whose input is the present input.
+    nearest: send only this many examples, those nearest in meaning to the input.
+    embedder: what finds the nearest: "local/<Hugging Face id or folder>". By default the routers', for English.
     ignore_trigger_prompt: when to stay silent in a `Session` under `IgnoreMessage()`.
     timeout: seconds for one call, with its tools and retries.
     max_turns: the cap on rounds of tool calls in one call, and on handoffs.
@@ -78,6 +83,9 @@ class Agent(Step):
         tools: Iterable[Any] = (),
         handoffs: Iterable[StepLike] = (),
         output_type: Any = None,
+        examples: Any = None,
+        nearest: int | None = None,
+        embedder: str | None = None,
         ignore_trigger_prompt: str | None = None,
         timeout: float | None = None,
         max_turns: int = 10,
@@ -111,13 +119,22 @@ class Agent(Step):
         self.timeout = timeout
         self.max_turns = max_turns
         self._output = None if output_type is None else OutputType(output_type)
+        self.examples = read_agents_examples(examples, nearest, embedder)
+        self.nearest, self.embedder = nearest, embedder
+        self._shown = ShownExamples(self.examples, self._output, nearest, embedder) if self.examples else None
         self._targets()
 
     def _arguments_(self) -> dict[str, Any]:
         return {"handoffs": self._handoffs}
 
     def _with_changes_(self, arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        return arguments | ({"instructions": ""} if "system_message" in changes else {}) | changes
+        if "system_message" in changes:
+            arguments["instructions"] = ""
+        if changes.get("examples", ()) is None:
+            arguments["nearest"] = None
+        if (arguments | changes)["nearest"] is None:
+            arguments["embedder"] = None
+        return arguments | changes
 
     @property
     def kind(self) -> str:  # type: ignore[override]
@@ -163,7 +180,7 @@ class Agent(Step):
         if self._output is None:
             return output
         try:
-            return self._output.read(output) if isinstance(output, str) else self._output.validate(output)
+            return self._output.given(output)
         except UnreadableError as complaint:
             raise ValueError(f"The edit does not fit the output_type of {self.name}. {complaint}") from None
 
@@ -216,6 +233,9 @@ class Agent(Step):
             if concerned:  # settled, and the rule would only confuse a small model
                 messages = as_messages(system[::2], input)
         reader, bound = (input.reader, input.schema) if isinstance(input, Briefing) else (None, None)
+        if self._shown and not bound:  # a bound reply has another form than the examples
+            start = int(messages[0]["role"] == "system")
+            messages[start:start] = await self._shown.before(prompt, input)
         return await self._converse(messages, may_abstain=bool(may_abstain), reader=reader, bound=bound)
 
     async def _instructions_for(self, input: Any) -> str:

@@ -214,7 +214,7 @@ def _is_nan(value: Any) -> bool:
     return isinstance(value, float) and format(value) == "nan"
 
 
-def _last_prompt(value: Any) -> str:
+def last_prompt(value: Any) -> str:
     """The message that an agent is to answer."""
     if isinstance(value, Conversation):
         return from_content(value[-1]["content"])
@@ -237,4 +237,4 @@ def as_messages(system: Sequence[str | None], value: Any) -> list[Message]:
     head = [{"role": "system", "content": rules}] if rules else []
     if isinstance(value, Conversation):
         return [*head, *map(dict, value)]
-    return [*head, {"role": "user", "content": as_content(_last_prompt(value))}]
+    return [*head, {"role": "user", "content": as_content(last_prompt(value))}]

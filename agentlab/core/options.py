@@ -9,12 +9,14 @@ _PLACES = {
     "Give it to configure().": "cache_mode runs max_concurrency requests_per_minute retries progress on_result",
     "Give it to run() or configure().": "budget",
     "Give it to run().": "raises",
-    "Give it to an Agent.": "instructions system_message handoffs output_type ignore_trigger_prompt max_turns",
+    "Give it to an Agent.": "instructions system_message handoffs output_type ignore_trigger_prompt max_turns "
+    "nearest",
     "Give it to the Agent or the pattern.": "name description",
     "Give it to a Tool or an MCPServer.": "approve",
     "Give it to a pattern with a quorum, such as MoA.": "min_success proposers aggregator synthesizer",
     "Give it to a Supervisor or a loop.": "max_iterations workers",
-    "Give it to a Router.": "classifier default embedder examples",
+    "Give it to a Router.": "classifier default",
+    "Give it to a Router or an Agent.": "embedder examples",
     "Give it to a Session.": "policy history window",
     "Give it to a Refine or a loop.": "max_rounds until",
     # What other frameworks call our arguments

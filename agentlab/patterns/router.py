@@ -31,8 +31,8 @@ class Router(Step):
     default: the label or step that takes what fits nowhere. Without it that is a `RoutingError`.
     model: the model that chooses. With examples, it gets only the messages that they leave unclear.
     examples: messages for each route, as `{label: [texts]}` or a DataFrame with the columns `text` and
-        `route`. The label "nobody" holds those that fit no route. With examples, a classifier on
-        embeddings chooses, and it refuses what is unlike every route.
+        `route`, or (text, label) pairs. The label "nobody" holds those that fit no route. With examples,
+        a classifier on embeddings chooses, and it refuses what is unlike every route.
     embedder: what compares messages with the examples: "local/<Hugging Face id or folder>", or a litellm
         embedding name such as "openai/text-embedding-3-small". By default a small local one, for English.
     threshold: the score that a route must reach, in place of the one that is set from the examples.

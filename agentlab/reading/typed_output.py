@@ -63,6 +63,29 @@ class OutputType:
         """A Python value as the type. Raises UnreadableError."""
         return self._checked(self._adapter.validate_python, value, value)
 
+    def given(self, value: Any) -> Any:
+        """What a user gives for an output, as the type: a value, or the text of a reply."""
+        if type(value).__module__ == "numpy":
+            value = value.tolist()
+        if not isinstance(value, str):
+            return self.validate(value)
+        try:
+            return self.read(value)
+        except UnreadableError as complaint:
+            with suppress(UnreadableError):
+                return self.validate(value)
+            raise complaint from None
+
+    def written(self, answer: Any) -> str:
+        """The reply that gives this validated value."""
+        for by_alias in (True, False):  # a field may be read under another name than it is written
+            data = self._adapter.dump_python(answer, mode="json", by_alias=by_alias, round_trip=True)
+            text = json.dumps(data, ensure_ascii=False)
+            with suppress(UnreadableError):
+                self.read(text)
+                break
+        return text
+
     def _bare(self, text: str) -> Any:
         """A word, a number or a date without the quotes of JSON."""
         word = exact_choice(text, self._words)

@@ -266,3 +266,24 @@ def test_an_agent_that_a_function_makes_is_known_only_in_a_run():
     assert own.replace("tax expert", instructions="new").run("tax").output == "new"
     with pytest.raises(ValueError, match=r"changed nothing.*Did you mean 'tax expert'"):
         own.replace("tax exprt", instructions="new").run("tax")
+
+
+def test_a_session_forks_with_the_new_member():
+    session = agentlab.Session([obeys("m"), calling(obeys("n"))], agentlab.OrchestrationAgent(Scripted("m")))
+    session.broadcast("hi")
+    fork = session.replace("m", instructions="new")
+    assert (fork.broadcast("hi").output, session.broadcast("hi").output) == ("new", "old")
+    assert fork.history[:2] == session.history[:2]
+    other = session.replace("Session", model=Scripted("own")).replace("n", instructions="new")
+    assert other.broadcast("hi").output == "new"
+    with pytest.raises(ValueError, match="No step is named"):
+        session.replace("nobody", instructions="new")
+
+
+def test_it_holds_in_an_evaluation_and_a_simulation():
+    pattern = calling(obeys("m"))
+    versions = {"old": pattern, "new": pattern.replace("m", instructions="new")}
+    found = agentlab.evaluate(versions, [{"input": "hi", "expected": "new"}])
+    assert found.summary.score.to_dict() == {"old": 0, "new": 1}
+    broken = pattern.replace("m", model=Scripted(ValueError()))
+    assert [agentlab.simulate(each, "hi", trials=2).success_rate for each in (pattern, broken)] == [1, 0]

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from agentlab.agents.prompts import as_prompt
+from agentlab.core.result import unwrap
+from agentlab.record.tables import is_gap
 from agentlab.record.text import clip
 
 NOBODY = "nobody"
@@ -11,7 +13,8 @@ MOST_EXAMPLES = 100_000
 
 Examples = dict[Any, list[str]]
 
-_COLUMNS = (("text", "route"), ("input", "expected"))  # the second pair is that of a routing report
+# The second pair is that of a routing report, and the third that of an agent's examples.
+_COLUMNS = (("text", "route"), ("input", "expected"), ("input", "output"))
 
 
 def plain(text: str) -> str:
@@ -44,6 +47,7 @@ def _rows(table: Any) -> Iterator[tuple[Any, Any]]:
             'A table of examples needs one column "text" and one column "route", and this one has '
             f"{clip(str(list(table.columns)), 200)}. Rename them, or check how the file was read."
         )
+    pairs = pairs[:2] if pairs[0] == _COLUMNS[0] else pairs[:1]
     cells = table.iloc[:, [names.index(name) for pair in pairs for name in pair]].astype(object)
     for row, *values in cells.where(cells.notna(), "").itertuples(name=None):
         # Examples that were joined with a report's rows have both pairs, and each row fills one.
@@ -66,8 +70,44 @@ def _listed(examples: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
             yield label, text
 
 
+def read_pairs(given: Any) -> Iterator[tuple[Any, Any]]:
+    """The (input, output) pairs of a list or a table. None is the only gap that an output may be."""
+    rows: Iterable[tuple[Any, Any]] = enumerate(given)
+    if hasattr(given, "iloc"):
+        names = [plain(str(name)) for name in given.columns]
+        if names.count("input") != 1 or names.count("output") != 1:
+            raise ValueError(
+                'A table of examples needs one column "input" and one column "output", and this one has '
+                f"{clip(str(list(given.columns)), 200)}. Rename them with .rename(columns=...)."
+            )
+        cells = given.iloc[:, [names.index("input"), names.index("output")]].astype(object)
+        rows = zip(
+            given.index, cells.where(cells.notna(), "").itertuples(index=False, name=None), strict=True
+        )
+    for row, pair in rows:
+        if isinstance(pair, Mapping) and pair.keys() >= {"input", "output"}:
+            pair = pair["input"], pair["output"]
+        if not (isinstance(pair, list | tuple) and len(pair) == 2):
+            raise TypeError(
+                f"Each of the examples must be an (input, output) pair, not {clip(repr(pair), 80)}."
+            )
+        input, output = (unwrap(each)[0] for each in pair)
+        if _is_blank(input) or (output is not None and _is_blank(output)):
+            lacking = "input" if _is_blank(input) else "output"
+            raise ValueError(f"The example in row {row!r} has no {lacking}. Fill it in, or drop the row.")
+        yield input, output
+
+
+def _is_blank(value: Any) -> bool:
+    return is_gap(value) or (isinstance(value, str) and not value)
+
+
 def read_examples(given: Any) -> Examples:
     """The texts under each label as it was written. A blank text teaches nothing and is left out."""
+    if isinstance(given, list | tuple) and all(isinstance(each, list | tuple) for each in given):
+        pairs_given, given = given, {}
+        for text, label in read_pairs(pairs_given):
+            given.setdefault(label, []).append(text)
     if not (given is None or isinstance(given, Mapping) or (hasattr(given, "iloc") and given.ndim == 2)):
         raise TypeError(
             "examples must be a dict from each label to its texts, or a DataFrame with the columns "

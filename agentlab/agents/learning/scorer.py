@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _METHOD, _METHOD_WITH_BIAS = 1, 2
 _NEAREST = 3
 _SAMPLE = 20  # examples of each label
-_MULTILINGUAL = "local/sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MULTILINGUAL = "local/sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class ExampleScorer(EmbeddingModel):
@@ -102,13 +102,13 @@ class ExampleScorer(EmbeddingModel):
             if len(unread) > len(sample) / 2:
                 raise ModelError(
                     f"{self.name} cannot read the examples of {label!r}, such as {clip(unread[0], 60)!r}. "
-                    f'For other languages than English, give embedder="{_MULTILINGUAL}".'
+                    f'For other languages than English, give embedder="{MULTILINGUAL}".'
                 )
         sample = [text for text, _, rank in self._rows if 0 < rank <= _SAMPLE]
         if not self._is_chosen and await self._source.is_not_english(sample):
             raise ModelError(
                 f"The examples, such as {clip(sample[0], 60)!r}, do not look like English, which is all that the "
-                f'default embedder knows. Give embedder="{_MULTILINGUAL}", or to keep this one '
+                f'default embedder knows. Give embedder="{MULTILINGUAL}", or to keep this one '
                 f'embedder="{self.name}".'
             )
 

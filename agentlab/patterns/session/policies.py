@@ -37,5 +37,10 @@ class OrchestrationAgent:
         check_model_options(OrchestrationAgent, model_options)
         self._chooser = Chooser(model, model_options, examples=examples, embedder=embedder)
 
+    def _changed_(self, changes: dict[str, Any]) -> "OrchestrationAgent":
+        now = self._chooser.arguments()
+        own = {name: now[name] for name in ("model", "examples", "embedder")}
+        return OrchestrationAgent(**{**now["model_options"], **own, **changes})
+
     def __repr__(self) -> str:
         return "OrchestrationAgent()"

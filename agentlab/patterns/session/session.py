@@ -15,7 +15,7 @@ from agentlab.core.checks import check_count, check_unique
 from agentlab.core.errors import ModelError
 from agentlab.core.quorum import quorum_error
 from agentlab.core.result import RecordViews, Result, checked, derive
-from agentlab.core.seam import views
+from agentlab.core.seam import replay, views
 from agentlab.core.settings import snapshot
 from agentlab.core.step import Step, StepLike, as_step, as_steps, plan
 from agentlab.core.structure import Structure
@@ -185,6 +185,21 @@ class Session(RecordViews):
                 raise ValueError(f"turn is {turn}, but the history has only {len(ends) - 1} turns.")
             del fork._turns[ends[turn] :]
         return fork
+
+    def replace(self, name: str, step: "StepLike | None" = None, **changes: Any) -> "Session":
+        """A fork in which each step of that name is another, or has other settings.
+
+        name, step, changes: as for `Step.replace`. The session's own name stands for its `OrchestrationAgent`.
+
+        >>> session.replace("Alice", instructions="Be brief.").broadcast("Will it rain?")
+        """
+        agents, policy = list(self.agents.values()), self.policy
+        decider = [self.name] if isinstance(policy, OrchestrationAgent) else []
+        if isinstance(policy, OrchestrationAgent) and name in decider and step is None:
+            policy = policy._changed_(changes)
+        else:
+            agents = replay.replace_in(agents, name, step, changes, decider)
+        return Session(agents, policy, history=self, window=self.window, name=self.name)
 
     def broadcast(self, text: Any, *, raises: bool = True, budget: Budget | None = None) -> Result:
         """Say something to all. `.output` and `.responder` are the first answerer's, `.replies` everybody's.
