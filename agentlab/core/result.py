@@ -15,8 +15,8 @@ from agentlab.record.facts import fact, facts
 from agentlab.record.places import Directory, list_names
 from agentlab.record.text import capture
 from agentlab.record.usage import Usage, usage_of
-from agentlab.store.files import PathLike, check_size, write_file
-from agentlab.store.saved_runs import decode, encode
+from agentlab.store.files import PathLike, write_file
+from agentlab.store.saved_runs import decode, encode, save_file
 from agentlab.store.typed_values import typed_form
 
 if TYPE_CHECKING:
@@ -166,10 +166,8 @@ class RecordViews:
 
         >>> result.save("run.json")
         """
-        text = encode(self.record, self.began)
         with as_format_error():
-            check_size("This record", len(text.encode(errors="backslashreplace")))
-        write_file(path, text)
+            save_file(path, "This record", lambda: encode(self.record, self.began), decode)
 
     def _repr_html_(self) -> str:
         return views.card(self.record)

@@ -1,6 +1,7 @@
 """What a model back end takes and gives."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
@@ -10,11 +11,13 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from agentlab.core.errors import ModelError
 from agentlab.models.own_settings import noting_arguments, noting_state, settings_of
 from agentlab.record.secrets import is_secret
+from agentlab.record.text import is_deeper_than, to_text
 
 Message = dict[str, Any]
 OnText = Callable[[str], None]
 
 PRICE_OPTIONS = ("input_cost_per_token", "output_cost_per_token")
+DEEPEST_ARGUMENTS = 50
 
 
 def public_url(url: str) -> str:
@@ -45,6 +48,16 @@ class ToolCall:
     arguments: dict[str, Any] | str = field(default_factory=dict)
     id: str = ""
     provider_fields: dict[str, Any] = field(default_factory=dict, repr=False, compare=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise TypeError(f"The name of a ToolCall must be a string, not {type(self.name).__name__}.")
+        if not isinstance(self.id, str):  # some servers number their calls
+            object.__setattr__(self, "id", str(self.id or ""))
+        if self.provider_fields is None:
+            object.__setattr__(self, "provider_fields", {})
+        if is_deeper_than(DEEPEST_ARGUMENTS, self.arguments):  # as text, a file keeps them whole
+            object.__setattr__(self, "arguments", to_text(self.arguments))
 
 
 @dataclass(slots=True)
@@ -99,13 +112,17 @@ class Reply:
 
     def __post_init__(self) -> None:
         self.text, self.tool_calls = self.text or "", list(self.tool_calls or ())  # SDKs give None for both
+        self.thinking, self.truncated = to_text(self.thinking or ""), bool(self.truncated)
+        self.provider_fields = self.provider_fields or {}
+        if not isinstance(self.provider_fields, dict):
+            raise TypeError("The provider_fields of a Reply must be a dict.")
         if not isinstance(self.text, str):
             raise TypeError(f"The text of a Reply must be a string, not {type(self.text).__name__}.")
         if self.tool_calls and not all(isinstance(call, ToolCall) for call in self.tool_calls):
             raise TypeError("The tool_calls of a Reply must be a list of ToolCall(name, arguments, id).")
         for name in ("tokens_in", "tokens_out", "cost"):
             if (amount := getattr(self, name)) is not None:
-                if not (isinstance(amount, Real) and float(amount) >= 0):
+                if not (isinstance(amount, Real) and 0 <= float(amount) < math.inf):
                     raise ValueError(f"Reply({name}=) must be a number of zero or more, not {amount!r}.")
                 setattr(self, name, float(amount) if name == "cost" else int(float(amount)))
 

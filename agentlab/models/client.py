@@ -11,7 +11,7 @@ from agentlab.core.frame import Frame, current_frame, refuse_if_over
 from agentlab.core.interceptors import through
 from agentlab.core.run import Run
 from agentlab.models import local
-from agentlab.models.base import Message, Model, Reply, Request
+from agentlab.models.base import DEEPEST_ARGUMENTS, Message, Model, Reply, Request
 from agentlab.models.cache_key import digest, request_settings
 from agentlab.models.embeddings import Embedder, EmbeddingModel
 from agentlab.models.resolve import named, provider_of, resolve
@@ -20,8 +20,9 @@ from agentlab.models.sending import LiveRequest
 from agentlab.record.calls import Exchange, Origin
 from agentlab.record.prompt import prompt_of
 from agentlab.record.secrets import redact
-from agentlab.record.text import describe, to_data
+from agentlab.record.text import describe, is_deeper_than, to_data, to_text
 from agentlab.record.writer import add_usage, set_exchange_origin, write
+from agentlab.store.typed_values import is_json
 
 Accept = Callable[[Reply], object]
 
@@ -171,9 +172,30 @@ async def _send(frame: Frame, asking: Asking, stream: bool) -> Outcome | None:
     set_exchange_origin(frame.call, asking.exchange, asking.origin_if_sent)
     sent = LiveRequest(frame, asking.model, asking.request, stream=stream)
     try:
-        return Outcome(await sent.send(), None, sent.seconds)
+        reply = await sent.send()
+        return Outcome(reply if asking.model.scripted else _in_json_types(reply), None, sent.seconds)
     except Exception as error:
         return Outcome(sent.last, error, sent.seconds)
+
+
+def _in_json_types(reply: Reply) -> Reply:
+    """As a cache or a saved run will give it back, so that a replay goes on as this run does."""
+
+    def plain(value: Any) -> Any:
+        if is_json(value):
+            return value
+        return to_text(value) if is_deeper_than(DEEPEST_ARGUMENTS, value) else to_data(value)
+
+    def fields(given: dict[str, Any]) -> dict[str, Any]:
+        return {str(name): plain(value) for name, value in given.items()}
+
+    if reply.tool_calls or reply.provider_fields:
+        reply.provider_fields = fields(reply.provider_fields)
+        reply.tool_calls = [
+            replace(call, arguments=plain(call.arguments), provider_fields=fields(call.provider_fields))
+            for call in reply.tool_calls
+        ]
+    return reply
 
 
 def _keep(exchange: Exchange, outcome: Outcome) -> None:
@@ -199,7 +221,7 @@ def _redacted(value: Any) -> Any:
     if isinstance(value, str):
         return redact(value if type(value) is str else str.__str__(value))
     if isinstance(value, dict):
-        return {name: _redacted(part) for name, part in value.items()}
+        return {str(name): _redacted(part) for name, part in value.items()}
     return list(map(_redacted, value)) if isinstance(value, list) else to_data(value)
 
 

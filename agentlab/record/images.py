@@ -18,7 +18,7 @@ _COLOURS_OF_A_DRAWING = 4096
 
 def as_sent(image: Any, saved: bytes | None = None) -> tuple[str, bytes]:
     """The media type and the bytes. `saved` is the image's file, which goes as it is if nothing is amiss."""
-    if saved and image.format in ("PNG", "JPEG") and _is_plain(image) and not _tells_a_place(image):
+    if saved and image.format in ("PNG", "JPEG") and _is_plain(image) and not tells_a_place(image):
         return f"image/{image.format.lower()}", saved
     redrawn, buffer = as_seen(image), io.BytesIO()
     if _is_photo(image):
@@ -48,7 +48,7 @@ def _is_plain(image: Any) -> bool:
     return upright and image.mode in _PNG_MODES and not _is_see_through(image)
 
 
-def _tells_a_place(image: Any) -> bool:
+def tells_a_place(image: Any) -> bool:
     notes = (f"{name} {note}" for name, note in image.info.items() if name != "icc_profile")
     return _GPS in image.getexif() or any(map(_PLACE.search, notes))
 

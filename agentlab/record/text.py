@@ -11,10 +11,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from agentlab.record.files import TEXT, StoredFile, TextWithFiles, as_stored, with_files
+from agentlab.record.photo_places import without_places
 from agentlab.record.secrets import redact
 from agentlab.record.tables import as_keys, from_table, is_json_key
 
 _ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+\b.*>")
+_DEEPEST = 90  # levels of plain data. It leaves room for the file's own levels around it
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -160,6 +162,8 @@ def capture(value: Any) -> tuple[str, str | None, list[StoredFile]]:
     if type(value) is str:
         return redact(value), None, []
     text, data, files = _render(value)
+    if data is not None and (placeless := without_places(data)) is not data:
+        text = data = placeless
     hidden = redact(text)
     if data is not None and hidden != text:
         hidden = data = _encode(_without_keys(json.loads(data)))
@@ -182,17 +186,30 @@ def to_text(value: Any) -> str:
 
 
 def to_data(value: Any) -> Any:
-    """A copy of the value made of JSON types only."""
+    """A copy of the value made of JSON types only. What is nested too deeply for a file is JSON text."""
     text, data, _ = _render(value)
-    return redact(text) if data is None else _without_keys(json.loads(data))
+    return redact(text) if data is None else _without_keys(json.loads(without_places(data)))
 
 
-def _without_keys(data: Any) -> Any:
+def _without_keys(data: Any, depth: int = 0) -> Any:
+    if not isinstance(data, dict | list):
+        return redact(data) if isinstance(data, str) else data
+    if depth >= _DEEPEST:
+        return redact(_encode(data))
     if isinstance(data, dict):
-        return {name: _without_keys(part) for name, part in data.items()}
-    if isinstance(data, list):
-        return [_without_keys(part) for part in data]
-    return redact(data) if isinstance(data, str) else data
+        return {redact(name): _without_keys(part, depth + 1) for name, part in data.items()}
+    return [_without_keys(part, depth + 1) for part in data]
+
+
+def is_deeper_than(levels: int, value: Any) -> bool:
+    """Whether its lists and dicts are nested more deeply."""
+    level = [value]
+    for _ in range(levels + 1):
+        holders = {id(each): each for each in level if isinstance(each, dict | list | tuple)}.values()
+        if not holders:
+            return False
+        level = [part for each in holders for part in (each.values() if isinstance(each, dict) else each)]
+    return True
 
 
 def describe(error: BaseException) -> str:

@@ -9,6 +9,7 @@ patterns, each at most once, and records that it did.
 import asyncio
 import contextlib
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import fields, replace
@@ -35,6 +36,7 @@ from agentlab.store.cache_file import (
     Entry,
     StoredReply,
     StoredToolCall,
+    UnfitEntryError,
     cannot_write,
     open_cache,
 )
@@ -120,7 +122,9 @@ class _Lookup:
 
     def _keep_copy(self, entry: Entry) -> None:
         if self.mode != "replay":
-            with contextlib.suppress(OSError):  # a cache that cannot be written still serves hits
+            with contextlib.suppress(
+                OSError, StorageError
+            ):  # a cache that cannot be written still serves hits
                 open_cache(self.paths[-1]).append(entry)
 
     def find(self) -> Entry | None:
@@ -187,6 +191,9 @@ class _Lookup:
         self.entry = replace(self.entry, **changes)
         try:
             open_cache(self.paths[-1]).append(self.entry)
+        except UnfitEntryError as error:
+            with contextlib.suppress(Warning):  # from a filter that makes it an error
+                warnings.warn(str(error), stacklevel=1)
         except (OSError, StorageError) as error:  # the reply is paid for, so it must still reach the record
             cause = error if isinstance(error, StorageError) else cannot_write(self.paths[-1], error)
             self.frame.run.end_after_requests(FormatError(str(cause)))

@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 from agentlab.record.calls import MAX_DEPTH
 from agentlab.record.prompt import EMPTY
 from agentlab.record.secrets import redact
-from agentlab.record.text import to_data
-from agentlab.store.codec import ANY, FLAG, MAPPING, NUMBER, TEXT, WHOLE, Codec, list_of
+from agentlab.record.text import describe, to_data
+from agentlab.store.codec import ANY, FLAG, MAPPING, NUMBER, TEXT, WHOLE, Codec, Type, list_of
 from agentlab.store.files import (
     MAX_FILE_BYTES,
     StorageError,
@@ -28,6 +28,10 @@ VERSION = 2
 _HEADER = json.dumps({"format": FORMAT, "version": VERSION}).encode() + b"\n"
 _ENTRY_START = b'{"key": "'
 _LOCK_SECONDS = 10
+
+
+class UnfitEntryError(StorageError):
+    """This entry cannot be stored. Others still can."""
 
 
 @dataclass(slots=True)
@@ -73,15 +77,24 @@ class Entry:
     has_old_key: bool = False  # not saved: its key was made by the rules of version 1
 
 
-_TOOL_CALL = Codec(StoredToolCall, name=TEXT, arguments=ANY, id=ANY, provider_fields=MAPPING)
+# What a model fills in may hold anything.
+_DATA, _FIELDS = Type(ANY.read, to_data), Type(MAPPING.read, lambda fields: to_data(dict(fields or {})))
+_TOOL_CALL = Codec(StoredToolCall, name=TEXT, arguments=_DATA, id=_DATA, provider_fields=_FIELDS)
 _REPLY = Codec(
     StoredReply, text=TEXT, tool_calls=list_of(_TOOL_CALL), thinking=TEXT, truncated=FLAG,
-    tokens_in=WHOLE, tokens_out=WHOLE, cost=NUMBER, provider_fields=MAPPING,
+    tokens_in=WHOLE, tokens_out=WHOLE, cost=NUMBER, provider_fields=_FIELDS,
 )  # fmt: skip
 _ENTRY = Codec(
     Entry, key=TEXT, sample=TEXT, request=MAPPING, seconds=NUMBER, reply=_REPLY, error=TEXT, http_status=WHOLE,
     empty=FLAG, cut=Codec(Cut, rule=TEXT, status=TEXT, seconds=NUMBER),
 )  # fmt: skip
+
+
+def _decoded(saved: dict[str, Any]) -> Entry:
+    entry = _ENTRY.decode(saved)
+    if entry.reply and not (entry.reply.text.strip() or entry.reply.tool_calls):
+        raise ValueError("an empty reply")
+    return entry
 
 
 class CacheFile:
@@ -136,8 +149,6 @@ class CacheFile:
                 self._version = header["version"]
             elif content:
                 entry = self._read_entry(json.loads(content.decode()))
-                if entry.reply and not (entry.reply.text.strip() or entry.reply.tool_calls):
-                    raise ValueError("an empty reply")
                 samples = self.entries.setdefault(entry.key, {})
                 samples.pop(entry.sample, None)  # so that the latest is last
                 samples[entry.sample] = entry
@@ -145,7 +156,7 @@ class CacheFile:
             raise
         except RecursionError:
             raise StorageError(
-                f"{self.path}, {where}, is nested more than {MAX_DEPTH} deep, the limit."
+                f"{self.path}, {where}, is nested more than {MAX_DEPTH} deep, the limit. Delete that line."
             ) from None
         except (ValueError, TypeError, AttributeError):
             start = _ENTRY_START if self._version else _HEADER
@@ -168,7 +179,7 @@ class CacheFile:
 
     def _read_entry(self, saved: dict[str, Any]) -> Entry:
         texts, prompts = saved.pop("texts", {}), saved.pop("prompts", {})
-        entry = _ENTRY.decode(saved)
+        entry = _decoded(saved)
         request = entry.request
         entry.has_old_key = self._version == 1 and not request.pop("key_version", None)
         self.has_old_keys |= entry.has_old_key
@@ -205,14 +216,30 @@ class CacheFile:
     def check_room(self) -> None:
         """Before paying for a reply, make sure that it can be stored and read again."""
         if self._offset > MAX_FILE_BYTES * 0.95:
-            raise StorageError(
-                f"The cache {self.path} is full. Go on with configure(cache=[this_file, a_new_file])."
-            )
+            raise self._full()
         try:
             with self._locked_for_appending():
                 pass
         except OSError as error:
             raise cannot_write(self.path, error) from None
+
+    def _full(self) -> StorageError:
+        return StorageError(
+            f"The cache {self.path} is full. Go on with configure(cache=[this_file, a_new_file])."
+        )
+
+    def _line(self, entry: Entry) -> bytes:
+        """One line that cannot be read would cost all the others, so it is read before it is written."""
+        try:
+            text = json.dumps(self._saved_entry(entry), ensure_ascii=False, default=to_data)
+            if redact(text) != text:  # in the texts alone, since a key may also spell part of a number
+                text = json.dumps(to_data(json.loads(text)), ensure_ascii=False)
+            _decoded(json.loads(text))
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise UnfitEntryError(
+                f"A reply is not in the cache, since a file cannot hold it: {describe(error)}"
+            ) from None
+        return text.encode(errors="backslashreplace") + b"\n"
 
     def append(self, entry: Entry) -> None:
         with self._locked_for_appending() as file:
@@ -221,12 +248,13 @@ class CacheFile:
                 file.truncate(self._offset)  # what a killed writer left unfinished
                 self._seen = (self._seen[0], self._offset, 0) if self._seen else None
             lead = b"\n" if self._last_line and not self._last_line.endswith(b"\n") else b""
-            text = redact(json.dumps(self._saved_entry(entry), ensure_ascii=False, default=to_data))
-            data = lead + (b"" if self._version else _HEADER) + text.encode(errors="backslashreplace") + b"\n"
             try:
+                data = lead + (b"" if self._version else _HEADER) + self._line(entry)
+                if self._offset + len(data) > MAX_FILE_BYTES:
+                    raise self._full()
                 while data:
                     data = data[file.write(data) :]
-            except OSError:
+            except (OSError, StorageError):
                 self._reset()  # or later lines would refer to parts that never arrived
                 raise
 

@@ -16,10 +16,18 @@ T = TypeVar("T")
 
 
 class Type:
-    """How a value is written, and checked when it is read. `read` raises TypeError for a misfit."""
+    """How a value is written, and checked when it is read. `read` raises TypeError for a misfit.
 
-    def __init__(self, read: Callable[[Any], Any], write: Callable[[Any], Any] | None = None) -> None:
-        self.read, self.write = read, write
+    A value of one of the `plain` types is written as it is.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[Any], Any],
+        write: Callable[[Any], Any] | None = None,
+        plain: tuple[type, ...] = (),
+    ) -> None:
+        self.read, self.write, self.plain = read, write, plain
 
 
 def check_nesting(value: Any, depth: int = 0) -> Any:
@@ -32,12 +40,14 @@ def check_nesting(value: Any, depth: int = 0) -> Any:
 
 
 def _exactly(*kinds: type) -> Type:
+    """Any other value is written as the first kind: a user's timeout may be numpy's, and a model's flag 1."""
+
     def read(value: Any) -> Any:
         if type(value) not in kinds:
             raise TypeError
         return check_nesting(value)
 
-    return Type(read)
+    return Type(read, kinds[0], kinds)
 
 
 def one_of(allowed: Any) -> Type:
@@ -50,10 +60,10 @@ def one_of(allowed: Any) -> Type:
 
 
 def list_of(part: Type) -> Type:
-    write = part.write
+    write, plain = part.write, part.plain
     return Type(
         lambda values: list(map(part.read, _listed(values))),
-        write and (lambda values: list(map(write, values))),
+        lambda values: [write(each) if write and type(each) not in plain else each for each in values],
     )
 
 
@@ -63,7 +73,7 @@ def _listed(values: Any) -> Sequence[Any]:
     return values
 
 
-TEXT, WHOLE, NUMBER, FLAG = _exactly(str), _exactly(int), _exactly(int, float), _exactly(bool)
+TEXT, WHOLE, NUMBER, FLAG = _exactly(str), _exactly(int), _exactly(float, int), _exactly(bool)
 LIST, MAPPING, ANY = _exactly(list), _exactly(dict), Type(check_nesting)
 
 
@@ -83,12 +93,14 @@ class Codec(Type, Generic[T]):
             each.name: each.default if each.default_factory is dataclasses.MISSING else each.default_factory()
             for each in dataclasses.fields(kind)  # type: ignore[arg-type]
         }
-        self._written = [(name, own, defaults[own], type.write) for name, (own, type) in self._fields.items()]
+        self._written = [
+            (name, own, defaults[own], type.write, type.plain) for name, (own, type) in self._fields.items()
+        ]
 
     def encode(self, thing: T) -> dict[str, Any]:
         return {
-            name: write(value) if write else value
-            for name, attribute, default, write in self._written
+            name: write(value) if write and type(value) not in plain else value
+            for name, attribute, default, write, plain in self._written
             if (value := getattr(thing, attribute)) != default
         }
 
@@ -122,7 +134,7 @@ _EXCHANGE = Codec(
 _TALLY = Codec(
     Tally,
     needed=WHOLE,
-    timeout=_exactly(int, float, type(None)),
+    timeout=_exactly(float, int, type(None)),
     wait=TEXT,
     layer=WHOLE,
     achieved=WHOLE,

@@ -1,6 +1,9 @@
 """What saved runs and caches have in common: safe writing, size limits and the header."""
 
+import contextlib
+import errno
 import os
+import shutil
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,19 +17,43 @@ class StorageError(ValueError):
 
 
 def write_file(path: PathLike, text: str) -> None:
-    """Replace the file in one move, so that a crash leaves the old one or the new one."""
-    target = Path(path).expanduser()
+    """Replace the file in one move, so that a crash leaves the old one or the new one.
+
+    A link stays a link, and whoever could not read the old file cannot read the new one.
+    """
+    # backslashreplace writes a lone surrogate as the JSON escape that reads back as it.
+    data, given = text.encode(errors="backslashreplace"), Path(path).expanduser()
+    if given.exists() and not given.is_file():  # a pipe or a device is written to, and a folder is refused
+        given.write_bytes(data)
+        return
+    target = Path(os.path.realpath(given))
+    if target.is_symlink():
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), str(given))
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    draft, replaces = target.with_name(f".agentlab-{os.urandom(6).hex()}.tmp"), target.exists()
     try:
-        # backslashreplace writes a lone surrogate as the JSON escape that reads back as it.
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            file.write(text)
+        draft.touch(0o600 if replaces else 0o666, exist_ok=False)
+        with draft.open("wb") as file:
+            if replaces:
+                _copy_rights(target, draft)
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_rights(old: Path, new: Path) -> None:
+    status = old.stat()
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with contextlib.suppress(OSError):  # only root may give a file away
+                os.chown(new, owner, group)
+    with contextlib.suppress(OSError):  # some file systems have no rights
+        shutil.copystat(old, new)  # with access lists; writing then sets the time anew
+        if new.stat().st_gid != status.st_gid:
+            new.chmod(status.st_mode & ~0o070)  # those rights were meant for another group
 
 
 def check_size(source: object, size: int) -> None:

@@ -3,14 +3,15 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from agentlab.record.calls import MAX_DEPTH, Call
 from agentlab.record.stamps import Stamp, derived_id
+from agentlab.record.text import describe, to_data
 from agentlab.store import version_1, version_2
 from agentlab.store.codec import CALL, check_nesting
-from agentlab.store.files import StorageError, check_header
+from agentlab.store.files import PathLike, StorageError, check_header, check_size, write_file
 from agentlab.store.garbage import collector_paused
 from agentlab.store.heads import HEAD, Head, first_line, head_of
 from agentlab.store.shared_parts import SharedParts
@@ -19,7 +20,7 @@ FORMAT = "agentlab-run"
 VERSION = 3
 
 _ID = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})*")
-_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+_json = json.JSONEncoder(ensure_ascii=False, default=to_data).encode
 
 
 @collector_paused()
@@ -38,6 +39,26 @@ def decode(text: str, source: str) -> tuple[Call, float]:
             root.stamp = Stamp(derived_id(began, root.name, root.start, root.seconds))
         head_of(root, began)  # refuses times and counts that no view could show
         return root, began
+
+
+def save_file(
+    path: PathLike, what: str, write: Callable[[], str], read: Callable[[str, str], object]
+) -> None:
+    """Write the text that `write` makes, unless `read` would refuse it."""
+    try:
+        text = write()
+        check_size(what, len(text.encode(errors="backslashreplace")))
+        read(text, "its file")
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        cause = (
+            str(error).removesuffix(" Restore it from a copy.")
+            if isinstance(error, ValueError)
+            else describe(error)
+        )
+        raise StorageError(
+            f"Nothing was written to {path}, since it could not be opened again: {cause}"
+        ) from None
+    write_file(path, text)
 
 
 def encode_file(format: str, parts: SharedParts, head: Head, **fields: Any) -> str:
@@ -74,7 +95,7 @@ def decode_file(text: str, source: str, format: str) -> Iterator[tuple[dict[str,
         cause = (
             f"it is not valid JSON at line {error.lineno} ({error.msg})" if text.strip() else "it is empty"
         )
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
     raise StorageError(f"{source} is damaged, or is no saved run: {cause}. Restore it from a copy.")
 
@@ -129,6 +150,16 @@ def read_calls(saved: list[dict[str, Any]], parts: SharedParts, version: int) ->
     return root
 
 
+def _if_readable(data: str | None) -> str | None:
+    """A value that is too deep for the views stays text. A rerun takes it from its typed form."""
+    try:
+        if data is not None:
+            check_nesting(json.loads(data))
+    except RecursionError:
+        return None
+    return data
+
+
 def _link(listed: list[dict[str, Any]], parts: SharedParts, version: int) -> list[Call]:
     calls: list[Call] = []
     depths: list[int] = []
@@ -141,7 +172,7 @@ def _link(listed: list[dict[str, Any]], parts: SharedParts, version: int) -> lis
         call = CALL.decode(plain, actor=int(saved["actor"]))
         if not _ID.fullmatch(call.id):
             raise ValueError(f"{call.id[:40]!r} is no call id")
-        check_nesting([call.value, call.input_value], -1)
+        call.data, call.input_data = _if_readable(call.data), _if_readable(call.input_data)
         depth = 1
         if "parent" in saved:
             call.parent, depth = calls[saved["parent"]], depths[saved["parent"]] + 1

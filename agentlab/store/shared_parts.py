@@ -4,6 +4,7 @@ import hashlib
 import json
 from typing import Any
 
+from agentlab.record.calls import MAX_DEPTH
 from agentlab.record.prompt import EMPTY, Prompt
 
 _LONG = 100  # characters; a reference to a shorter text would save little and read badly
@@ -33,7 +34,7 @@ class SharedParts:
         new, self._new = self._new, {"texts": {}, "prompts": {}}
         return {kind: parts for kind, parts in new.items() if parts}
 
-    def pack(self, value: Any) -> Any:
+    def pack(self, value: Any, depth: int = 0) -> Any:
         """JSON data with references in place of its long texts."""
         if isinstance(value, str):
             if len(value) < _LONG:
@@ -42,16 +43,21 @@ class SharedParts:
                 name = self._text_names[value] = _name(value)
                 self._texts[name] = self._new["texts"][name] = value
             return {_TEXT: self._text_names[value]}
+        if not isinstance(value, dict | list | tuple) or depth > MAX_DEPTH:
+            return value
         if isinstance(value, dict):
-            return {key: self.pack(part) for key, part in value.items()}
-        return [self.pack(part) for part in value] if isinstance(value, list | tuple) else value
+            return {key: self.pack(part, depth + 1) for key, part in value.items()}
+        return [self.pack(part, depth + 1) for part in value]
 
-    def unpack(self, value: Any) -> Any:
-        if isinstance(value, dict):
+    def unpack(self, value: Any, depth: int = 0) -> Any:
+        if type(value) is dict:
             if len(value) == 1 and type(name := value.get(_TEXT)) is str and name in self._texts:
                 return self._texts[name]
-            return {key: self.unpack(part) for key, part in value.items()}
-        return [self.unpack(part) for part in value] if isinstance(value, list) else value
+            if depth <= MAX_DEPTH:
+                return {key: self.unpack(part, depth + 1) for key, part in value.items()}
+        elif type(value) is list and depth <= MAX_DEPTH:
+            return [self.unpack(part, depth + 1) for part in value]
+        return value
 
     def reference(self, prompt: Prompt) -> str:
         added: list[Prompt] = []

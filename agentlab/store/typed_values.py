@@ -19,9 +19,11 @@ from typing import Any
 from uuid import UUID
 
 from agentlab.record.files import StoredFile, TextWithFiles, as_stored, with_files
+from agentlab.record.photo_places import without_places
 from agentlab.record.secrets import redact
 
 _TYPE = "$type"
+_MOST_BITS = 14_000  # Python neither writes nor reads a whole number of over 4,300 digits
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}  # of a defaultdict
 
 
@@ -65,6 +67,7 @@ def _range(parts: Any) -> Any:
 # For each type: how it is taken apart, and how it is put together.
 _STANDARD: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     **{kind: (str, kind) for kind in (float, complex, Decimal, Fraction, UUID)},
+    int: (hex, lambda parts: int(parts, 16)),
     **{kind: (list, kind) for kind in (tuple, set, frozenset)},
     dict: (_pairs, dict),
     collections.OrderedDict: (_pairs, collections.OrderedDict),
@@ -96,7 +99,14 @@ def is_json(value: Any, depth: int = 0) -> bool:
     if kind is dict:
         plain = depth < 50 and _TYPE not in value
         return plain and all(type(key) is str and is_json(part, depth + 1) for key, part in value.items())
-    return value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
+    return kind is str or _is_plain_scalar(value)
+
+
+def _is_plain_scalar(value: Any) -> bool:
+    kind = type(value)
+    if kind is int:
+        return bool(value.bit_length() <= _MOST_BITS)
+    return value is None or kind is bool or (kind is float and math.isfinite(value))
 
 
 def typed_form(value: Any) -> str | None:
@@ -104,7 +114,7 @@ def typed_form(value: Any) -> str | None:
     if is_json(value):
         return None
     try:
-        return json.dumps(_form(value), ensure_ascii=False)
+        return without_places(json.dumps(_form(value), ensure_ascii=False))
     except Exception:  # cycles, or a table that pandas cannot take apart: recording must never fail a run
         return only_the_type(value)
 
@@ -115,14 +125,14 @@ def only_the_type(value: Any) -> str:
 
 def _form(value: Any) -> Any:
     kind = type(value)
-    if value is None or kind in (int, bool) or (kind is float and math.isfinite(value)):
-        return value
     if kind is str:
         return redact(value)
+    if _is_plain_scalar(value):
+        return value
     if kind is list:
         return list(map(_form, value))
     if kind is dict and _TYPE not in value and all(type(key) is str for key in value):
-        return {key: _form(part) for key, part in value.items()}
+        return {redact(key): _form(part) for key, part in value.items()}
     name, parts = _parts(value)
     return {_TYPE: name} if parts is None else {_TYPE: name, "parts": _form(parts)}
 
