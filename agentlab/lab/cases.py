@@ -1,12 +1,12 @@
 """A table's rows as cases: what each pattern is given, and what is expected of it."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agentlab.core.checks import check_option
+from agentlab.core.frame import own_copy as deep_copy
 from agentlab.patterns._table import (
     MissingCell,
     Template,
@@ -31,6 +31,7 @@ class Case:
     position: int  # among all the cases, whichever batch it travels in
     occurrence: int = 0  # how many earlier rows have the same label
     repeat: int = 0  # the samples of one row are neighbours
+    row: Row | None = None  # all its cells. A file of format version 2 lacks them
 
 
 class Cases(list[Case]):
@@ -41,8 +42,8 @@ class Cases(list[Case]):
         self.skipped = list(skipped)
         self._seen = Counter(case.label for case in self)
 
-    def add(self, label: Any, input: Any, expected: Any) -> None:
-        self.append(Case(label, input, expected, len(self), self._seen[label]))
+    def add(self, label: Any, input: Any, expected: Any, row: Row | None = None) -> None:
+        self.append(Case(label, input, expected, len(self), self._seen[label], row=row))
         self._seen[label] += 1
 
     def repeated(self, repeats: int) -> "Cases":
@@ -56,7 +57,7 @@ class Cases(list[Case]):
 
 def own_copy(input: Any) -> Any:
     """A pattern may change its input, which the next one to get it must not see."""
-    return copy.copy(input) if isinstance(input, dict | list | set) else input
+    return input if type(input) is str else deep_copy(input)
 
 
 class _GapError(Exception):
@@ -147,7 +148,7 @@ def read_cases(
     cases = Cases()
     for label, row in zip(table.index.tolist(), records(table), strict=True):
         try:
-            cases.add(label, given(label, row), expectation(label, row))
+            cases.add(label, given(label, row), expectation(label, row), row)
         except _GapError as gap:
             if missing != "skip":
                 raise missing_cell(label, gap.args[0]) from None

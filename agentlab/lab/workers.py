@@ -41,6 +41,7 @@ def run_jobs(
     *,
     spends: bool = True,
     ordered: bool = True,
+    budget: Budget | None = None,
 ) -> Generator[T, None, None]:
     """`function(job)` for each job. An exception, or closing this, cancels the jobs that wait.
 
@@ -49,13 +50,14 @@ def run_jobs(
     `Budget`, so under one a job leaves only when the one before it is back and paid for.
     `spends=False` says that the jobs call no model, which lifts that rule.
     `ordered=False` gives each value as soon as it is back, so that a slow job holds up no other.
+    `budget` is one that `function` itself holds, beside that of the settings. It is charged what its copies spent.
     """
     check_executor(executor)
     if executor is None:
         return (function(job) for job in jobs)
     if isinstance(executor, ThreadPoolExecutor):
         return _results(lambda job: executor.submit(function, job), jobs, _AHEAD, ordered)
-    return _on_workers(function, jobs, executor, spends, ordered)
+    return _on_workers(function, jobs, executor, spends, ordered, budget)
 
 
 def _results(
@@ -95,23 +97,29 @@ class _Outcome:
 
     value: Any = None
     failure: Exception | None = None
-    spent: tuple[Spent, Spent] | None = None  # by the budget's copy, before and after
+    spent: list[tuple[Spent, Spent]] = field(default_factory=list)  # by each budget's copy, before and after
     runs: list[Result] = field(default_factory=list)  # for the caller's `on_result`
 
 
 def _on_workers(
-    function: Callable[[Job], T], jobs: Iterable[Job], executor: Executor, spends: bool, ordered: bool
+    function: Callable[[Job], T],
+    jobs: Iterable[Job],
+    executor: Executor,
+    spends: bool,
+    ordered: bool,
+    own: Budget | None,
 ) -> Generator[T, None, None]:
     import cloudpickle
 
     current = settings.snapshot()
     budget = current.budget if spends else None
+    budgets = [each for each in (budget, own) if each]
     # `on_result` stays here: a copy of it would fill a copy of the user's list, or could not be sent at all.
     sent = replace(current, budget=budget, progress=False, on_result=None)
 
     def submit(job: Job) -> "Future[bytes]":
         try:
-            payload = cloudpickle.dumps((function, job, sent, current.on_result is not None))
+            payload = cloudpickle.dumps((function, job, sent, budgets, current.on_result is not None))
         except Exception as error:
             raise TypeError(
                 f"The work cannot be sent to another process ({describe(error)}). Open files, locks and "
@@ -122,11 +130,11 @@ def _on_workers(
 
     # Dask's executor raises a ValueError in place of a result whose worker dies just after sending it.
     # A job's own errors come back inside its outcome, so they are never taken for that.
-    outcomes = _results(submit, jobs, 1 if budget else _AHEAD, ordered, resend_after=(ValueError,))
+    outcomes = _results(submit, jobs, 1 if budgets else _AHEAD, ordered, resend_after=(ValueError,))
     with contextlib.closing(outcomes):
         for outcome in map(cloudpickle.loads, outcomes):
-            if budget and outcome.spent:
-                _charge(budget, *outcome.spent)
+            for each, spent in zip(budgets, outcome.spent, strict=True):
+                _charge(each, *spent)
             for run in outcome.runs:
                 tell_observer(current, run)
             if outcome.failure is not None:
@@ -147,15 +155,16 @@ def _charge(budget: Budget, before: Spent, after: Spent) -> None:
 def _work(payload: bytes, secrets: list[str], caller: tuple[bytes, int], nonce: bytes) -> bytes:
     import cloudpickle
 
-    function, job, sent, observed = cloudpickle.loads(payload)
+    function, job, sent, budgets, observed = cloudpickle.loads(payload)
+    spent, runs = [(replace(each.spent), each.spent) for each in budgets], list[Result]()
     if caller == _process():  # as in a Dask cluster of threads: the caller's own settings are in force
-        return bytes(cloudpickle.dumps(_attempt(function, job)))
-    for secret in secrets:  # unpickling runs no __init__, which is where keys are learnt
-        remember_secrets({"key": secret})
-    before, runs = sent.budget and replace(sent.budget.spent), list[Result]()
-    with _one_job, settings.install(replace(sent, on_result=runs.append if observed else None)):
         outcome = _attempt(function, job)
-    outcome.spent, outcome.runs = sent.budget and (before, sent.budget.spent), runs
+    else:
+        for secret in secrets:  # unpickling runs no __init__, which is where keys are learnt
+            remember_secrets({"key": secret})
+        with _one_job, settings.install(replace(sent, on_result=runs.append if observed else None)):
+            outcome = _attempt(function, job)
+    outcome.spent, outcome.runs = spent, runs
     return bytes(cloudpickle.dumps(outcome))
 
 

@@ -1,11 +1,13 @@
 """The record that a rerun starts from: which call is whose, what the user named, and what is left over."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agentlab.core.clock import Clock
 from agentlab.core.errors import RunEndingError
+from agentlab.core.fingerprint import CODE
 from agentlab.core.frame import Frame
 from agentlab.core.interceptors import Interceptor
 from agentlab.record.calls import Call, Exchange
@@ -13,6 +15,7 @@ from agentlab.record.pairing import Pairing
 from agentlab.record.places import Directory, list_names
 from agentlab.record.recorded_errors import error_class
 from agentlab.record.writer import detached_copy, write
+from agentlab.replay.experiments import request_of
 
 ABSENT: Any = object()
 
@@ -63,15 +66,31 @@ class Replayer(Interceptor):
 class EarlierRuns:
     """A run, with what it had left over from the runs that it was a rerun of."""
 
-    def __init__(self, root: Call, planned: Call) -> None:
+    def __init__(self, root: Call, planned: Call, others: Sequence[Call] = ()) -> None:
+        """`others` are runs of other patterns on the same input. They lend what tools and people gave."""
         self.root, self.planned = root, planned
-        self.tops = [root, *root.leftovers]
+        self.tops = [top for run in (root, *others) for top in (run, *run.leftovers)]
         self.pairings = [Pairing(top, planned) for top in self.tops]
         self.calls = [call for pairing in self.pairings for call in pairing.calls]
         self.directories = list(map(Directory, self.tops))
         self.taken: set[int] = set()  # the ids of the tool calls and exchanges that a later one has claimed
         self.passed_on: set[int] = set()  # of those that the later record holds by now
         self.ending: set[Call] = set()  # later calls that have their outcome, and wait only for their rivals
+        if others:
+            self._set_aside(others)
+
+    def _set_aside(self, others: Sequence[Call]) -> None:
+        """A call that stands in several patterns' records counts once. Each pattern keeps its own leftovers."""
+        most: Counter[Hashable] = Counter()
+        for run in (self.root, *others):
+            own: Counter[Hashable] = Counter()
+            for call in (each for top in (run, *run.leftovers) for each in top.walk()):
+                key = request_of(call), (call.marks.fingerprint or {}).get(CODE), call.marks.effect
+                own[key] += 1
+                if run is not self.root:
+                    self.passed_on.add(id(call))
+                    self.taken.update(map(id, call.exchanges), [id(call)] * (own[key] <= most[key]))
+            most |= own
 
     def pair(self, call: Call) -> Match:
         found = [earlier for pairing in self.pairings if (earlier := pairing.pair(call))]

@@ -239,7 +239,8 @@ def test_a_replay_shows_the_recorded_costs_and_latencies(server, tmp_path):
     pandas.testing.assert_frame_equal(live.summary[same], replayed.summary[same])
     seconds = replayed.rows.set_index(["pattern", "row"]).seconds
     for name, combine in (("alone", sum), ("chain", sum), ("vote", max)):
-        recorded = combine(live.result(name, 40).attempts.seconds)  # the last row queued longest
+        calls = live.result(name, 40).record.walk()  # the last row queued longest
+        recorded = combine(exchange.seconds for call in calls for exchange in call.exchanges)
         assert seconds[name, 40] == pytest.approx(recorded, abs=1e-3)
     queued = live.result("alone", 40)
     waited = queued.attempts.queued.sum()

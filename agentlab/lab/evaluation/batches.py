@@ -7,24 +7,39 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from agentlab.core.budget import Budget
 from agentlab.core.errors import RunEndingError
 from agentlab.core.history import outside_history
 from agentlab.core.settings import snapshot
-from agentlab.core.step import Step
-from agentlab.lab.cases import Case
-from agentlab.lab.evaluation.runner import Answers, EvaluationRun
-from agentlab.lab.evaluation.scoring import Scorers
+from agentlab.lab.evaluation.answers import Answers, spent_on
+from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.workers import run_jobs, travels
 from agentlab.record.host import in_kernel, wants_progress
+from agentlab.record.usage import Usage
+from agentlab.views.words import wording
 
 _FEWEST_BATCHES, _LARGEST_BATCH = 8, 64
 _TICK = 0.1  # seconds between a batch's looks at the shared folder
 _PATIENCE = 3.0  # seconds that a stopped evaluation waits for the batches under way
+
+
+@dataclass(frozen=True)
+class _News:
+    """What a batch has to tell."""
+
+    answers: Answers
+    unfinished: Answers = field(default_factory=dict)
+    doubts: dict[str, None] = field(default_factory=dict)
+
+    def add_to(self, runner: EvaluationRun) -> None:
+        runner.unfinished |= {key: each for key, each in self.unfinished.items() if key not in runner.answers}
+        runner.doubts |= self.doubts
+        runner.add(self.answers)
 
 
 @dataclass(frozen=True)
@@ -47,12 +62,12 @@ class _SharedFolder:
         finally:
             marker.unlink(missing_ok=True)
 
-    def leave(self, answers: Answers) -> None:
+    def leave(self, news: _News) -> None:
         import cloudpickle
 
         draft = self.path / f"{os.urandom(8).hex()}.draft"
         with contextlib.suppress(OSError):  # the batch itself still brings them
-            draft.write_bytes(cloudpickle.dumps(answers))
+            draft.write_bytes(cloudpickle.dumps(news))
             draft.rename(draft.with_suffix(".answers"))
 
     @property
@@ -62,63 +77,59 @@ class _SharedFolder:
     def stop(self) -> None:
         (self.path / "stop").touch()
 
-    def collect(self) -> Answers:
+    def collect(self) -> list[_News]:
         import cloudpickle
 
         deadline = time.monotonic() + _PATIENCE
         with contextlib.suppress(KeyboardInterrupt):  # a second interrupt ends the wait, and loses nothing
             while any(self.path.glob("*.open")) and time.monotonic() < deadline:
                 time.sleep(_TICK / 5)
-        parts = (cloudpickle.loads(file.read_bytes()) for file in self.path.glob("*.answers"))
-        return {key: answer for part in parts for key, answer in part.items()}
+        return [cloudpickle.loads(file.read_bytes()) for file in self.path.glob("*.answers")]
 
 
-def run_in_batches(runner: EvaluationRun, executor: Executor) -> None:
+def run_in_batches(runner: EvaluationRun, executor: Executor, budget: Budget | None) -> None:
     """Fill `runner.answers`. Whatever ends it early, they hold the work that was finished."""
     cases, repeats = runner.cases, runner.repeats
     # A row's samples travel together, or a cache would give each of them the same reply.
     size = repeats * math.ceil(min(len(cases) / _FEWEST_BATCHES, _LARGEST_BATCH) / repeats)
+    budget = None if budget is snapshot().budget else budget
     with (
         tempfile.TemporaryDirectory(prefix="agentlab-", ignore_cleanup_errors=True) as path,
         _counter(runner.name, len(cases) // repeats) as count,
     ):
-        folder = _SharedFolder(Path(path))
-        job = functools.partial(
-            _run_batch, runner.name, runner.patterns, runner.scorers, runner.unseeded_salt, folder
-        )
-        batches = (cases[start : start + size] for start in range(0, len(cases), size))
+        folder, rows, spent = _SharedFolder(Path(path)), 0, Usage()
+        job = functools.partial(_run_batch, folder, budget)
+        batches = (runner.part(cases[start : start + size]) for start in range(0, len(cases), size))
         try:
-            with contextlib.closing(run_jobs(job, batches, executor, ordered=False)) as outcomes:
-                for answers, ending in outcomes:
-                    runner.answers |= answers
+            with contextlib.closing(
+                run_jobs(job, batches, executor, ordered=False, budget=budget)
+            ) as outcomes:
+                for news, ending in outcomes:
+                    news.add_to(runner)
                     if ending:
                         raise ending
-                    count(len(runner.answers) // len(runner.patterns) // repeats)
+                    rows, spent = rows + size, spent_on(news.answers.values(), spent)
+                    count(min(rows, len(cases)) // repeats, spent)
         except BaseException as error:
             # A used-up budget ends the other batches too, once the requests that they paid for are in.
             if not isinstance(error, RunEndingError):
                 folder.stop()
-            runner.answers = folder.collect() | runner.answers
+            for news in folder.collect():
+                news.add_to(runner)
             raise
 
 
 def _run_batch(
-    name: str,
-    patterns: Mapping[str, Step],
-    scorers: Scorers,
-    unseeded_salt: str,
-    folder: _SharedFolder,
-    cases: Sequence[Case],
-) -> tuple[Answers, RunEndingError | None]:
-    runner = EvaluationRun(name, patterns, cases, scorers)
-    runner.unseeded_salt = unseeded_salt
+    folder: _SharedFolder, budget: Budget | None, runner: EvaluationRun
+) -> tuple[_News, RunEndingError | None]:
+    told = {key for key, answer in runner.answers.items() if answer.grade.status != "unfinished"}
     answers: Answers = {}
     with folder.at_work() as shared:
         if shared and folder.stopped:
-            return answers, None
+            return _News(answers), None
         # In the background, or each thread of a pool would draw a live view of its own.
         with outside_history():
-            handle, ended = runner.start([case.input for case in cases]), False
+            handle, ended = runner.start([case.input for case in runner.cases], budget=budget), False
         while not ended:
             try:
                 ended = handle.wait(_TICK)
@@ -126,40 +137,48 @@ def _run_batch(
                 handle.cancel()
             if shared and folder.stopped:
                 handle.cancel()
-            news = _news(runner, answers, ended)
-            answers |= news
-            if shared and news:
+            news = _news(runner, told, ended)
+            answers |= news.answers
+            told.update(news.answers)
+            if shared and (news.answers or news.unfinished):
                 folder.leave(news)
+    news = replace(news, answers=answers)
     try:
         handle.result()
     except RunEndingError as error:
-        return answers, error
-    return answers, None
+        return news, error
+    return news, None
 
 
-def _news(runner: EvaluationRun, known: Answers, ended: bool) -> Answers:
-    """The further answers that will not change any more, by their position in the whole table."""
-    return {
+def _news(runner: EvaluationRun, told: Container[tuple[int, str]], ended: bool) -> _News:
+    """The further answers that will not change any more."""
+    if ended:
+        runner.wind_up()
+    answers = {
         key: answer if travels(answer.output) else replace(answer, output=answer.result.record.value)
-        for (at, name), answer in runner.answers.copy().items()
-        if (key := (runner.cases[at].position, name)) not in known
-        and (ended or answer.grade.status != "unfinished")
+        for key, answer in runner.answers.copy().items()
+        if key not in told and (ended or answer.grade.status != "unfinished")
     }
+    return _News(answers, runner.unfinished, runner.doubts) if ended else _News(answers)
 
 
 @contextlib.contextmanager
-def _counter(name: str, total: int) -> Iterator[Callable[[int], None]]:
+def _counter(name: str, total: int) -> Iterator[Callable[[int, Usage], None]]:
     """A line of progress. The live view cannot see into other processes."""
     stream, shown = sys.stdout if in_kernel() else sys.stderr, wants_progress(snapshot().progress)
 
     def show(line: str) -> None:
         if shown:
-            print(f"\r{line:<60}\r", end="", file=stream, flush=True)
+            print(f"\r{line:<72}\r", end="", file=stream, flush=True)
 
-    def count(done: int) -> None:
-        show(f"{name}: {done} of {total} rows")
+    def count(done: int, spent: Usage) -> None:
+        figures = [
+            wording.count(spent.calls, "call"),
+            "cost unknown" if spent.cost is None else wording.money(spent.cost),
+        ]
+        show(" | ".join([f"{name}: {done} of {total} rows", *figures * bool(spent.calls)]))
 
-    count(0)
+    count(0, Usage())
     try:
         yield count
     finally:

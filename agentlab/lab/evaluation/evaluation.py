@@ -2,20 +2,27 @@
 
 import functools
 import math
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
 from agentlab.core.result import Result
+from agentlab.core.settings import check_budget
 from agentlab.core.step import StepLike, as_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation import storage
+from agentlab.lab.evaluation.earlier import Changes
 from agentlab.lab.evaluation.exact import is_near_miss
+from agentlab.lab.evaluation.extending import next_run
 from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
 from agentlab.lab.evaluation.reruns import LeaveOneOut
 from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact
+from agentlab.lab.workers import check_executor
 from agentlab.record.calls import FAILURES
 from agentlab.record.text import clip
+from agentlab.record.usage import Usage
 from agentlab.store.files import PathLike
 from agentlab.views.words.wording import clock, count, money
 
@@ -33,6 +40,8 @@ class Evaluation(Report):
     `.save(path)` keeps it all. `.skipped` lists the rows that `missing="skip"` left out.
     """
 
+    _way_on = "The finished rows are in agentlab.last_evaluation(), and its .rerun() goes on from there."
+
     @property
     def id(self) -> str:
         """What tells it from all others in `agentlab.runs`. Saving and loading keep it."""
@@ -47,6 +56,11 @@ class Evaluation(Report):
     def tags(self) -> dict[str, Any]:
         """Those of `configure(tags=...)` when it was made."""
         return dict(self._runner.stamp.tags)
+
+    @property
+    def usage(self) -> Usage:
+        """What making it really spent, judges included. Shared, reused and cached replies count for nothing."""
+        return self._runner.usage
 
     @functools.cached_property
     def rows(self) -> "pandas.DataFrame":
@@ -100,6 +114,72 @@ class Evaluation(Report):
             if answer and occurrence in (None, case.occurrence):
                 return answer.result
         raise KeyError(f"{pattern!r} has no finished row {row!r}. See the columns pattern and row of .rows.")
+
+    def rerun(
+        self,
+        patterns: Mapping[Any, StepLike] | None = None,
+        *,
+        fresh: Iterable[str] = (),
+        keep: Iterable[str] = (),
+        score: Any = None,
+        budget: Budget | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        executor: Executor | None = None,
+    ) -> "Evaluation":
+        """A new evaluation with the earlier patterns and these, which pays only for what is different.
+
+        Each row reuses the replies and the tools' results that any earlier pattern recorded for it, so no
+        action is done twice. Rows that an interrupt or a budget left unfinished are finished.
+
+        patterns: steps by name. A name that exists is replaced, and the other patterns keep their answers.
+            Without it the earlier patterns run again, which a loaded evaluation cannot do.
+        fresh: names of the calls to make anew, or ids from `.transcript`. A tool runs again only if it is named itself.
+        keep: names of the tools whose recorded results hold, although their code has changed.
+        score: another score for all the answers, as in `evaluate`. Given alone, it asks no pattern.
+        budget: a `Budget` for the new calls.
+        outputs: outputs to put in place of calls, by a call's name or by its id.
+        executor: spreads the rows over its workers, as in `evaluate`.
+
+        >>> evaluation.rerun({"v2": desk.replace("writer", instructions="Be brief.")}).flips("v1", "v2")
+        """
+        return self._next(patterns, Changes.given(outputs, fresh, keep), score)._completed(executor, budget)
+
+    async def arerun(
+        self,
+        patterns: Mapping[Any, StepLike] | None = None,
+        *,
+        fresh: Iterable[str] = (),
+        keep: Iterable[str] = (),
+        score: Any = None,
+        budget: Budget | None = None,
+        outputs: Mapping[str, Any] | None = None,
+    ) -> "Evaluation":
+        """`rerun` for async code.
+
+        patterns, fresh, keep, score, budget, outputs: as for `rerun`.
+
+        >>> await evaluation.arerun({"v2": better})
+        """
+        check_budget(budget)
+        later = self._next(patterns, Changes.given(outputs, fresh, keep), score)
+        with later._filling():
+            await later._runner.arun_table(budget)
+        later._warn(stacklevel=3)
+        return later
+
+    def _next(self, patterns: Any, changes: Changes, score: Any) -> "Evaluation":
+        return Evaluation(next_run(self._runner, patterns, changes, score), self.skipped)
+
+    def _completed(self, executor: Executor | None, budget: Budget | None) -> "Evaluation":
+        check_executor(executor)
+        check_budget(budget)
+        self._fill(executor, budget)
+        self._warn(stacklevel=4)
+        return self
+
+    def _warn(self, stacklevel: int) -> None:
+        for trouble in (*self._scoring_troubles(), *self._runner.doubts):
+            warnings.warn(trouble, stacklevel=stacklevel)
 
     def flips(self, a: str, b: str, *, score: str | None = None) -> "pandas.DataFrame":
         """The rows that one pattern got right and the other wrong, on the index of the data.

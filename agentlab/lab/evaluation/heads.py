@@ -12,7 +12,6 @@ from agentlab.core.loop import FRAME
 from agentlab.core.settings import snapshot
 from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.record.stamps import derived_id
-from agentlab.record.usage import Usage, usage_of
 from agentlab.store.heads import Head
 
 
@@ -45,17 +44,11 @@ def head_from_answers(runner: EvaluationRun) -> Head:
 
 
 def _head(runner: EvaluationRun, id: str, began: float, seconds: float, status: str) -> Head:
-    usage, stamp = _spent(runner), runner.stamp
+    usage, stamp = runner.usage, runner.stamp
     return Head(
         id, began, ", ".join(runner.patterns), "evaluation", status, seconds, usage.calls, usage.cost,
         _best_score(runner), stamp.parent, dict(stamp.tags),
     )  # fmt: skip
-
-
-def _spent(runner: EvaluationRun) -> Usage:
-    """A judge's calls stand beside the answer's."""
-    answers = (answer.result.record for answer in runner.answers.values())
-    return usage_of(call for top in {each.parent or each for each in answers} for call in top.walk())
 
 
 def _best_score(runner: EvaluationRun) -> float | None:

@@ -1,13 +1,15 @@
 """What the evaluation and the routing report share: being kept when stopped early, and being shown."""
 
+import contextlib
 import functools
 import html
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
+from agentlab.core.budget import Budget
 from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.batches import run_in_batches
 from agentlab.lab.evaluation.heads import in_history
@@ -33,26 +35,30 @@ def last_evaluation() -> Any:
 
 
 class Report:
+    _way_on = "The finished rows are in agentlab.last_evaluation()."
+
     def __init__(self, runner: EvaluationRun, skipped: Sequence[Any]) -> None:
         self._runner, self.skipped = runner, list(skipped)
 
-    def _fill(self, executor: Executor | None) -> None:
-        _latest.report = self
-        with in_history(self._runner, functools.partial(storage.save, self._runner, self.skipped)):
-            self._run(executor)
-
-    def _run(self, executor: Executor | None) -> None:
-        try:
+    def _fill(self, executor: Executor | None, budget: Budget | None = None) -> None:
+        with self._filling():
             if executor is None:
-                self._runner.run_table()
+                self._runner.run_table(budget)
             else:
-                run_in_batches(self._runner, executor)
-        except BaseException as error:
-            if self._runner.answers:
-                error.add_note("The finished rows are in agentlab.last_evaluation().")
-            raise
-        finally:
-            settle(answer.grade for answer in self._runner.answers.values())
+                run_in_batches(self._runner, executor, budget)
+
+    @contextlib.contextmanager
+    def _filling(self) -> Iterator[None]:
+        runner, _latest.report = self._runner, self
+        with in_history(runner, functools.partial(storage.save, runner, self.skipped)):
+            try:
+                yield
+            except BaseException as error:
+                error.add_note(self._way_on)
+                raise
+            finally:
+                runner.wind_up()
+                settle(answer.grade for answer in runner.answers.values())
 
     def _shown(self) -> "tuple[pandas.DataFrame, list[str]]":
         """The table and the remarks of its display."""

@@ -8,8 +8,9 @@ from agentlab.core.interceptors import Interceptor
 from agentlab.core.result import Result
 from agentlab.core.step import Step
 from agentlab.lab.cases import Case, own_copy
-from agentlab.lab.evaluation.runner import Answer, EvaluationRun, TableRun
-from agentlab.lab.evaluation.scoring import SCORE, Grade, Scorer, grade
+from agentlab.lab.evaluation.answers import Answer, sameness
+from agentlab.lab.evaluation.runner import EvaluationRun, TableRun
+from agentlab.lab.evaluation.scoring import SCORE, Grade, Scorer, grade, reads_result
 from agentlab.record.calls import FAILURES, SUCCESSES, Call
 from agentlab.replay.experiments import BlockedError, LeaveOut, seat_names
 from agentlab.replay.rerun import trial
@@ -110,16 +111,10 @@ class _Grader:
 
     def adopt(self, answer: Answer, score: str) -> None:
         own = Grade(answer.grade.status, {SCORE: answer.grade.scores[score]}, answer.grade.error)
-        self._known[_sameness(answer.result)] = own
+        self._known[sameness(answer.result)] = own
 
     async def __call__(self, result: Result) -> Grade:
-        key = _sameness(result)
+        key = result if reads_result(self._scorer) else sameness(result)
         if key not in self._known:
             self._known[key] = await grade({SCORE: self._scorer}, self._case, result)
         return self._known[key]
-
-
-def _sameness(result: Result) -> object:
-    """Equal for equal answers. The text of an object that has no JSON may not tell it from another."""
-    call = result.record
-    return (call.output, call.data) if result.ok and (call.data or isinstance(result.output, str)) else result

@@ -1,45 +1,48 @@
 """Putting every case to every pattern, and keeping each answer as it comes."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from agentlab.core.authoring import current_call, fan_out
 from agentlab.core.budget import Budget
+from agentlab.core.checks import check_unique
 from agentlab.core.frame import current_frame
 from agentlab.core.history import outside_history
-from agentlab.core.result import Result, checked, derive
+from agentlab.core.interceptors import Interceptor
+from agentlab.core.launch import run_async
+from agentlab.core.member import run_members
+from agentlab.core.result import Result, checked, derive, recorded_result
 from agentlab.core.settings import snapshot
-from agentlab.core.step import Step
+from agentlab.core.step import Step, as_step, plan
 from agentlab.core.structure import Structure
 from agentlab.lab.cases import Case, own_copy
-from agentlab.lab.evaluation.scoring import Grade, Scorers, grade
-from agentlab.record.calls import Items
+from agentlab.lab.evaluation.answers import Answer, Answers, sameness, spent_on
+from agentlab.lab.evaluation.earlier import Earlier
+from agentlab.lab.evaluation.scoring import Scorers, grade, reads_result
+from agentlab.record.calls import Call, Items
 from agentlab.record.stamps import Stamp
 from agentlab.record.text import to_data
+from agentlab.record.usage import Usage, usage_of
 from agentlab.record.writer import write
 from agentlab.replay.draws import RowDraws, fresh_seed
+from agentlab.replay.experiments import HandsOff
+from agentlab.replay.sharing import Scripts, Sharing
 from agentlab.store.heads import Head
 from agentlab.views.cell_output import make_way
 
 _WINDOW = 256  # answers under way at once, unless max_concurrency is higher
 
 
-@dataclass(slots=True)
-class Answer:
-    """One pattern's go at one case."""
-
-    result: Result
-    output: Any
-    grade: Grade = field(default_factory=Grade)
-
-    @property
-    def error(self) -> str | None:
-        return self.grade.error
-
-
-Answers = dict[tuple[int, str], Answer]  # by the case's position and the pattern's name
+def named_steps(patterns: Any) -> dict[str, Step]:
+    if not isinstance(patterns, Mapping):
+        raise TypeError('patterns must be a dict from name to step, such as {"alone": agent, "team": panel}.')
+    if not patterns:
+        raise ValueError("patterns is empty. Give at least one, as in {'alone': agent}.")
+    check_unique("Patterns", map(str, patterns))
+    return {str(name): as_step(pattern) for name, pattern in patterns.items()}
 
 
 class TableRun(Step):
@@ -66,6 +69,11 @@ class TableRun(Step):
             done = self.run([case.input for case in self.cases], budget=budget)
         make_way(done.record)  # the run has no output of its own: the report takes the place of its card
 
+    async def arun_table(self, budget: Budget | None = None) -> None:
+        with outside_history():
+            done = await self.arun([case.input for case in self.cases], budget=budget)
+        make_way(done.record)
+
 
 class _Gate(asyncio.Lock):
     """Lets the rows of a run set out."""
@@ -86,15 +94,31 @@ class _Row(Step):
 
 
 class EvaluationRun(TableRun):
+    """It fills the gaps in `answers`: a `running` pattern gives those that are missing, and all get a grade."""
+
     def __init__(
-        self, name: str, patterns: Mapping[str, Step], cases: Sequence[Case], scorers: Scorers
+        self,
+        name: str,
+        patterns: Mapping[str, Step],
+        cases: Sequence[Case],
+        scorers: Scorers,
+        *,
+        running: Collection[str] | None = None,
+        shares: bool = True,
     ) -> None:
-        super().__init__(name, cases, width=len(patterns))
-        self.patterns, self.scorers = patterns, scorers
+        """Without `shares`, each pattern draws its own replies, as the members of a team would."""
+        super().__init__(name, cases, width=1 if shares else len(patterns))
+        self.patterns, self.scorers, self.shares = patterns, scorers, shares
+        self.running = list(patterns if running is None else running)
         self.answers: Answers = {}
+        self.unfinished: Answers = {}  # where an answer is missing: the record from which to go on
+        self.earlier: Earlier | None = None
+        self.hands_off = False  # a row that would start an action or ask a person fails as blocked
+        self.doubts: dict[str, None] = {}  # what the reruns of its rows warn of
         self.unseeded_salt = fresh_seed()
         self.stamp = Stamp(tags=snapshot().tags)
         self.head: Head | None = None  # once it has ended
+        self._under_way: dict[tuple[int, str], Result] = {}
 
     def continues(self, earlier: "EvaluationRun") -> None:
         """Before it runs: name the evaluation of which it is a rerun, which a history lists as its parent."""
@@ -104,25 +128,142 @@ class EvaluationRun(TableRun):
     def repeats(self) -> int:
         return self.cases[-1].repeat + 1
 
+    @property
+    def usage(self) -> Usage:
+        return spent_on([*self.answers.values(), *self.unfinished.values()])
+
+    @cached_property
+    def plans(self) -> dict[str, Call]:
+        return {name: plan(self.patterns[name]) for name in self.running}
+
+    @cached_property
+    def _step_names(self) -> dict[str, set[str]]:
+        return {name: {call.name for call in planned.walk()} for name, planned in self.plans.items()}
+
     def structure(self) -> Structure:
         return Structure.parallel(*self.patterns.values())
 
+    def part(self, cases: Sequence[Case]) -> "EvaluationRun":
+        """A runner for some of its cases, which holds nothing of the others."""
+        part, keys = copy.copy(self), [(case.position, name) for case in cases for name in self.patterns]
+        part.cases, part.earlier = list(cases), self.earlier and self.earlier.of_cases(cases)
+        part.answers = {key: copy.copy(self.answers[key]) for key in keys if key in self.answers}
+        part.unfinished, part.doubts, part._under_way = {}, {}, {}
+        return part
+
+    def add(self, answers: Answers) -> None:
+        self.answers.update(answers)
+        for key in answers:
+            self.unfinished.pop(key, None)
+
+    def wind_up(self) -> None:
+        """After the run, however it ended. Of the answers that were under way, all that was paid for is kept."""
+        for key, attempt in self._under_way.copy().items():
+            calls = [recorded_result(call, attempt.began) for call in attempt.record.ordered_children()]
+            if answer := self.answers.get(key):
+                answer.judging = [
+                    *answer.judging,
+                    *(c for c in calls if c.record is not answer.result.record),
+                ]
+            elif calls:
+                answer = self.unfinished[key] = Answer(calls[0], None, judging=self._judging_before(key))
+            if answer:
+                answer.spent = usage_of(attempt.record.walk())
+        self._under_way, self.earlier = {}, None
+
+    def _judging_before(self, key: tuple[int, str]) -> Sequence[Result]:
+        before = self.earlier and self.earlier.rows[key[0]].get(key[1])
+        return before.judging if before else ()
+
+    async def execute(self, input: Any) -> Any:
+        current_frame().count = self.cases[0].position  # so that a call has one id, whichever batch it is in
+        await super().execute(input)
+
     async def do_row(self, position: int, input: Any) -> Any:
-        results = await fan_out((_Attempt(self, position, name), input) for name in self.patterns)
-        return dict(zip(self.patterns, results, strict=True))
+        case = self.cases[position]
+        if not (self.shares or self.earlier):
+            results = await fan_out((_Attempt(self, case, name), input) for name in self.patterns)
+            return dict(zip(self.patterns, results, strict=True))
+        # One after the other, so that each finds whole records to share from, whatever the timing.
+        frame, done, scripts = current_frame(), dict[str, Result](), Scripts()
+        for number, name in enumerate(self.patterns):
+            answer = self.answers.get((case.position, name))
+            if answer.grade.status == "unfinished" if answer else name in self.running:
+                frame.count = frame.forks = number  # its id and its place in a cache, whichever others run
+                sharing = self._sharing(case, name, done, scripts)
+                (done[name],) = await run_members([(_Attempt(self, case, name), input)], adding=sharing)
+        return done
+
+    def _sharing(self, case: Case, name: str, done: Mapping[str, Result], scripts: Scripts) -> list[Sharing]:
+        if not (self.earlier or len(self.patterns) > 1):
+            return []
+        earlier = self.earlier.rows[case.position] if self.earlier else {}
+        runs = (case.position, name) not in self.answers
+        followed = self.earlier.followed(case, name) if self.earlier and runs else None
+        if not self.shares:
+            earlier, done = {name: earlier[name]} if name in earlier else {}, {}
+        return [
+            Sharing(
+                [record for answer in earlier.values() for record in answer.records],
+                [call for attempt in done.values() for call in attempt.record.ordered_children()],
+                followed.result.record if followed else None,
+                self._step_names.get(name, ()),
+                scripts,
+            )
+        ]
+
+    async def attempt(self, case: Case, name: str) -> Answer:
+        frame, key = current_frame(), (case.position, name)
+        RowDraws(case.position, self.unseeded_salt).applies_to(frame)
+        self._under_way[key] = frame.result
+        if (answer := self.answers.get(key)) is None:
+            result = await self._ask(case, name)
+            answer = Answer(result, result.output, judging=self._judging_before(key))
+            self.add({key: answer})
+        else:
+            frame.count = 1  # the pattern's call has the first id
+            answer.result.output = answer.output  # a result that has travelled has only its JSON
+        known, judging = self._known_scores(case, name, answer)
+        found = await grade(self.scorers, case, answer.result, known)
+        calls = [call for call in frame.call.ordered_children() if call is not answer.result.record]
+        answer.judging = [*judging, *(recorded_result(call, frame.run.began) for call in calls)]
+        answer.spent, answer.grade = usage_of(frame.call.walk()), found
+        self._under_way.pop(key, None)
+        return answer
+
+    async def _ask(self, case: Case, name: str) -> Result:
+        pattern, input = self.patterns[name], own_copy(case.input)
+        rerun = self.earlier and self.earlier.rerun(case, name, pattern, self.plans[name])
+        adding: list[Interceptor] = [rerun] if rerun else []
+        if self.hands_off:
+            (result,) = await run_members([(pattern, input)], adding=[*adding, HandsOff()])
+        else:
+            result = await run_async(pattern, input, False, None, adding)
+        result.input = case.input
+        return result
+
+    def _known_scores(
+        self, case: Case, name: str, answer: Answer
+    ) -> tuple[dict[str, float], Sequence[Result]]:
+        """An output that the row has had keeps its scores, so that a scorer's whims flip nothing."""
+        if self.earlier and self.earlier.same_scorers:
+            row, same = self.earlier.rows[case.position], sameness(answer.result)
+            for other in sorted(row, key=name.__ne__):
+                if row[other].grade.status == "ok" and sameness(row[other].result) == same:
+                    scores = row[other].grade.scores.items()
+                    known = {each: score for each, score in scores if not reads_result(self.scorers[each])}
+                    return known, row[other].judging if known else ()
+        return {}, ()
 
 
 class _Attempt(Step):
     kind = "pattern"
 
-    def __init__(self, runner: EvaluationRun, position: int, name: str) -> None:
-        self.runner, self.position, self.name = runner, position, name
+    def __init__(self, runner: EvaluationRun, case: Case, name: str) -> None:
+        self.runner, self.case, self.name = runner, case, name
 
     async def execute(self, input: Any) -> Any:
-        runner, case = self.runner, self.runner.cases[self.position]
-        RowDraws(case.position, runner.unseeded_salt).applies_to(current_frame())
-        result = await runner.patterns[self.name].arun(own_copy(input), raises=False)
-        result.input = case.input
-        answer = runner.answers[self.position, self.name] = Answer(result, result.output)
-        answer.grade = await grade(runner.scorers, case, result)
+        result = (await self.runner.attempt(self.case, self.name)).result
+        if result.record.parent is not current_call().record:  # only its score is new
+            return None
         return result if result.ok else derive(None, result)

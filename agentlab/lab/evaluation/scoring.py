@@ -13,7 +13,7 @@ from agentlab.core.errors import RunEndingError
 from agentlab.core.functions import call_function
 from agentlab.core.result import Result, derive, unwrap
 from agentlab.core.step import Step, as_step, is_step
-from agentlab.lab.cases import Case
+from agentlab.lab.cases import Case, own_copy
 from agentlab.lab.evaluation.exact import is_match
 from agentlab.reading.verdicts import Mark
 from agentlab.record.files import with_files
@@ -39,14 +39,17 @@ class _NoScore(float):
     """Stands where a scorer failed."""
 
 
-async def grade(scorers: Scorers, case: Case, answer: Result) -> Grade:
+async def grade(
+    scorers: Scorers, case: Case, answer: Result, known: Mapping[str, float] | None = None
+) -> Grade:
+    """`known` are scores that stand, and whose scorers are not asked."""
     found = Grade(answer.record.status, dict.fromkeys(scorers, 0.0), answer.record.error)
     if not answer.ok:
         return found
     found.status = "ok"
     for name, scorer in scorers.items():
         try:
-            found.scores[name] = await scorer(case, answer)
+            found.scores[name] = known[name] if known and name in known else await scorer(case, answer)
         except (RunEndingError, MemoryError):
             raise
         except Exception as error:
@@ -118,18 +121,71 @@ def _scorer(score: Any, has_expected: bool) -> Scorer:
             'score must be "exact", a function of (output, expected), a judge such as an Agent, or a dict '
             f"of these by name, not {score!r}."
         )
-    try:
-        inspect.signature(score).bind("output", "expected")
-    except ValueError:  # some built-in functions have no signature
-        pass
-    except TypeError:
-        raise TypeError("The function given as score= must take two arguments: output, expected.") from None
+    return ByFunction(score)
 
-    async def by_function(case: Case, answer: Result) -> float:
-        value = await call_function(lambda output: score(output, case.expected), answer.output)
+
+class ByFunction:
+    """A function of (output, expected) as a scorer. `extras` are those of `result` and `row` that it asks for."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.extras: list[str] = []
+        self._positional = ["output", "expected"]
+        try:
+            signature = inspect.signature(function)
+        except ValueError:  # some built-in functions have no signature
+            return
+        self._read(signature)
+        try:
+            signature.bind(
+                *self._positional, **{name: name for name in self.extras if name not in self._positional}
+            )
+        except TypeError:
+            raise TypeError(
+                "The function given as score= must take two arguments: output, expected. It may also take "
+                "`result`, the run, and `row`, the table's row, by those names."
+            ) from None
+
+    def _read(self, signature: inspect.Signature) -> None:
+        listed = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        plain = [
+            each.name for each in listed if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+        ]
+        asked = [
+            each.name
+            for each in listed
+            if each.name in ("result", "row") and each.kind != each.VAR_POSITIONAL
+        ]
+        others = [name for name in plain if name not in asked]
+        # In `lambda result, expected: result == expected`, as in any function of two, the first is the output.
+        if plain[:1] == ["result"] and len(others) == 1 and "output" not in others:
+            asked.remove("result")
+        self.extras = asked
+        if asked:
+            values = iter(["expected"] if others == ["expected"] and plain[0] in asked else self._positional)
+            self._positional = []
+            for name in plain:
+                if (value := name if name in asked else next(values, None)) is None:
+                    break
+                self._positional.append(value)
+
+    async def __call__(self, case: Case, answer: Result) -> float:
+        given = {"output": own_copy(answer.output), "expected": own_copy(case.expected), "result": answer}
+        if "row" in self.extras:
+            given["row"] = own_copy(case.row)
+        named = {name: given[name] for name in self.extras if name not in self._positional}
+        arguments = [given[name] for name in self._positional]
+        value = await call_function(lambda _: self._function(*arguments, **named), None)
         return as_number(unwrap(value)[0])
 
-    return by_function
+
+def reads_result(scorer: Scorer) -> bool:
+    """Whether two runs with the same output may score differently."""
+    return isinstance(scorer, ByFunction) and "result" in scorer.extras
+
+
+def reads_row(scorer: Scorer) -> bool:
+    return isinstance(scorer, ByFunction) and "row" in scorer.extras
 
 
 def as_number(value: Any) -> float:
@@ -146,7 +202,8 @@ class Judge:
 
     async def __call__(self, case: Case, answer: Result) -> float:
         if self.step.kind == "function":
-            shown = derive({"input": case.input, "output": answer.output, "expected": case.expected}, answer)
+            given = {"input": case.input, "output": answer.output, "expected": case.expected}
+            shown = derive(own_copy(given), answer)
         else:
             shown = derive(briefing(_dossier(case, answer), rules=_RULES), answer)
         reply = (await self.step.arun(shown)).output

@@ -10,13 +10,15 @@ from agentlab.core.errors import as_format_error
 from agentlab.core.result import Result, recorded_result
 from agentlab.core.step import Step
 from agentlab.lab.cases import Case, Cases
+from agentlab.lab.evaluation.answers import Answer, Answers
 from agentlab.lab.evaluation.heads import head_from_answers
-from agentlab.lab.evaluation.runner import Answer, EvaluationRun
+from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import Grade, Scorer, exact
 from agentlab.record.files import with_files
 from agentlab.record.stamps import Stamp
 from agentlab.record.text import capture, to_data
-from agentlab.store.codec import FILE, MAPPING, TEXT, Codec
+from agentlab.record.usage import Usage, usage_of
+from agentlab.store.codec import FILE, MAPPING, NUMBER, TEXT, WHOLE, Codec, Type
 from agentlab.store.files import PathLike, check_size, write_file
 from agentlab.store.heads import HEAD
 from agentlab.store.saved_runs import decode_file, encode_file, read_calls, saved_calls
@@ -25,38 +27,34 @@ from agentlab.store.typed_values import NotRestorableError, restore, typed_form
 
 FORMAT = "agentlab-evaluation"
 _GRADE = Codec(Grade, status=TEXT, scores=MAPPING, error=TEXT)
+_USAGE = Codec(
+    Usage, tokens_in=WHOLE, tokens_out=WHOLE, cost=Type(lambda cost: cost and NUMBER.read(cost)), calls=WHOLE
+)
+
 
 # Patterns and scorers are code, so a loaded evaluation has these in their places.
-_LOST_PATTERN = Step(name="not saved")
+class _LostPattern(Step):
+    name = "not saved"
 
 
 async def _lost_scorer(case: Case, answer: Result) -> float:
     raise AssertionError("check_not_lost comes first")
 
 
+def is_lost(code: Step | Scorer) -> bool:
+    return isinstance(code, _LostPattern) or code is _lost_scorer
+
+
 def check_not_lost(pattern: Step, scorer: Scorer) -> None:
-    lost = ["pattern="] * (pattern is _LOST_PATTERN) + ["score="] * (scorer is _lost_scorer)
+    lost = ["pattern="] * is_lost(pattern) + ["score="] * is_lost(scorer)
     if lost:
         raise ValueError(f"A saved evaluation holds no code. Give {' and '.join(lost)} as in evaluate().")
 
 
 def save(runner: EvaluationRun, skipped: Sequence[Any], path: PathLike) -> None:
     parts = SharedParts()
-    rows = [
-        parts.pack({name: _saved_cell(getattr(case, name)) for name in ("label", "input", "expected")})
-        for case in runner.cases[:: runner.repeats]
-    ]
-    answers = [
-        {
-            "pattern": name,
-            "row": position // runner.repeats,
-            "repeat": position % runner.repeats,
-            "grade": _GRADE.encode(answer.grade),
-            "began": answer.result.began,
-            "calls": saved_calls(answer.result.record, parts),
-        }
-        for (position, name), answer in sorted(runner.answers.items())
-    ]
+    columns = list(runner.cases[0].row or ())
+    rows = [parts.pack(_saved_row(case)) for case in runner.cases[:: runner.repeats]]
     text = encode_file(
         FORMAT,
         parts,
@@ -65,12 +63,51 @@ def save(runner: EvaluationRun, skipped: Sequence[Any], path: PathLike) -> None:
         scores={name: "exact" if scorer is exact else None for name, scorer in runner.scorers.items()},
         repeats=runner.repeats,
         skipped=list(map(_saved_cell, skipped)),
+        columns=list(map(_saved_cell, columns)),
+        shares=runner.shares,
         rows=rows,
-        answers=answers,
+        answers=_saved_answers(runner.answers, runner.repeats, parts),
+        unfinished=_saved_answers(runner.unfinished, runner.repeats, parts),
     )
     with as_format_error():
         check_size("This evaluation", len(text.encode(errors="backslashreplace")))
     write_file(path, text)
+
+
+def _saved_row(case: Case) -> dict[str, Any]:
+    saved: dict[str, Any] = {
+        name: _saved_cell(getattr(case, name)) for name in ("label", "input", "expected")
+    }
+    if case.row is not None:
+        saved["cells"] = list(map(_saved_cell, case.row.values()))
+    return saved
+
+
+def _saved_answers(answers: Answers, repeats: int, parts: SharedParts) -> list[dict[str, Any]]:
+    return [
+        {
+            "pattern": name,
+            "row": position // repeats,
+            "repeat": position % repeats,
+            "grade": _GRADE.encode(answer.grade),
+            "spent": _USAGE.encode(answer.spent),
+            "began": answer.result.began,
+            "calls": saved_calls(answer.result.record, parts),
+        }
+        | (
+            {"judging": [saved_calls(each.record, parts) for each in answer.judging]}
+            if answer.judging
+            else {}
+        )
+        | ({} if answer.result.record.data is None else _typed_output(answer, parts))
+        for (position, name), answer in sorted(answers.items())
+    ]
+
+
+def _typed_output(answer: Answer, parts: SharedParts) -> dict[str, Any]:
+    """So that scoring anew sees a date or a tuple, as the first scoring did."""
+    saved = _saved_cell(answer.output)
+    return {"output": parts.pack(saved)} if "typed" in saved else {}
 
 
 def _saved_cell(value: Any) -> dict[str, Any]:
@@ -100,33 +137,47 @@ def read(text: str, source: str) -> tuple[EvaluationRun, list[Any]]:
         if document["version"] < 2:
             raise ValueError("its version is not one that evaluations have")
         table = Cases(skipped=map(_cell, document["skipped"]))
+        columns = list(map(_cell, document.get("columns", ())))
         for row in map(parts.unpack, document["rows"]):
-            table.add(_cell(row["label"]), _cell(row["input"]), _cell(row["expected"]))
-        patterns, repeats = dict.fromkeys(map(str, document["patterns"]), _LOST_PATTERN), document["repeats"]
+            cells = dict(zip(columns, map(_cell, row["cells"]), strict=True)) if "cells" in row else None
+            table.add(_cell(row["label"]), _cell(row["input"]), _cell(row["expected"]), cells)
+        patterns, repeats = dict.fromkeys(map(str, document["patterns"]), _LostPattern()), document["repeats"]
         scorers = {
             name: exact if how == "exact" else _lost_scorer for name, how in document["scores"].items()
         }
         if not (table and patterns and scorers and repeats > 0):
             raise ValueError("it has no rows, patterns or scores")
-        runner = EvaluationRun("evaluate", patterns, table.repeated(repeats), scorers)
-        for saved in document["answers"]:
-            if (
-                saved["pattern"] not in patterns
-                or saved["row"] not in range(len(table))
-                or saved["repeat"] not in range(repeats)
-            ):
-                raise ValueError("an answer belongs to no row or pattern")
-            result = recorded_result(
-                read_calls(saved["calls"], parts, document["version"]), float(saved["began"])
-            )
-            if document["version"] == 2:  # whose calls lack the types of their input
-                result.input = table[saved["row"]].input
-            grade = _GRADE.decode(saved["grade"])
-            grade = replace(grade, scores={name: float(score) for name, score in grade.scores.items()})
-            runner.answers[saved["row"] * repeats + saved["repeat"], saved["pattern"]] = Answer(
-                result, result.output, grade
-            )
+        cases, shares = table.repeated(repeats), bool(document.get("shares", True))
+        runner = EvaluationRun("evaluate", patterns, cases, scorers, running=(), shares=shares)
+        for answers, listed in (
+            (runner.answers, document["answers"]),
+            (runner.unfinished, document.get("unfinished", ())),
+        ):
+            for saved in listed:
+                if (
+                    saved["pattern"] not in patterns
+                    or saved["row"] not in range(len(table))
+                    or saved["repeat"] not in range(repeats)
+                ):
+                    raise ValueError("an answer belongs to no row or pattern")
+                case = cases[saved["row"] * repeats + saved["repeat"]]
+                answers[case.position, saved["pattern"]] = _answer(saved, case, parts, document["version"])
         runner.stamp = Stamp()  # not with the tags of this process
         runner.head = HEAD.decode(document["head"]) if "head" in document else head_from_answers(runner)
         runner.stamp = runner.head.stamp
         return runner, table.skipped
+
+
+def _answer(saved: dict[str, Any], case: Case, parts: SharedParts, version: int) -> Answer:
+    result, *judging = (
+        recorded_result(read_calls(calls, parts, version), float(saved["began"]))
+        for calls in (saved["calls"], *saved.get("judging", ()))
+    )
+    if version == 2:  # whose calls lack the types of their input
+        result.input = case.input
+    if "output" in saved:
+        result.output = _cell(parts.unpack(saved["output"]))
+    grade = _GRADE.decode(saved["grade"])
+    grade = replace(grade, scores={name: float(score) for name, score in grade.scores.items()})
+    spent = _USAGE.decode(saved["spent"]) if "spent" in saved else usage_of(result.record.walk())
+    return Answer(result, result.output, grade, judging, spent)

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas
 
-from agentlab.lab.evaluation.runner import Answer, EvaluationRun
+from agentlab.lab.evaluation.answers import Answer
+from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import SCORE
 from agentlab.lab.stats import paired_interval, row_mean_interval
 from agentlab.record.calls import FAILURES, Call

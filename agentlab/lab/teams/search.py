@@ -9,7 +9,7 @@ from agentlab.core.checks import check_amount, check_count, check_unique
 from agentlab.core.functions import is_async
 from agentlab.core.step import Step, StepLike, as_step, as_steps, is_step
 from agentlab.lab.cases import Source
-from agentlab.lab.evaluation.evaluate import evaluate
+from agentlab.lab.evaluation.evaluate import evaluate_apart
 from agentlab.lab.teams.candidates import Key, count_teams
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def find_team(
     check_count("seed", seed, least=0)
     if key is not None and (is_step(key) or not callable(key) or is_async(key)):
         raise TypeError(f"key must be a plain function of an answer, since teams make no call, not {key!r}.")
-    evaluation = evaluate(named, data, input, expected, score, executor, missing=missing)
+    evaluation = evaluate_apart(named, data, input, expected, score, executor, missing=missing)
     sheet = AnswerSheet(evaluation, key, prices)
     for trouble in sheet.troubles:
         warnings.warn(trouble, stacklevel=2)

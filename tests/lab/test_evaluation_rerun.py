@@ -1,0 +1,284 @@
+"""Sharing within `evaluate`, and `evaluation.rerun`. The loopback server's own count of requests is the witness."""
+
+import asyncio
+import itertools
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas
+import pytest
+from desk import PRICE, TICKETS, desk_at, model_at, sampling_model
+from helpers import python, says
+from loopback import Answer
+
+import agentlab
+from agentlab import (
+    Agent,
+    Budget,
+    BudgetError,
+    Consensus,
+    Scripted,
+    at_least,
+    evaluate,
+    last_evaluation,
+    parallel,
+    race,
+)
+
+FEW = TICKETS[:8]
+
+
+@pytest.fixture
+def desk(server):
+    server.reply = sampling_model()
+    return desk_at(server.url)
+
+
+@pytest.fixture
+def asked(server):
+    """The number of requests since it was last called."""
+
+    def since():
+        count, server.requests = len(server.requests), []
+        return count
+
+    return since
+
+
+@pytest.fixture(params=["live", "loaded"])
+def kept(request, tmp_path):
+    def keep(found):
+        found.save(tmp_path / "found.json")
+        return found if request.param == "live" else agentlab.load(tmp_path / "found.json")
+
+    return keep
+
+
+def anything(output, expected):
+    return True
+
+
+def run(patterns, data=FEW, **options):
+    return evaluate(patterns, data, input="text", expected="answer", **options)
+
+
+def test_the_daily_loop_pays_only_for_the_change(server, desk, asked):
+    found = run({"v1": desk, "twin": desk_at(server.url)}, TICKETS)
+    assert asked() == found.usage.calls == 180
+    assert found.usage.cost == pytest.approx(180 * PRICE)
+    assert 0.3 < found.summary.score["v1"] < 0.9
+    assert found.flips("v1", "twin").empty
+    assert found.summary.calls.tolist() == [180, 180]
+    assert found.summary.cost.tolist() == pytest.approx([180 * PRICE] * 2)
+
+    same = found.rerun({"v2": desk.replace("writer", instructions="Write the answer.")})
+    assert asked() == same.usage.calls == 0
+    assert same.flips("v1", "v2").empty
+
+    budget = Budget(calls=1000)
+    better = same.rerun({"v2": desk.replace("writer", instructions="Write, and be careful.")}, budget=budget)
+    assert asked() == better.usage.calls == budget.spent.calls == 60
+    assert better.usage.cost == pytest.approx(60 * PRICE) == budget.spent.cost
+    assert list(better.summary.index) == ["v1", "twin", "v2"]
+    assert better.summary.calls["v2"] == 180
+    assert set(better.flips("v1", "v2").better) == {"v2"}
+    assert same.flips("v1", "v2").empty
+    assert better.parent == same.id
+
+    lenient = better.rerun(score=lambda output, expected: output in (expected, "sorry"))
+    assert asked() == lenient.usage.calls == 0
+    assert lenient.summary.score["v1"] > better.summary.score["v1"] == found.summary.score["v1"]
+
+
+@pytest.mark.server
+def test_the_daily_loop_goes_on_in_another_process(server, desk, asked, tmp_path):
+    found = run({"v1": desk}, TICKETS)
+    found.save(tmp_path / "found.json")
+    assert asked() == 180
+    support = str(Path(__file__).parents[1] / "support")
+    done = python(
+        f"""
+        import json, agentlab
+        from desk import desk_at
+        desk, found = desk_at({server.url!r}), agentlab.load("found.json")
+        same = found.rerun({{"v2": desk}})
+        better = same.rerun({{"v3": desk.replace("writer", instructions="Write, and be careful.")}})
+        gold = better.rerun(score=lambda output, row: row["plan"] == "gold")
+        spent = [[each.usage.calls, each.usage.cost] for each in (same, better, gold)]
+        print(json.dumps([spent, len(same.flips("v1", "v2")), gold.summary.score.tolist()]))
+        """,
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([support, str(Path(agentlab.__file__).parents[1])])},
+    )
+    assert done.returncode == 0, done.stderr
+    spent, flips, gold = json.loads(done.stdout)
+    assert spent == [[0, 0], [60, pytest.approx(60 * PRICE)], [0, 0]]
+    assert (flips, gold) == (0, pytest.approx([2 / 3] * 3))
+    assert [seen.system for seen in server.requests] == ["Write, and be careful."] * 60
+
+
+def test_equal_requests_within_a_pattern_stay_separate_samples(server, desk, asked, kept):
+    a, b = (Agent(name, "Look in books", model=model_at(server.url)) for name in "ab")
+    found = run({"alone": a, "two": parallel(b, a), "again": parallel(b, a)}, repeats=2, score=anything)
+    assert asked() == 2 * 2 * len(FEW)
+    alone, two, again = (found.result(name, "T3", repeat=1).output for name in ("alone", "two", "again"))
+    assert two == again
+    assert two[1] == alone != two[0]
+    assert alone != found.result("alone", "T3").output
+
+    more = kept(found).rerun({"three": parallel(a, a, b)}, score=anything)
+    assert asked() == 2 * len(FEW)
+    three = more.result("three", "T3", repeat=1).output
+    assert len(set(three)) == 3
+    assert set(two) < set(three)
+
+
+def test_another_model_or_option_shares_nothing(server, desk, asked):
+    one, other = (Agent(name, "Look in books", model=model_at(server.url)) for name in ("one", "other"))
+    run({"a": one, "warm": one.replace("one", temperature=0.9), "renamed": other})
+    assert asked() == 2 * len(FEW)
+
+
+def test_scripts_that_only_look_alike_share_nothing():
+    def pupil(answers):
+        return Agent("pupil", model=Scripted(lambda messages: next(answers)))
+
+    counter = map(str, itertools.count())
+    found = run({"a": pupil(itertools.repeat("paid")), "b": pupil(counter), "c": pupil(counter)})
+    assert found.summary.score.tolist() == [0.5, 0, 0]
+    assert next(counter) == str(len(FEW))
+
+
+def test_failures_races_and_timeouts_flip_nothing(server, asked):
+    turns = itertools.count()
+
+    def reply(seen):
+        turn = next(turns)
+        return Answer(
+            f"{seen.system} {turn}", delay=[0, 0.03, 5][turn % 3], status=400 if turn % 7 == 0 else 200
+        )
+
+    server.reply = reply
+    members = [Agent(name, name, model=model_at(server.url)) for name in "abc"]
+    for pattern in (race(*members), at_least(1, *members, timeout=0.5)):
+        rows = run({"v1": pattern, "v2": pattern}, FEW[:4]).rows
+        assert asked() <= 12
+        assert list(map(str, rows.output[:4])) == list(map(str, rows.output[4:]))
+
+
+def test_a_shared_reply_still_misses_a_timeout(server):
+    server.reply = lambda seen: Answer("paid", delay=0.2)
+    slow = Agent("slow", model=model_at(server.url))
+    found = run({"patient": slow, "hasty": at_least(1, slow, timeout=0.05)}, FEW[:2])
+    assert found.summary.failures.tolist() == [0, 2]
+    assert len(server.requests) == 2
+
+
+def test_a_judge_is_asked_once_for_each_answer_to_a_row(server, desk, asked, kept):
+    judge = Agent("judge", "Judge it.", model=model_at(server.url))
+    found = run({"v1": desk, "v2": desk}, TICKETS[:20], score=judge)
+    assert asked() == found.usage.calls == 80
+    assert found.flips("v1", "v2").empty
+    later = kept(found).rerun({"v3": desk}, score=judge)
+    assert asked() == 0
+    assert later.flips("v1", "v3").empty
+    found.rerun({"v3": desk}).rerun(score=judge).rerun(score=judge)
+    assert asked() == 0
+    later.rerun(score=judge.replace("judge", instructions="Judge it harshly."))
+    assert asked() == 20
+
+
+def test_fresh_draws_anew_and_the_patterns_share_the_new_reply(desk, asked):
+    found = run({"v1": desk, "v2": desk})
+    asked()
+    again = found.rerun(fresh=["writer"])
+    assert asked() == len(FEW)
+    assert again.flips("v1", "v2").empty
+    billed = sum(found.result("v1", row).route == "billing" for row in FEW.index)
+    found.rerun({"v1": desk}, fresh="billing")
+    assert asked() == 2 * billed > 0
+
+
+def test_bad_input_is_refused_before_anything_is_spent(desk, asked, tmp_path):
+    found = run({"v1": desk})
+    found.save(tmp_path / "exact.json")
+    found.rerun(score=lambda output, expected: 1).save(tmp_path / "own.json")
+    loaded, changed = agentlab.load(tmp_path / "exact.json"), desk.replace("writer", instructions="Write!")
+    asked()
+    for attempt, message in [
+        (lambda: found.rerun({"v2": changed}, fresh=["writter"]), "Did you mean 'writer'"),
+        (lambda: found.rerun({"v2": changed}, keep=["nobody"]), "keep= names 'nobody'"),
+        (lambda: found.rerun({"v2": changed}, fresh=["writer"], keep=["writer"]), "in both"),
+        (lambda: found.rerun(fresh=3), "must be a list"),
+        (lambda: found.rerun(changed), "must be a dict"),
+        (lambda: found.rerun({"v2": changed}, budget=5), "Budget"),
+        (lambda: found.rerun({"v2": changed}, score="close"), "score must be"),
+        (lambda: found.rerun({"v2": changed}, executor=4), "executor must be"),
+        (lambda: run({"v2": changed}, budget=5), "Budget"),
+        (lambda: loaded.rerun(), r"holds no code.*rerun\(\{'v1': ...\}\)"),
+        (lambda: loaded.rerun(fresh=["writer"]), "holds no code"),
+        (lambda: agentlab.load(tmp_path / "own.json").rerun({"v2": changed}), "Give score="),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            attempt()
+    assert asked() == 0
+
+
+@pytest.mark.parametrize("threads", [0, 3])
+def test_it_goes_on_after_a_spent_budget_and_pays_for_no_call_twice(desk, asked, kept, threads):
+    judge = says("judge", "correct")
+    with ThreadPoolExecutor(threads or 1) as pool:
+        spread = {"executor": pool} if threads else {}
+        with pytest.raises(BudgetError) as raised:
+            run({"v1": desk}, TICKETS[:20], budget=Budget(calls=17), score=judge, **spread)
+        assert "last_evaluation()" in raised.value.__notes__[0]
+        with pytest.raises(BudgetError):
+            kept(last_evaluation()).rerun({"v1": desk}, score=judge, budget=Budget(calls=17), **spread)
+        assert "unfinished" in set(last_evaluation().rows.status)
+        done = kept(last_evaluation()).rerun({"v1": desk}, score=judge, **spread)
+    assert asked() == 60 == done.summary.calls["v1"]
+    assert set(done.rows.status) == {"ok"}
+
+
+def test_a_stopped_rerun_forgets_nothing(desk, asked, kept):
+    found, careful = run({"v1": desk}, TICKETS), desk.replace("writer", instructions="Write, and be careful.")
+    asked()
+    with pytest.raises(BudgetError):
+        found.rerun({"v1": careful}, budget=Budget(calls=5))
+    stopped = last_evaluation()
+    assert set(kept(stopped).rerun({"v1": careful}).rows.status) == {"ok"}
+    assert asked() == 60
+    assert set(stopped.rerun().rows.status) == {"ok"}
+    assert asked() == 55
+    assert "unfinished" in set(stopped.rerun(score="exact").rows.status)
+    assert asked() == 0
+
+
+def test_scoring_anew_settles_failures_and_leaves_the_earlier_one_alone(kept):
+    found = run({"broken": says("a", RuntimeError("down")), "poor": says("b", "no")})
+    negative = kept(found).rerun(score={"loss": lambda output, expected: -3})
+    assert negative.summary.loss.tolist() == [-6, -3]
+    assert found.summary.score.tolist() == [0, 0]
+    worse = negative.rerun(
+        {"worse": Consensus([says("c", "no")])}, score=lambda output, result: -len(result.name)
+    )
+    assert worse.summary.score.tolist() == [-18, -1, -9]
+
+
+def test_functions_run_again_so_that_one_can_be_mended():
+    ending = ["!"]
+    found = run({"v1": says("a", "paid") >> (lambda text: text + ending[0])})
+    ending[0] = ""
+    assert found.rerun().summary.score["v1"] == 0.5
+    assert found.summary.score["v1"] == 0
+
+
+def test_the_async_form(desk, asked):
+    found = run({"v1": desk})
+    asked()
+    later = asyncio.run(found.arerun({"v2": desk.replace("writer", instructions="Write!")}))
+    assert asked() == len(FEW)
+    assert isinstance(later.summary, pandas.DataFrame)
+    assert later is last_evaluation()
