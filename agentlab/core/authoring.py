@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from agentlab.core.budget import refusal
 from agentlab.core.checks import check_amount, check_count
 from agentlab.core.frame import actor_of, current_frame
 from agentlab.core.member import TimedGroup, run_members
@@ -113,11 +114,11 @@ def report_usage(
     attempt.tokens_in = None if tokens_in is None else int(tokens_in)
     attempt.tokens_out = None if tokens_out is None else int(tokens_out)
     attempt.cost = None if cost is None else float(cost)
-    refusal = next(filter(None, (budget._refusal(free=cost == 0) for budget in frame.budgets)), None)
+    error = next(filter(None, (refusal(budget, free=cost == 0) for budget in frame.budgets)), None)
     goes_on_spending = frame.call.marks.reports
     if asyncio._get_running_loop() is frame.run.loop or frame.run.clock.virtual:
         frame.count_reported(attempt)
     else:  # a sync function's thread; its return reaches the loop after this
         frame.run.loop.call_soon_threadsafe(frame.count_reported, attempt)
-    if refusal and goes_on_spending:  # nothing else can stop a loop inside the function
-        raise refusal
+    if error and goes_on_spending:  # nothing else can stop a loop inside the function
+        raise error

@@ -27,7 +27,7 @@ _DEEPEST = 4  # helpers of helpers, and attributes of attributes
 _MOST_VALUES = 5_000  # in one setting. A larger one is known by its size
 _MOST_CELLS = 100_000  # likewise for a table
 _MOST_STATES = 256
-_FIXED = (
+FIXED = (
     str,
     bytes,
     Number,
@@ -77,14 +77,14 @@ def _read(code: CodeType) -> _Code:
     return _Code(_digest(repr(steps)), frozenset(names), frozenset(used), frozenset(assigned))
 
 
-def _is_ours(thing: Any) -> bool:
+def is_ours(thing: Any) -> bool:
     return str(getattr(thing, "__module__", "")).startswith("agentlab.")
 
 
-def _is_users(thing: Any) -> bool:
+def is_users(thing: Any) -> bool:
     """Whether a function, class or module is the user's own, and not of a library."""
     if isinstance(thing, FunctionType):
-        return not (_is_ours(thing) or thing.__code__.co_filename.startswith(_LIBRARIES))
+        return not (is_ours(thing) or thing.__code__.co_filename.startswith(_LIBRARIES))
     module = thing if isinstance(thing, ModuleType) else inspect.getmodule(thing)
     if module is None or module.__name__ == "__main__":
         return True
@@ -122,7 +122,7 @@ class Fingerprint:
         for path, (holder, name, value) in self._places.items():
             if path in self.parts and self.parts[path] != now.parts.get(path):
                 _states[id(holder), name] = holder
-                if not isinstance(value, _FIXED):
+                if not isinstance(value, FIXED):
                     _states[id(value)] = value
         while len(_states) > _MOST_STATES:
             _states.popitem(last=False)
@@ -151,8 +151,8 @@ class Fingerprint:
             return
         self._seen.add(key)
         code, read = function.__code__, _read(function.__code__)
-        is_users = _is_users(function)
-        self.parts[path] = read.digest if is_users else _digest(code.co_name)
+        own = is_users(function)
+        self.parts[path] = read.digest if own else _digest(code.co_name)
         self._assigned |= read.assigned
         positional = code.co_varnames[: code.co_argcount]
         arguments = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
@@ -163,7 +163,7 @@ class Fingerprint:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # its variable is assigned later
                 variables.append((cell, name, cell.cell_contents))
-        module = function.__globals__ if is_users else {}
+        module = function.__globals__ if own else {}
         variables += [(module, name, module[name]) for name in sorted(read.globals) if name in module]
         prefix = "" if path == CODE else f"{path}."
         for holder, name, value in variables:
@@ -179,15 +179,13 @@ class Fingerprint:
         if isinstance(value, FunctionType | MethodType | functools.partial) or (
             callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
         ):
-            if _is_users(
-                inner := inspect.unwrap(getattr(value, "__func__", value))
-            ) or not inspect.isfunction(inner):
+            if is_users(inner := inspect.unwrap(getattr(value, "__func__", value))) or not inspect.isfunction(
+                inner
+            ):
                 self._follow(f"{path}()", value, depth + 1)
             return
         kind = value if isinstance(value, type | ModuleType) else type(value)
-        if isinstance(value, (*_FIXED, dict, list, tuple)) or not (
-            _is_users(kind) or kind is SimpleNamespace
-        ):
+        if isinstance(value, (*FIXED, dict, list, tuple)) or not (is_users(kind) or kind is SimpleNamespace):
             self._places[path] = holder, name, value
             return
         # An object of the user's own counts by those of its attributes that the code names.
@@ -205,7 +203,7 @@ class Fingerprint:
     def _text(self, value: Any) -> str | None:
         if isinstance(value, ModuleType | type):
             return None
-        if self._only_fixed and not (isinstance(value, (*_FIXED, tuple, frozenset)) or _is_ours(type(value))):
+        if self._only_fixed and not (isinstance(value, (*FIXED, tuple, frozenset)) or is_ours(type(value))):
             return None
         try:
             return _Text().of(value)
@@ -228,7 +226,7 @@ class _Text:
         self._left -= 1
         if self._left < 0:
             raise OverflowError
-        if isinstance(value, _FIXED):
+        if isinstance(value, FIXED):
             return redact(repr(value))
         if id(value) in self._open:
             return "..."
@@ -251,7 +249,7 @@ class _Text:
         if isinstance(value, FunctionType | MethodType):
             return (
                 _read(value.__code__).digest
-                if _is_users(getattr(value, "__func__", value))
+                if is_users(getattr(value, "__func__", value))
                 else value.__name__
             )
         if kind.__name__ in ("DataFrame", "Series", "ndarray"):
@@ -259,9 +257,9 @@ class _Text:
         if hasattr(kind, "_settings_"):
             return self.of(value._settings_())
         if (
-            _is_ours(kind)
+            is_ours(kind)
             or dataclasses.is_dataclass(kind)
-            or (hasattr(kind, "model_fields") and _is_users(kind))
+            or (hasattr(kind, "model_fields") and is_users(kind))
         ):
             return self.of(
                 {name: part for name, part in _attributes(value).items() if not name.startswith("_")}

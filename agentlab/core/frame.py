@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentlab.core.budget import Budget
+from agentlab.core.budget import Budget, charge, refusal
 from agentlab.core.clock import Clock
 from agentlab.core.errors import AgentLabError, NestingError, RunCancelledError, RunEndingError
-from agentlab.core.fingerprint import Fingerprint
+from agentlab.core.fingerprint import Fingerprint, is_ours
+from agentlab.core.input_copies import input_copy
 from agentlab.core.interceptors import Interceptor, Interceptors, through
 from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME
@@ -199,10 +200,10 @@ class Frame:
         if self.call.frame is not None and self.run.pending_error is None:
             self.run.under_way.add(self.call)
         for budget in self.budgets:
-            if error := budget._refusal(free=attempt.cost == 0):  # one of ours would not have been sent
+            if error := refusal(budget, free=attempt.cost == 0):  # one of ours would not have been sent
                 self.run.end_after_requests(error)
             budget.spent.calls += 1
-            budget.spent._add(attempt)
+            charge(budget, attempt)
 
     def emit(self, type: str, data: Any) -> None:
         if self.listeners:
@@ -228,6 +229,8 @@ class Frame:
 
     def execute(self, step: StepInterface, value: Any) -> Awaitable[Any]:
         """The step's own work, past all interceptors."""
+        if type(value) is not str and not is_ours(type(step).execute):
+            value = input_copy(value)
         if self.in_agent and self.call.kind == "function":
             return self.take_effect(step, lambda: step.execute(value))
         return step.execute(value)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agentlab.core.frame import current_frame
+from agentlab.core.input_copies import input_copy
 
 
 def is_async(function: Any) -> bool:
@@ -13,7 +14,8 @@ def is_async(function: Any) -> bool:
 
 
 async def call_function(function: Callable[[Any], Any], value: Any) -> Any:
-    """Call a user's function, sync or async, without blocking the loop."""
+    """Call a user's function, sync or async, without blocking the loop. It gets its own copy of the value."""
+    value = input_copy(value)
     if is_async(function):
         return await function(value)
     output = await current_frame().run.clock.call_blocking(function, value)

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-from agentlab.core.budget import Budget
+from agentlab.core.budget import Budget, used_up
 from agentlab.core.clock import Clock
 from agentlab.core.errors import AgentLabError, RunCancelledError, RunEndingError
 from agentlab.core.frame import Event, Frame, refuse_if_over
@@ -58,6 +58,7 @@ class Launch:
     """A step on its way: a new run, or a call that joins the caller's run from outside its task.
 
     `post` receives, on the run's loop, the events if wanted, jobs for the caller, and `_DONE`.
+    `starter` is the call inside which a new run was started. Its budgets hold for that run too.
     """
 
     def __init__(
@@ -71,10 +72,13 @@ class Launch:
         events: bool = False,
         attended: bool = True,
         adding: Sequence[Interceptor] = (),
+        starter: Frame | None = None,
     ) -> None:
         check_budget(budget)
         self._post, self._events, self._outer = post, events, outer
         self._budgets = [budget] if budget else []
+        self._borrowed = starter.budgets if starter else ()
+        self._budgets += self._borrowed
         self._timers: list[asyncio.TimerHandle] = []
         self.member: Member | None = None
         self.view: Any = None
@@ -122,19 +126,25 @@ class Launch:
         frame.budgets += tuple(self._budgets)
         for budget in self._budgets:
             if budget.seconds is not None:
-                left, error = budget.seconds - budget.spent.seconds, budget._used_up("seconds")
+                left, error = budget.seconds - budget.spent.seconds, used_up(budget, "seconds")
                 if left <= 0:
                     self.run.abort(error)
                     return
-                self._timers.append(self.run.loop.call_later(left, self.run.abort, error))
+                self._timers.append(self.run.loop.call_later(left, self._out_of_time, error))
         member.start()
+
+    def _out_of_time(self, error: RunEndingError) -> None:
+        """An action under way may finish, so that its outcome is known."""
+        acting = any(call.marks.effect for call in self.run.under_way)
+        (self.run.end_after_requests if acting else self.run.abort)(error)
 
     def _ended(self, member: Member) -> None:
         result = member.frame.result
         for timer in self._timers:
             timer.cancel()
         for budget in self._budgets:
-            budget.spent.seconds += self.run.now() - result.record.start
+            if budget not in self._borrowed:  # the starter's run counts that time
+                budget.spent.seconds += self.run.now() - result.record.start
         if isinstance(result.error, AgentLabError):
             result.error.result = result
         if self._outer is None:
@@ -348,7 +358,14 @@ class Handle:
             raise RunEndingError("start() would begin a real run inside a simulation. Use arun() there.")
         self._finished: Future[None] = Future()
         self._launch = Launch(
-            step, input, budget, self._finished.set_result, outer=None, attended=False, adding=adding
+            step,
+            input,
+            budget,
+            self._finished.set_result,
+            outer=None,
+            attended=False,
+            adding=adding,
+            starter=frame,
         )
 
     @property

@@ -13,6 +13,7 @@ from agentlab.core.checks import check_flag
 from agentlab.core.frame import Event, current_frame
 from agentlab.core.functions import call_function, function_name, is_async
 from agentlab.core.generics import In, Out, Subscriptable
+from agentlab.core.input_copies import input_copy
 from agentlab.core.interface import StepInterface
 from agentlab.core.launch import Handle as Handle
 from agentlab.core.launch import run_async, run_blocking, run_streaming
@@ -270,7 +271,9 @@ class Function(Step):
     async def execute(self, input: Any) -> Any:
         if self._code:
             write(current_frame().call, code=self._code)
-        return await (self.function(input) if self._async else call_function(self.function, input))
+        return await (
+            self.function(input_copy(input)) if self._async else call_function(self.function, input)
+        )
 
     def graph_identity(self) -> object:
         if self._copied_from_ or self.name != function_name(self.function):
@@ -294,7 +297,7 @@ class _Fresh(Step):
         self.cls, self.kind, self.read_only = cls, cls.kind, cls.read_only
 
     async def execute(self, input: Any) -> Any:
-        return await self.cls().execute(input)
+        return await self.cls().execute(input_copy(input))
 
     def structure(self) -> Structure | None:
         return None if self.cls.structure is Step.structure else self.cls().structure()

@@ -55,13 +55,16 @@ def _semaphore(frame: Frame, purpose: object, size: int) -> OrderedSemaphore:
 
 
 async def admit(frame: Frame, model: str, slots: int | None, held: list[OrderedSemaphore]) -> None:
-    """Wait until a request may be sent. The caller must leave each semaphore that this puts in `held`."""
+    """Wait for a free slot. The caller must leave each semaphore that this puts in `held`."""
     settings = frame.run.settings
     semaphores = [_semaphore(frame, model, slots)] if slots else []
     for semaphore in (*semaphores, _semaphore(frame, None, settings.max_concurrency)):
         await semaphore.enter(frame.place)
         held.append(semaphore)
-    if rate := settings.requests_per_minute:
+
+
+async def keep_pace(frame: Frame) -> None:
+    if rate := frame.run.settings.requests_per_minute:
         # Evenly spaced, since providers also count over windows much shorter than a minute.
         pace = _semaphore(frame, rate, 1)
         await pace.enter(frame.place)

@@ -1,6 +1,5 @@
 """Fixed replies for lessons and tests."""
 
-import copy
 from collections import Counter
 from types import CellType, CodeType
 from typing import Any
@@ -44,7 +43,7 @@ class Scripted(Model):
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         reply = next_line(self, current_frame().run)
         if callable(reply) and not isinstance(reply, type):
-            reply = await call_function(reply, copy.deepcopy(request.messages))
+            reply = await call_function(reply, request.messages)
         if type(reply) is not str:
             if isinstance(reply, BaseException):
                 raise reply.with_traceback(None)

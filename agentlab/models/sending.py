@@ -6,6 +6,7 @@ import random
 from dataclasses import replace
 from typing import Any
 
+from agentlab.core.budget import charge
 from agentlab.core.errors import ModelError
 from agentlab.core.frame import Frame, refuse_if_over
 from agentlab.core.loop import FRAME
@@ -13,8 +14,10 @@ from agentlab.core.member import Activity
 from agentlab.models import spending
 from agentlab.models.base import Model, OnText, Reply, Request
 from agentlab.models.concessions import STREAMING, Concessions, may_refuse_streaming
+from agentlab.models.embeddings import EmbeddingModel
 from agentlab.models.failures import EmptyReplyError, passing_fault
-from agentlab.models.limits import OrderedSemaphore, admit
+from agentlab.models.limits import OrderedSemaphore, admit, keep_pace
+from agentlab.models.reservations import Reservation, reserve
 from agentlab.models.thinking import AnswerStream, split_thinking
 from agentlab.record.calls import UNFINISHED, Attempt
 from agentlab.record.secrets import redact, remember_secrets
@@ -41,6 +44,7 @@ class LiveRequest:
         self.concessions = Concessions(model, self.request)
         self.seconds = 0.0  # without the time in our own queues
         self.last: Reply | None = None
+        self._count_lost_in_stream = False
 
     async def send(self) -> Reply:
         frame, model = self.frame, self.model
@@ -68,21 +72,32 @@ class LiveRequest:
                 self.concessions.remember()
                 return reply
 
+    def _price(self) -> spending.Price:
+        return self.given_price or self.model.price(self.request.options)
+
     async def _attempt(self) -> Reply:
         frame, model, run = self.frame, self.model, self.frame.run
         asked, held = run.now(), list[OrderedSemaphore]()
+        reservation: Reservation | None = None
         try:
             if not run.clock.virtual:  # a simulation has no queues
                 with Activity(frame, waiting=True):
                     await model.prepare()
                     await admit(frame, model.name, model.slots, held)
                     await model._ready(self.request)
+                    if frame.budgets and not model.scripted:
+                        reservation = await reserve(frame, model.name, self.request, self._price())
+                    await keep_pace(frame)
             if frame.over:
                 await refuse_if_over(frame)
-            price = self.given_price or model.price(self.request.options)
-            if spending.may_send(frame, model, price):
-                return await self._exchange(Attempt(run.now(), run.now() - asked), price)
+            if spending.may_send(frame, model, price := self._price()):
+                attempt = Attempt(run.now(), run.now() - asked)
+                if reservation:
+                    reservation.attempt = attempt
+                return await self._exchange(attempt, price)
         finally:
+            if reservation:
+                reservation.release()
             for semaphore in held:
                 semaphore.leave()
         with Activity(frame, waiting=True):
@@ -132,6 +147,7 @@ class LiveRequest:
         else:
             if reply.tokens_out is None and over_http and (price or self.frame.budgets):
                 left_out.add(STREAMING)  # some servers count only unstreamed replies
+                self._count_lost_in_stream = True
             return reply
         reply = await self._ask_model(None)
         left_out.add(STREAMING)
@@ -174,7 +190,12 @@ class LiveRequest:
         attempt.error, attempt.http_status = None, 200 if self.model._over_http else None
         add_usage(self.frame.call, reply.tokens_in, reply.tokens_out, reply.cost)
         for budget in self.frame.budgets:
-            budget.spent._add(attempt)
+            charge(budget, attempt, should_count=self._should_count())
+
+    def _should_count(self) -> bool:
+        """Whether a reply without token counts means that the model gives none."""
+        model = self.model
+        return not (model.scripted or isinstance(model, EmbeddingModel) or self._count_lost_in_stream)
 
     def _check(self, reply: Reply) -> None:
         reply.text, thinking = split_thinking(redact(reply.text))

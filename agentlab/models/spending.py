@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agentlab.core.budget import refusal
 from agentlab.core.errors import BudgetError
 from agentlab.core.frame import Frame
 from agentlab.models.base import PRICE_OPTIONS, Model, Reply
@@ -33,7 +34,7 @@ def _refusal(frame: Frame, model: Model, price: Price) -> BudgetError | None:
                 f"Budget(cost=...) cannot be enforced: the price of {model.name} is unknown. Give it as the "
                 f"model options {' and '.join(PRICE_OPTIONS)} (in dollars; 0 if it is free), or cap tokens."
             )
-        if error := budget._refusal(free=price == (0.0, 0.0)):
+        if error := refusal(budget, free=price == (0.0, 0.0)):
             return error
     return None
 

@@ -19,13 +19,14 @@ class Usage:
     def tokens(self) -> int:
         return self.tokens_in + self.tokens_out
 
-    def _add(self, attempt: Attempt) -> None:
-        self.tokens_in += attempt.tokens_in or 0
-        self.tokens_out += attempt.tokens_out or 0
-        if attempt.cost is not None:
-            self.cost = None if self.cost is None else self.cost + attempt.cost
-        elif attempt.error is None:
-            self.cost = None
+
+def count_attempt(usage: Usage, attempt: Attempt) -> None:
+    usage.tokens_in += attempt.tokens_in or 0
+    usage.tokens_out += attempt.tokens_out or 0
+    if attempt.cost is not None:
+        usage.cost = None if usage.cost is None else usage.cost + attempt.cost
+    elif attempt.error is None:
+        usage.cost = None
 
 
 def usage_of(calls: Iterable[Call]) -> Usage:
@@ -33,7 +34,7 @@ def usage_of(calls: Iterable[Call]) -> Usage:
     for call in calls:
         for attempt in call.attempts:
             usage.calls += 1
-            usage._add(attempt)
+            count_attempt(usage, attempt)
     return usage
 
 
