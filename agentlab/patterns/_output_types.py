@@ -2,15 +2,15 @@
 
 import dataclasses
 import datetime
-import typing
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from types import NoneType, UnionType
 from typing import Any
 
+from agentlab.core.chaining import shape_of
 from agentlab.core.step import Step
 from agentlab.core.structure import Structure
 from agentlab.record.calls import WHOLE_OUTPUT
+from agentlab.record.fields import declared_fields, required
 
 # A subclass stands before its base.
 _LOST_IN_JSON = (datetime.datetime, datetime.date, datetime.time, Decimal)
@@ -33,13 +33,9 @@ def declared_types(mapper: Step) -> dict[str, str]:
     """The fields that the mapper promises, so that their columns are there even if no item succeeds."""
     types: dict[str, str] = {}
     for kind in _output_types(mapper, {}):
-        if hasattr(kind, "model_fields"):
-            fields = {name: each.annotation for name, each in kind.model_fields.items() if not each.exclude}
-        elif dataclasses.is_dataclass(kind):
-            fields = {field.name: field.type for field in dataclasses.fields(kind)}
-        else:
-            fields = kind.__annotations__ if typing.is_typeddict(kind) else {}
-        types |= {name: _name(_required(each)) for name, each in fields.items()}
+        hidden = {name for name, each in getattr(kind, "model_fields", {}).items() if each.exclude}
+        fields = kind if isinstance(kind, dict) else {} if hasattr(kind, "_fields") else declared_fields(kind)
+        types |= {name: _name(required(each)) for name, each in (fields or {}).items() if name not in hidden}
     return types
 
 
@@ -49,21 +45,15 @@ def _output_types(part: Any, seen: dict[int, Any]) -> list[Any]:
         if id(part) in seen:  # handoffs may form a circle
             return []
         seen[id(part)] = part
+        if isinstance(shape := shape_of(part), dict):
+            return [shape]
         returns = getattr(getattr(part, "function", None), "__annotations__", {}).get("return")
         if kind := getattr(part.graph_identity(), "output_type", None) or returns:
-            return [_required(kind)]
+            return [required(kind)]
         part = part.structure()
     if not (isinstance(part, Structure) and part.parts):
         return []
     return [kind for position in part.last for kind in _output_types(part.parts[position], seen)]
-
-
-def _required(kind: Any) -> Any:
-    """`int` for `int | None`."""
-    if typing.get_origin(kind) in (typing.Union, UnionType):
-        first, *others = (each for each in typing.get_args(kind) if each is not NoneType)
-        return kind if others else first
-    return kind
 
 
 def _name(kind: Any) -> str:

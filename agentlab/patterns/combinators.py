@@ -1,9 +1,11 @@
 """The small pieces: at_least, parallel, race, branch and loop."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import current_call, fan_out, note
+from agentlab.core.chaining import chains_of, check_input, shape_of
 from agentlab.core.checks import check_count
 from agentlab.core.quorum import Quorum
 from agentlab.core.result import Result, checked, derive
@@ -59,16 +61,25 @@ def race(
 @adjustable
 class _Parallel(Step):
     kind = "pattern"
+    keys: list[Any] | None = None  # of the dict that it gives, if it gives one
 
-    def __init__(self, steps: list[Step], name: str, description: str | None) -> None:
+    def __init__(self, steps: list[Step], keys: list[Any] | None, name: str, description: str | None) -> None:
         super().__init__(name=name, description=description)
-        self.steps = steps
+        self.steps, self.keys = steps, keys
+
+    def _output_shape_(self) -> Any:
+        return self.keys and dict(zip(map(str, self.keys), map(shape_of, self.steps), strict=True))
+
+    def _chains_(self) -> list[Any]:
+        return [links for step in self.steps for links in chains_of(step)]
 
     def structure(self) -> Structure:
         return Structure.parallel(*self.steps)
 
     async def execute(self, input: Any) -> Any:
         write(current_call().record, needs_all=True)
+        for links in self._chains_():
+            check_input(links, input)
         failures: list[Result] = []
 
         def failed(result: Result) -> bool:
@@ -77,19 +88,30 @@ class _Parallel(Step):
             return not result.ok
 
         results = await fan_out([(step, input) for step in self.steps], until=failed, needed=len(self.steps))
-        return checked(failures[0]) if failures else results
+        if failures:
+            return checked(failures[0])
+        return results if self.keys is None else dict(zip(self.keys, results, strict=True))
 
 
-def parallel(*steps: StepLike, name: str = "parallel", description: str | None = None) -> Step:
+def parallel(
+    *steps: "StepLike | Mapping[Any, StepLike]", name: str = "parallel", description: str | None = None
+) -> Step:
     """Run the steps at once on one input and give the list of outputs. A failure cancels the rest.
 
-    steps: the steps, in the order of their outputs.
+    steps: the steps, in the order of their outputs. One dict of steps gives a dict of outputs, whose keys
+        are columns in the `.items` of a `MapReduce`.
     name: its name in the transcript and the graph.
     description: what routers and managers are told about it.
 
     >>> summary, title = parallel(summarizer, headliner).run(article).output
+    >>> MapReduce(parallel({"kind": sorter, "urgency": rater})).run(tickets.text).items.urgency
     """
-    return _Parallel(as_steps(steps, "The list of parallel steps"), name, description)
+    named = next((each for each in steps if isinstance(each, Mapping)), None)
+    if named is None:
+        return _Parallel(as_steps(steps, "The list of parallel steps"), None, name, description)
+    if len(steps) > 1:
+        raise TypeError("parallel() takes steps, or one dict of steps. Put all of them into the dict.")
+    return _Parallel(as_steps(named.values(), "The dict of parallel steps"), list(named), name, description)
 
 
 @adjustable
