@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 from agentlab.core.errors import AgentLabError, as_format_error
 from agentlab.core.generics import Out, Subscriptable
 from agentlab.core.interface import StepInterface
+from agentlab.core.loop import FRAME
 from agentlab.core.seam import views
 from agentlab.core.settings import Settings
+from agentlab.core.tracebacks import drop_own_frames
 from agentlab.record.calls import SUCCESSES, Call, stamp_of
 from agentlab.record.facts import fact, facts
+from agentlab.record.labels import item_call
 from agentlab.record.places import Directory, list_names
 from agentlab.record.text import capture
 from agentlab.record.usage import Usage, usage_of
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
     import networkx
     import pandas
     from matplotlib.axes import Axes
+
+__tracebackhide__ = True
 
 
 class RecordViews:
@@ -241,6 +246,17 @@ class Result(RecordViews, Subscriptable[Out]):
         """One row for each item of the outermost MapReduce, on the index of its input."""
         return views.items(self.record)
 
+    def item(self, label: Any) -> "Result":
+        """One item of the outermost MapReduce as a result of its own, with its transcript, card and plots.
+
+        label: its label in `.items`, which for a list is its position.
+
+        As for `call`, its `.output` and `.input` are the recorded JSON or text, and its `.error` is text.
+
+        >>> result.item("ticket-17").transcript
+        """
+        return recorded_result(item_call(self.record, label), self.began)
+
     @property
     def truncated(self) -> list[str]:
         """The ids of the calls whose reply was cut at the token limit."""
@@ -334,6 +350,8 @@ def checked(result: Result) -> Result:
         return result
     if isinstance(result.error, AgentLabError):
         result.error.result = result
+    if FRAME.get() is None:  # it leaves the run here
+        drop_own_frames(result.error)
     raise result.error
 
 

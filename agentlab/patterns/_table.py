@@ -9,6 +9,7 @@ from agentlab.record import template
 from agentlab.record.calls import Items
 from agentlab.record.tables import column_values, records
 from agentlab.record.text import to_data
+from agentlab.store.typed_values import typed_form
 
 _REMEDY = 'Fill it in, or give missing="skip" (leave the row out) or missing="blank" (use empty text).'
 
@@ -35,10 +36,13 @@ def read_items(input: Any) -> tuple[list[Any], Items]:
         if columns is not None:
             check_columns(columns)
         values = column_values(table) if columns is None else records(table)
-        levels = map(index.get_level_values, range(index.nlevels))
+        levels = list(map(index.get_level_values, range(index.nlevels)))
         dtypes = ["date" if level.inferred_type == "date" else str(level.dtype) for level in levels]
         names = [str(name) for name in ([table.name] if columns is None else columns) if name is not None]
         items = Items(to_data(index.tolist()), to_data(list(index.names)), dtypes, names, index=index)
+        if any(exact := [dtype.startswith(("category", "interval")) for dtype in dtypes]):
+            forms = (typed_form(level) if wanted else "" for level, wanted in zip(levels, exact, strict=True))
+            items.exact_levels = [form or "" for form in forms]
     if not values:
         raise ValueError("MapReduce was given no items. Check the filter or the step that made its input.")
     return values, items
@@ -108,24 +112,48 @@ def refuse_missing_cells(value: Any) -> None:
 class Template(template.Template):
     """Its fields are a row's columns, and `{item}` for the whole."""
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._warned: set[str] = set()
+
     def warn_of_unknown(self, columns: Iterable[Any]) -> None:
         if complaint := self.complaint(dict.fromkeys([*map(str, columns), "item"])):
             warnings.warn(f"{complaint} It is sent as it stands.", stacklevel=2)
 
-    def _fields(self, item: Any, columns: list[str]) -> dict[str, Any]:
+    def _values(self, item: Any, columns: list[str]) -> dict[str, Any]:
         named = {str(name): cell for name, cell in item.items()} if isinstance(item, dict) else {}
         return {"item": item, **(named or dict.fromkeys(columns, item))}
 
     def check(self, item: Any, columns: list[str]) -> None:
-        known = self._fields(item, columns).keys()
-        if not self.names & known:
+        known = self._values(item, columns)
+        if not self.fields(known):
             raise ValueError(
                 f"The template {self.text!r} has no field to fill, so every item would get the same prompt. "
                 f"Use one of: {', '.join('{' + name + '}' for name in known)}."
             )
 
     def uses(self, column: Any, row: dict[Any, Any]) -> bool:
-        return str(column) in self.names or ("item" in self.names and "item" not in row)
+        fields = self.fields({"item", *map(str, row)}).values()
+        whole = set() if "item" in row else {field.path for field in fields if field.name == "item"}
+        return any(field.name == str(column) for field in fields) or "" in whole or reads(whole, column)
 
     def fill(self, item: Any, columns: list[str]) -> str:
-        return self.substitute(self._fields(item, columns))
+        values = self._values(item, columns)
+        fields = self.fields(values)
+        # Plain text has no fields, so `{title.length}` beside `{title}` is a part of the prompt.
+        plain = {braced for braced, each in fields.items() if each.path and type(values[each.name]) is str}
+        if plain and len(plain) < len(fields):
+            fields = {braced: each for braced, each in fields.items() if braced not in plain}
+            for braced in plain - self._warned:
+                self._warned.add(braced)
+                warnings.warn(
+                    f"{{{braced}}} in the template {self.text[:200]!r} names nothing, since text has no "
+                    "fields. It is sent as it stands.",
+                    stacklevel=2,
+                )
+        return self.substitute(values, fields)
+
+
+def reads(paths: Iterable[str], column: Any) -> bool:
+    """Whether one of these paths into a row leads through the column."""
+    return any(f"{path}.".startswith(f"{column}.") for path in paths)

@@ -1,10 +1,11 @@
 """MapReduce: one step over many items, then one step over the outputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentlab.core.adjusting import adjustable
 from agentlab.core.authoring import current_call, fan_out, note
+from agentlab.core.chaining import chains_of, check_input, paths_read
 from agentlab.core.checks import check_count, check_option, count_needed
 from agentlab.core.errors import ModelError
 from agentlab.core.functions import call_function
@@ -21,6 +22,7 @@ from agentlab.patterns._table import (
     cells,
     missing_cell,
     read_items,
+    reads,
     refuse_missing_cells,
     with_cells,
 )
@@ -37,7 +39,8 @@ class MapReduce(Step):
     """Runs `mapper` on every item at once, in input order, then `reducer` on the list of outputs.
 
     The input is a list, a generator, a Series, or a DataFrame, whose rows become dicts.
-    `result.items` has a row for each item, so `df.join(result.items)` works.
+    `result.items` has a row for each item, so `df.join(result.items)` works. `result.item(label)` is one
+    item's record, and `rerun(result, items=...)` makes some of them anew.
 
     mapper: the step that gets each item.
     reducer: the step that gets the list of successful outputs.
@@ -104,6 +107,14 @@ class MapReduce(Step):
         wanted = dict.fromkeys(key for key in keys if key in template.names) if template else {}
         # In a list of the user's own, a function may well be meant to get spaces.
         is_absent = is_missing if for_function and items.index is None else is_gap
+        chains = chains_of(self.mapper) if self.map_fn is None else []
+        paths = list(map(paths_read, chains))  # a mapper that begins with a template needs only some cells
+
+        def is_needed(column: Any, row: dict[Any, Any]) -> bool:
+            if template:
+                return template.uses(column, row)
+            return not paths or any(each is None or reads(each, column) for each in paths)
+
         prepared = {}
         for position, item in enumerate(values):
             if wanted and isinstance(item, dict):
@@ -112,8 +123,7 @@ class MapReduce(Step):
             if row is None:
                 absent = [next(iter(items.columns), None)] if is_absent(item) else []
             else:
-                absent = [name for name, cell in row.items() if is_absent(cell)]
-                absent = [name for name in absent if template is None or template.uses(name, row)]
+                absent = [name for name, cell in row.items() if is_absent(cell) and is_needed(name, row)]
             if absent and self.missing == "skip":
                 items.skipped.append(position)
                 continue
@@ -130,9 +140,13 @@ class MapReduce(Step):
                 )
             if template:
                 template.check(item, items.columns)
-            prepared[position] = template.fill(item, items.columns) if template else item
+            try:
+                prepared[position] = template.fill(item, items.columns) if template else item
+            except ValueError as error:
+                raise ValueError(f"Row {label!r}: {error}") from None
         if template:
             template.warn_of_unknown([*items.columns, *keys])
+        _refuse_if_none_fits(chains, prepared.values())
         return prepared
 
     async def execute(self, input: Any) -> Any:
@@ -154,12 +168,14 @@ class MapReduce(Step):
         mapper = self.mapper if plain else _Shaped(self.map_fn, self.mapper)
         items.types = declared_types(self.mapper)
 
-        def note_types(result: Result) -> bool:
-            items.types |= types_in(result.output)
+        def note_output(result: Result) -> bool:
+            if result.ok and type(result.output) is not str and result.record.item is not None:
+                items.types |= types_in(result.output)
+                items.outputs[result.record.item] = result.output
             return False
 
         results = await fan_out(
-            ((mapper, item) for item in prepared.values()), window=_WINDOW, items=prepared, until=note_types
+            ((mapper, item) for item in prepared.values()), window=_WINDOW, items=prepared, until=note_output
         )
         successes = [result for result in results if result.ok]
         mapped = dict(zip(prepared, results, strict=True))
@@ -167,7 +183,8 @@ class MapReduce(Step):
             raise quorum_error(
                 f"{self.name}: {len(successes)} of {len(results)} items succeeded, and {needed} needed to.",
                 [(f"item {items.labels[at]!r}", each.error) for at, each in mapped.items() if not each.ok],
-                "The finished items are in agentlab.last_result().items. Set min_success to go on without the rest.",
+                'The finished items are in agentlab.last_result().items, and rerun(that result, items="failed") '
+                "makes the rest anew. Set min_success to go on without them.",
             )
         if self.reducer is not None:
             return await self._reduce(self.reducer, successes)
@@ -193,6 +210,21 @@ class MapReduce(Step):
                 f"agentlab.last_result().items. The model said: {error}",
                 http_status=error.http_status,
             ) from None
+
+
+def _refuse_if_none_fits(chains: list[Any], items: Iterable[Any]) -> None:
+    """A field that no item has is mistyped. One that only some lack fails those alone."""
+    first = None
+    for item in items:
+        try:
+            for links in chains:
+                check_input(links, item)
+        except ValueError as error:
+            first = first or error
+        else:
+            return
+    if first:
+        raise first
 
 
 class _Shaped(Step):

@@ -29,7 +29,7 @@ Origin: TypeAlias = Literal[
     "cached",
     "reused",  # a rerun took it from the earlier run
     "edited",  # a rerun was given it in `outputs=`
-    "left_out",  # a rerun went without this member of a quorum
+    "left_out",  # a rerun went without this member of a quorum, or this unfinished item
     "given",  # a session's reply that came in `history=`, with no call behind it
     "sampled",  # a simulation drew it from recorded calls
     "assumed",  # a simulation made it up, since no recorded run reached it
@@ -61,6 +61,7 @@ class Exchange:
     cached: bool = False
     cache_entry: str | None = None  # "key sample" of the entry that holds it, or would
     settings: str | None = None  # a digest of the model, its options, the tools and the schema
+    options: str | None = None  # a digest of the same without the model, so that a diff can say which changed
     tool_reply: dict[str, Any] | None = None  # with tool calls: `text`, `tool_calls` and `provider_fields`
     error: str | None = None
     http_status: int | None = None
@@ -108,7 +109,9 @@ class Items:
     columns: list[str] = field(default_factory=list)  # of the input, which `.items` must not repeat
     skipped: list[int] = field(default_factory=list)
     types: dict[str, str] = field(default_factory=dict)  # of the output's fields, such as "date"; "" for any
+    exact_levels: list[str] = field(default_factory=list)  # typed forms, where a dtype's name says too little
     index: Any = None  # the live pandas index; not saved
+    outputs: dict[int, Any] = field(default_factory=dict)  # by position, those that are no text; not saved
 
 
 @dataclass(slots=True, eq=False, repr=False)

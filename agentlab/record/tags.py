@@ -26,6 +26,12 @@ def reply_tags(call: Call) -> list[str]:
     return [tag for tag, held in holds.items() if held]
 
 
+def is_reused(item: Call) -> bool:
+    """Whether a rerun took the item from the earlier run, and made nothing of it anew."""
+    origins = {call.origin for call in item.walk()}
+    return ("reused" in origins or item.origin == "left_out") and "anew" not in origins
+
+
 def is_simulated(call: Call) -> bool:
     return call.marks.simulated or call.origin in ("sampled", "assumed")
 

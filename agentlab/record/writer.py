@@ -108,6 +108,59 @@ def copy_outcome(earlier: Call, call: Call) -> None:
         copy.outlets = copy.outlets and _among(copies, copy.outlets)
 
 
+def copy_whole(earlier: Call, call: Call, offers: dict[int, dict[str, Call]]) -> None:
+    """Make the call a copy of the earlier one and all below it, whatever step and input it was opened with.
+
+    It has yet to be ended. `offers` collects the copies of planned routes, which like decisions share.
+    """
+    copies: dict[Call | None, Call] = {earlier.parent: call.parent} if call.parent else {}
+    place = {name: getattr(call, name) for name in ("id", "parent", "start", "sources", "item", "frame")}
+    batch = call.marks.batch
+    for each in earlier.walk():
+        copy = replace(
+            each, id=call.id + each.id[len(earlier.id) :], parent=copies.get(each.parent), children=[],
+            start=call.start, attempts=(), leftovers=(), marks=replace(each.marks),
+            exchanges=[replace(exchange, cached=True) for exchange in each.exchanges],
+        )  # fmt: skip
+        if each.has_row and each.origin not in ("edited", "left_out"):
+            copy.origin, copy.seconds = "reused", _own_seconds(each)
+        if each.offered:
+            if id(each.offered) not in offers:
+                offers[id(each.offered)] = {label: _copy_plan(plan) for label, plan in each.offered.items()}
+            copy.offered = offers[id(each.offered)]
+        if each is earlier:
+            write(call, **{name: getattr(copy, name) for name in Call.__slots__ if name != "status"} | place)
+            copy, call.marks.batch = call, batch
+        else:
+            copies[each.parent].children.append(copy)
+        copies[each] = copy
+    copies.pop(earlier.parent, None)
+    for copy in copies.values():
+        if copy is not call:
+            copy.sources = _among(copies, copy.sources) or call.sources
+        copy.outlets = copy.outlets and (_among(copies, copy.outlets) or None)
+
+
+def _own_seconds(call: Call) -> float:
+    """The seconds of a replayed call leave out those of the calls below it."""
+    if call.replayed or call.was_cut_off or not call.children:
+        return call.seconds
+    if call.exchanges:
+        return sum(exchange.seconds for exchange in call.exchanges)
+    waited = max(each.start + each.seconds for each in call.children) - call.children[0].start
+    return max(call.seconds - waited, 0.0)
+
+
+def _copy_plan(plan: Call) -> Call:
+    copies: dict[Call | None, Call] = {}
+    for each in plan.walk():
+        copies[each] = detached_copy(each, copies.get(each.parent), ())
+    for each in plan.walk():
+        copies[each].sources = _among(copies, each.sources)
+        copies[each].outlets = each.outlets and _among(copies, each.outlets)
+    return copies[plan]
+
+
 def _among(copies: dict[Call | None, Call], calls: Sequence[Call]) -> list[Call]:
     return [copies[call] for call in calls if call in copies]
 

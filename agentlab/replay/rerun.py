@@ -20,6 +20,7 @@ from agentlab.record.recorded_errors import rebuild_error
 from agentlab.record.secrets import redact
 from agentlab.record.text import describe
 from agentlab.record.writer import shown_as_replayed, write, write_output
+from agentlab.replay.chosen_items import ChosenItems
 from agentlab.replay.cut_offs import NOISE, elapsed, let_rivals_catch_up, pass_time, wait_to_be_cut
 from agentlab.replay.earlier_runs import ABSENT, EarlierRuns, Match, Replayer, Selection, was_stopped
 from agentlab.replay.experiments import HandsOff
@@ -31,7 +32,13 @@ from agentlab.store.typed_values import NotRestorableError, typed_form
 
 
 def prepare_rerun(
-    step: StepInterface, result: Result, outputs: Any, fresh: Any, keep: Any, other_input: Sequence[Any]
+    step: StepInterface,
+    result: Result,
+    outputs: Any,
+    fresh: Any,
+    keep: Any,
+    other_input: Sequence[Any],
+    items: Any = None,
 ) -> "tuple[Any, Rerun]":
     """The input and the interceptor of a user's rerun. Whatever can be refused is refused here."""
     if not isinstance(result, Result):
@@ -41,7 +48,7 @@ def prepare_rerun(
         raise TypeError(
             f"rerun() takes the Result of one run, and a session's turn needs its history. {_SESSION}"
         )
-    rerun = Rerun(step, result.record, outputs, fresh, keep)
+    rerun = Rerun(step, result.record, outputs, fresh, keep, items, *other_input)
     rerun.refuse_unknown()
     return other_input[0] if other_input else input_of(result), rerun
 
@@ -74,6 +81,8 @@ class Rerun(Replayer):
         outputs: Mapping[Any, Any] | None = None,
         fresh: Iterable[Any] = (),
         keep: Iterable[Any] = (),
+        items: Any = None,
+        new_input: Any = None,
     ) -> None:
         if not isinstance(outputs, Mapping | None):
             raise TypeError('outputs must be a dict from a call to its output, as in {"critic": "Fine."}.')
@@ -82,12 +91,18 @@ class Rerun(Replayer):
         self._edits = Selection("outputs=", outputs or {}, runs)
         self._fresh = Selection("fresh=", _as_names("fresh", fresh), runs)
         self._keep = Selection("keep=", _as_names("keep", keep), runs)
+        self._items = None if items is None else ChosenItems(runs, items, new_input)
+        if self._items:
+            self._items.narrow("outputs=", self._edits)
+            self._items.narrow("fresh=", self._fresh)
         for name, other in (("outputs=", self._edits), ("keep=", self._keep)):
             if both := other.calls.keys() & self._fresh.calls.keys():
                 raise ValueError(
                     f"{both.pop().name!r} is in both {name} and fresh=. Leave it in one of them."
                 )
         self._named = {each for call in (*self._edits.calls, *self._fresh.calls) for each in call.lineage()}
+        if self._items:
+            self._named |= self._items.readings()
         self._replies = RecordedReplies(runs)
         self._tools = RecordedToolCalls(runs, step, self._named)
         self._matches: dict[Call, Match] = {}
@@ -97,7 +112,8 @@ class Rerun(Replayer):
     def refuse_unknown(self) -> None:
         def is_settled(call: Call) -> bool:
             redone = any(each in self._fresh.calls for each in _up_to_its_agent(call))
-            return redone or not self._edits.calls.keys().isdisjoint(call.lineage())
+            left_alone = self._items is not None and call in self._items.left_alone
+            return redone or left_alone or not self._edits.calls.keys().isdisjoint(call.lineage())
 
         self._tools.refuse_unknown(
             is_settled, lambda call: not self._keep.calls.keys().isdisjoint(call.lineage())
@@ -105,7 +121,7 @@ class Rerun(Replayer):
 
     def warnings(self, result: Result) -> list[str]:
         """What the caller should be told once the rerun is over."""
-        found = []
+        found = self._items.warnings(result.ok) if self._items else []
         if result.ok and (unreached := [*self._edits.unreached, *self._fresh.unreached]):
             found.append(
                 f"The rerun never came to {', '.join(map(repr, unreached))}, so naming it changed nothing."
@@ -139,12 +155,18 @@ class Rerun(Replayer):
         match.fresh |= above.fresh or approves or in_action
         match.redo |= (above.redo and parent.kind != "agent") or approves
         match.keep |= above.keep
+        if self._items:
+            self._items.opened(call, match)
 
     def closed(self, call: Call) -> None:
         match = self._matches[call]
         if call.kind != "agent":
             self._tools.closed(call, match)
+        if self._items:
+            self._items.closed(call)
         if call is self._top:
+            if self._items:
+                self._items.join_actors(call)
             self._leave_over(call)
 
     def _leave_over(self, top: Call) -> None:
@@ -154,7 +176,8 @@ class Rerun(Replayer):
 
         def is_outdated(call: Call) -> bool:
             stale = call.marks.effect == "read" and bool(self._tools.acted)
-            return stale or not self._fresh.calls.keys().isdisjoint(call.lineage())
+            renewed = self._items is not None and call in self._items.outdated
+            return stale or renewed or not self._fresh.calls.keys().isdisjoint(call.lineage())
 
         copies = self._runs.leftovers(finished=finished, is_outdated=is_outdated)
         for call, (_, edit) in self._edits.calls.items():
@@ -191,12 +214,16 @@ class Rerun(Replayer):
     async def before_calls(self, call: Call) -> None:
         """A step that was cut off before it made further calls does not make them now, if it is cut again."""
         match = self._matches[call]
+        if self._items:
+            self._items.before_calls(call, match)
         if (earlier := self._cut_before(match)) and len(call.children) >= len(earlier.children):
             await wait_to_be_cut(current_frame(), earlier, paid=False)
             match.earlier = None
 
     async def around_call(self, call: Call, step: StepInterface, input: Any, proceed: Proceed) -> Any:
         frame, match = current_frame(), self._matches[call]
+        if self._items and self._items.keeps(call):
+            return self._items.outcome(frame, step)
         if (edit := self._edit(call, match, step)) is not ABSENT:
             return self._edited(call, match, step, edit)
         try:

@@ -128,7 +128,7 @@ _ATTEMPT = Codec(
 )  # fmt: skip
 _EXCHANGE = Codec(
     Exchange, messages=_PROMPT, reply=TEXT, thinking=TEXT, truncated=FLAG, cached=FLAG, cache_entry=TEXT,
-    settings=TEXT, tool_reply=MAPPING, error=TEXT, http_status=WHOLE, seconds=NUMBER,
+    settings=TEXT, options=TEXT, tool_reply=MAPPING, error=TEXT, http_status=WHOLE, seconds=NUMBER,
     tokens_in=WHOLE, tokens_out=WHOLE, cost=NUMBER, model=TEXT, provider=TEXT, embeds=FLAG,
 )  # fmt: skip
 _TALLY = Codec(
@@ -142,8 +142,9 @@ _TALLY = Codec(
     decided_at=NUMBER,
 )
 _ITEMS = Codec(
-    Items, labels=LIST, names=LIST, dtypes=_TEXTS, columns=_TEXTS, skipped=list_of(WHOLE), types=MAPPING
-)
+    Items, labels=LIST, names=LIST, dtypes=_TEXTS, columns=_TEXTS, skipped=list_of(WHOLE), types=MAPPING,
+    exact_levels=_TEXTS,
+)  # fmt: skip
 _MARKS = Codec(
     Marks, scripted=FLAG, reports=WHOLE, injected=TEXT, delay=NUMBER, draws=_ROWS,
     code=TEXT, effect=TEXT, fingerprint=MAPPING, approver=TEXT, server=TEXT, timeout=NUMBER, batch=WHOLE,

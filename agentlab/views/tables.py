@@ -1,5 +1,6 @@
 """The record as DataFrames."""
 
+import contextlib
 import datetime
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
@@ -10,8 +11,11 @@ import pandas
 from agentlab.record.calls import WHOLE_OUTPUT, Call, Items
 from agentlab.record.facts import fact
 from agentlab.record.places import inner_path, item_label, placed_calls
+from agentlab.record.tags import is_reused
 from agentlab.record.text import as_label
+from agentlab.record.timing import Schedule
 from agentlab.record.usage import price_unknown
+from agentlab.store.typed_values import NotRestorableError, restore
 from agentlab.views.words.wording import shown_model, shown_output
 
 # `None` leaves text to pandas' own default for strings.
@@ -112,7 +116,7 @@ def _level(labels: list[Any], name: Any, dtype: str) -> Any:
             if dtype == "date"
             else level.astype(dtype)
         )
-    except (TypeError, ValueError):  # intervals and other objects were saved as text, and stay so
+    except (TypeError, ValueError):  # other objects were saved as text, and stay so
         return level
 
 
@@ -127,13 +131,18 @@ def _index(items: Items) -> Any:
         _level(list(level), as_label(name), dtype)
         for level, name, dtype in zip(levels, items.names, items.dtypes, strict=True)
     ]
+    for at, form in enumerate(items.exact_levels):
+        with contextlib.suppress(NotRestorableError):
+            rebuilt[at] = restore(form, (), str) if form else rebuilt[at]
     return pandas.MultiIndex.from_arrays(rebuilt) if len(rebuilt) > 1 else rebuilt[0]
 
 
 def _item_row(call: Call) -> tuple[Any, ...]:
     router = call.outermost(lambda each: each.facts and "route" in each.facts) if call.children else None
     route = router.facts["route"] if router and router.facts else None
-    return call.value, call.status, call.error, route, call.seconds, recorded_cost(call)
+    replayed = call.children and any(each.replayed for each in call.walk())
+    seconds = Schedule(call).seconds(call) if replayed else call.seconds
+    return call.value, call.status, call.error, route, seconds, recorded_cost(call)
 
 
 def _noted(call: Call) -> dict[str, Any]:
@@ -188,7 +197,12 @@ def items(root: Call) -> pandas.DataFrame:
     table = _table(rows, _ITEMS)
     types = holder.items.types
     outputs = [_restored(row[0], types.get(WHOLE_OUTPUT, "")) for row in rows]
-    table["output"] = pandas.Series(outputs, dtype=object)
+    # As in `result.output`, a failed item is None, which only a column of objects can hold.
+    whole = all(isinstance(each, int | float | datetime.datetime) for each in outputs)
+    table["output"] = _column(outputs, "") if whole else pandas.Series(outputs, dtype=object)
+    if any(call.origin in ("reused", "edited", "anew") for call in root.walk()):  # as in the transcript
+        reused = {call.item for call in holder.children if is_reused(call)}
+        table["reused"] = [position in reused for position in range(len(rows))]
     fields = _columns([each if isinstance(each, dict) else {} for each in outputs], types)
     noted = _columns(facts, {})
     # No name may repeat one of the input's, or `df.join(result.items)` would refuse.

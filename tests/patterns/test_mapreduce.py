@@ -183,3 +183,21 @@ def test_min_success_may_be_a_share():
         MapReduce(int, sum, min_success=0.96).run(items)
     with pytest.raises(ValueError, match="share"):
         MapReduce(int, min_success=1.5)
+
+
+def test_a_dict_of_parallel_steps_gives_columns(kept):
+    both = agentlab.parallel({"kind": parrot("sorter"), "urgency": says("rater", "3", output_type=int)})
+    assert both.run("x").output == {"kind": "x", "urgency": 3}
+    assert both.replace("sorter", str.upper).run("x").output == {"kind": "X", "urgency": 3}
+    items = kept(MapReduce(both, min_success=0).run(pd.Series(["a", ""], index=["p", "q"]))).items
+    assert (items.kind["p"], items.urgency["p"], items.urgency.dtype) == ("a", 3, "Int64")
+    assert {"kind", "urgency"} <= set(MapReduce(both, min_success=0).run([""]).items)
+    with pytest.raises(TypeError, match="one dict"):
+        agentlab.parallel({"kind": str}, str)
+    with pytest.raises(ValueError, match="empty"):
+        agentlab.parallel({})
+
+
+def test_the_output_column_has_the_dtype_of_its_values(kept):
+    for mapper, kind in [(len, "i"), (float, "f"), (str.isdigit, "b")]:
+        assert kept(MapReduce(mapper).run(["1", "22"])).items.output.dtype.kind == kind

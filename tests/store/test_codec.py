@@ -13,7 +13,7 @@ from agentlab.store import codec
 NOT_IN_THE_CODEC = {
     *("parent", "sources", "outlets", "children", "offered", "actor", "leftovers"),  # links
     "stamp",  # in the file's head
-    *("frame", "index", "original", "exception"),  # objects of the running process
+    *("frame", "index", "outputs", "original", "exception"),  # objects of the running process
 }
 
 
