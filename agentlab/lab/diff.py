@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING
 from agentlab.core.result import RecordViews
 from agentlab.record.calls import Call
 from agentlab.record.comparison import Comparison, compare
+from agentlab.record.places import placed_calls
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
 
-_COLUMNS = ["call", "agent", "change", "output_a", "output_b", "status_a", "status_b", "error_a", "error_b"]
+_COLUMNS = [
+    "call", "agent", "change", "output_a", "output_b", "status_a", "status_b", "error_a", "error_b", "item", "why",
+]  # fmt: skip
 
 
 class Diff:
@@ -21,22 +24,29 @@ class Diff:
 
     @property
     def rows(self) -> "pandas.DataFrame":
-        """One row for each call, with its `change` and its output, status and error in both runs."""
+        """One row for each call, with its `change` and its output, status and error in both runs.
+
+        `item` is the label of its MapReduce item. `why` says which of the input, instructions, model and
+        options differ, also where the output does not.
+        """
         import pandas
 
         def of(call: Call | None, name: str) -> object:
             return call and getattr(call, name)
 
+        roots = self._comparison.a, self._comparison.b
+        items = {each.call: each.item for root in roots for each in placed_calls(root)}
         rows = [
             [pair.call.id, pair.call.name, pair.change]
             + [of(call, name) for name in ("output", "status", "error") for call in (pair.a, pair.b)]
+            + [items[pair.call], ", ".join(pair.why)]
             for pair in self._comparison.rows
         ]
         return pandas.DataFrame(rows, columns=_COLUMNS, dtype=object)
 
     @property
     def first(self) -> str | None:
-        """The id of the first call that differs, or None. It is a pattern's if no call inside it differs."""
+        """The id of the first call whose outcome differs, or None. It may be a pattern's."""
         differing = [pair.call for pair in self._comparison.pairs if pair.change != "same"]
         return next((call.id for call in differing if call.has_row), differing[-1].id if differing else None)
 
@@ -65,7 +75,8 @@ class Diff:
 def diff(a: RecordViews, b: RecordViews) -> Diff:
     """Compare two runs call by call. A call is "changed" if its output, status or error is.
 
-    Calls are matched by name and place, so a member that was dropped does not shift the others.
+    Calls are matched by name and place, so a member that was dropped does not shift the others. The items
+    of a `MapReduce` are matched by their labels.
 
     a, b: results, loaded runs or sessions; usually a run and its rerun.
 

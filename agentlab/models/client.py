@@ -34,7 +34,7 @@ class SimulationError(RunEndingError):
     """A simulated run reached a real model."""
 
 
-class _KnownSettings(dict[tuple[int, str], tuple[dict[str, Any], str, Model]]):
+class _KnownSettings(dict[tuple[int, str], tuple[dict[str, Any], str, str, Model]]):
     """For a run's usual requests, whose options are plain values. Each model is held, so that its id stays its own."""
 
 
@@ -53,7 +53,7 @@ class Asking:
     _settings: dict[str, Any] | None = None
 
     def settings(self) -> dict[str, Any]:
-        """All but the messages that changes the reply. The exchange gets its digest."""
+        """All but the messages that changes the reply. The exchange gets its digests."""
         if self._settings is None:
             model, request, known = self.model, self.request, self.run.state(_KnownSettings)
             plain = all(type(each) in _PLAIN for each in request.options.values())
@@ -64,10 +64,11 @@ class Asking:
             )
             if key is None or (found := known.get(key)) is None:
                 settings = request_settings(model, request)
-                found = settings, digest([settings, script_of(model)], 12), model
+                options = digest([settings.get(name) for name in ("options", "tools", "schema")], 6)
+                found = settings, digest([settings, script_of(model)], 12), options, model
                 if key:
                     known[key] = found
-            self._settings, self.exchange.settings, _ = found
+            self._settings, self.exchange.settings, self.exchange.options, _ = found
         return self._settings
 
 

@@ -1,12 +1,16 @@
 """How two runs differ, call by call."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import starmap
+from typing import Any
 
-from agentlab.record.calls import Call
+from agentlab.record.calls import Call, Exchange
 from agentlab.record.pairing import Pairing
+from agentlab.record.text import to_text
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Pair:
     """One call in both runs. `change` is "same", "changed", "added" (only in b) or "removed" (only in a)."""
 
@@ -20,6 +24,49 @@ class Pair:
         call = self.b or self.a
         assert call is not None
         return call
+
+    @cached_property
+    def why(self) -> list[str]:
+        """Which of "input", "instructions", "model" and "options" differ, whether or not the outcome does."""
+        a, b = self.a, self.b
+        if a is None or b is None:
+            return []
+        found = {"input": a.input != b.input}
+        if a.exchanges and b.exchanges:
+            found["instructions"] = instructions_of(a) != instructions_of(b)
+            # A later request may be one to another model, or with other tools.
+            pairs = list(zip(a.exchanges, b.exchanges, strict=False))
+            found["model"] = any(starmap(_other_model, pairs))
+            found["options"] = any(starmap(_other_options, pairs))
+        return [name for name, differs in found.items() if differs]
+
+
+def instructions_of(call: Call) -> list[Any]:
+    """All that its model was first sent before the input: the system message, and examples."""
+    messages = list(call.exchanges[0].messages)
+    if to_text(messages[-1].get("content")) == call.input and not _in_session(call):
+        return messages[:-1]
+    return [each for each in messages if each.get("role") == "system"]
+
+
+def _in_session(call: Call) -> bool:
+    return any(each.marks.present is not None for each in call.lineage())
+
+
+def _other_settings(a: Exchange, b: Exchange) -> bool:
+    return bool(a.settings and b.settings) and a.settings != b.settings
+
+
+def _other_model(a: Exchange, b: Exchange) -> bool:
+    """Two models may have one name, as on two servers."""
+    renamed = bool(a.model and b.model) and a.model != b.model
+    return renamed or (_other_settings(a, b) and a.options is not None and a.options == b.options)
+
+
+def _other_options(a: Exchange, b: Exchange) -> bool:
+    if a.options and b.options:
+        return a.options != b.options
+    return _other_settings(a, b) and a.model == b.model  # older files have one digest for both
 
 
 @dataclass(frozen=True, slots=True)

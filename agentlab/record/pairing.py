@@ -17,7 +17,7 @@ class Pairing:
     """
 
     def __init__(self, earlier: Call, shape: Call, *, else_by_place: bool = False) -> None:
-        """With `else_by_place`, an item that has no counterpart is paired with the one in its place."""
+        """With `else_by_place`, an item goes by its label alone, and without one by its input or its place."""
         self._root, self._shape, self._else_by_place = earlier, shape, else_by_place
         self._by_content: dict[tuple[Call, str], dict[int, Call | None]] = {}
         self._lists: dict[Call, _Lists] = {}
@@ -45,6 +45,8 @@ class Pairing:
         self._top = self._top or call
         found = self._root if call is self._top and self._root.name == call.name else None
         if call.parent and (parent := self.earlier.get(call.parent)):
+            if self._else_by_place and call.item is not None and self._lists_of(parent).has_labels_of(call):
+                return self._paired(call, self._first_free(self._lists_of(parent).by_label.get(_label(call))))
             by_content = self._matched_by_content(parent, call) if call.kind == "pattern" else {}
             found = by_content.get(call.actor, self._at.get(parent.id + call.id[len(call.parent.id) :]))
             if found is None and call.actor in by_content:
@@ -53,16 +55,21 @@ class Pairing:
                 found = None
             if not (found and found.input == call.input):
                 found = self._among_siblings(parent, call, found)
-        found = found or self._moved(call)
+        return self._paired(call, found or self._moved(call))
+
+    def _paired(self, call: Call, found: Call | None) -> Call | None:
         if found:
             self.earlier[call], self.later[found] = found, call
         return found
+
+    def _lists_of(self, parent: Call) -> "_Lists":
+        return self._lists.get(parent) or self._lists.setdefault(parent, _Lists(parent))
 
     def _among_siblings(self, parent: Call, call: Call, in_place: Call | None) -> Call | None:
         namesakes = self._siblings.get((parent, call.name, call.kind))
         if not namesakes:
             return None
-        lists = self._lists.get(parent) or self._lists.setdefault(parent, _Lists(parent))
+        lists = self._lists_of(parent)
         if (call.name, call.kind) not in lists.steps:
             return in_place or self._first_free(namesakes)
         label = _label(call) if lists.has_labels_of(call) else None

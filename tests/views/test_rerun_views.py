@@ -3,6 +3,7 @@
 import random
 import re
 
+import pandas as pd
 import pytest
 from cards import HOSTILE, act, assert_inert, at_a_glance, plain, soup, words
 from helpers import says
@@ -10,7 +11,7 @@ from plots import label_boxes, links
 from plots import words as plotted
 
 import agentlab
-from agentlab import Agent, Chain, MapReduce, MoA, diff
+from agentlab import Agent, Chain, Endpoint, MapReduce, MoA, diff
 from agentlab.views.diff.words import changed_words
 
 
@@ -62,7 +63,7 @@ def test_an_edited_pattern_is_not_put_down_to_the_agent_before_it():
 def test_an_edited_item_is_marked_among_the_others():
     mapper = MapReduce(says("ada"))
     edited = mapper.rerun(mapper.run([1, 2]), outputs={"1.2": "Mine."})
-    assert "0 ada says 1 Mine. edited" in at_a_glance(edited)
+    assert "0 1 ada says ✓ ok reused 1 2 Mine. ✓ ok edited" in at_a_glance(edited)
 
 
 def test_the_diff_marks_the_graph_and_the_words():
@@ -115,3 +116,46 @@ def test_a_large_diff_is_bounded_and_says_so():
     assert len(changes._repr_html_().encode()) < 300_000
     assert "200 changed" in soup(changes).svg.text
     assert "more in .rows" in words(changes)
+
+
+def test_a_diff_pairs_items_by_label():
+    job = MapReduce(str.upper)
+    a = job.run(pd.Series({"p": "same", "q": "same", "r": "old", "s": "gone"}))
+    b = job.run(pd.Series({"r": "new", "q": "same", "p": "old", "t": "come"}))
+    rows = diff(a, b).rows.set_index("item")
+    assert rows.change.to_dict() == {
+        "p": "changed",
+        "q": "same",
+        "r": "changed",
+        "s": "removed",
+        "t": "added",
+    }
+    assert rows.loc["p", ["output_a", "output_b", "why"]].tolist() == ["SAME", "OLD", "input"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "why"),
+    [
+        ({}, ""),
+        ({"instructions": "Be kind."}, "instructions"),
+        ({"examples": [("hello", "hi")]}, "instructions"),
+        ({"temperature": 0.5}, "options"),
+        ({"model": "other"}, "model"),
+        ({"model": "other", "temperature": 0.5, "instructions": "Be kind."}, "instructions, model, options"),
+    ],
+)
+def test_a_diff_says_why_although_the_output_is_the_same(server, kept, changes, why):
+    if "model" in changes:
+        changes = {**changes, "model": Endpoint(f"{server.url}/v1", changes["model"])}
+    job = MapReduce(Agent("clerk", "Be brief.", **server.model()))
+    changed = job.replace("clerk", **changes) if changes else job
+    found = diff(kept(job.run(["a", "b"])), kept(changed.run(["a", "b"])))
+    assert found.rows[["item", "change", "why"]].values.tolist() == [[0, "same", why], [1, "same", why]]
+    for shown in (repr(found), words(found), plotted(found.plot())):
+        assert ("no call differs" in shown) == (not why)
+        assert all(word in shown for word in why.replace(",", "").split())
+    assert ("Be [-brief-]{+kind+}." in repr(found)) == ("instructions" in changes)
+
+
+def test_two_models_of_one_name_differ_as_models():
+    assert list(diff(says("a", "x").run("q"), says("a", "x", "y").run("q")).rows.why) == ["model"]

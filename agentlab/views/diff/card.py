@@ -5,12 +5,12 @@ import textwrap
 from agentlab.record.comparison import Comparison
 from agentlab.views import cell_output
 from agentlab.views.cards.markup import box, chips, dim, div, esc, fitting, mark, panel, picture
-from agentlab.views.diff.changes import Change, Changes
+from agentlab.views.diff.changes import Cause, Change, Changes
 from agentlab.views.graph.svg import scene_svg
 from agentlab.views.words.status_style import STYLES
 from agentlab.views.words.wording import printable, shown_status
 
-_LISTED = 30
+_LISTED, _CAUSES = 30, 8
 _LENGTH, _PLAIN_LENGTH = 3000, 600  # characters of one call
 _ROOM = 150_000  # bytes of all calls
 _HTML = {"same": "{}", "removed": "<del>{}</del>", "added": "<ins>{}</ins>"}
@@ -35,7 +35,17 @@ def change_boxes(changes: Changes) -> list[str]:
     listed, left_out = changes.listed(_LISTED)
     shown = fitting(map(_change_html, listed), _ROOM)
     left_out += len(listed) - len(shown)
-    return [*shown, div(dim(f"… and {left_out:,} more in <code>.rows</code>")) if left_out else ""]
+    causes, more = changes.causes(_CAUSES)
+    return [*map(_cause_html, causes), _more(more), *shown, _more(left_out)]
+
+
+def _more(number: int) -> str:
+    return div(dim(f"… and {number:,} more in <code>.rows</code>")) if number else ""
+
+
+def _cause_html(cause: Cause) -> str:
+    words = "".join(_HTML[kind].format(esc(text)) for kind, text in cause.pieces(_LENGTH))
+    return div(div(f"<b>{esc(cause.name)}</b>", dim(cause.how)), div(words, kind="words"), kind="box")
 
 
 def _change_html(change: Change) -> str:
@@ -49,6 +59,9 @@ def diff_text(comparison: Comparison) -> str:
     changes = Changes(comparison)
     listed, left_out = changes.listed(_LISTED)
     lines = [" · ".join([changes.title, *changes.figures(), *changes.tags()]), *changes.quorums()]
+    for cause in changes.causes(_CAUSES)[0]:
+        words = "".join(_PLAIN[kind].format(text) for kind, text in cause.pieces(_PLAIN_LENGTH))
+        lines += [f"  {cause.name}: {cause.how}", *[textwrap.indent(words, "      ")] * bool(words)]
     for change in listed:
         words = "".join(_PLAIN[kind].format(text) for kind, text in change.pieces(_PLAIN_LENGTH))
         notes = ", ".join([change.how, *change.tags])

@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from agentlab.record.calls import Call
-from agentlab.record.comparison import Comparison, Pair
+from agentlab.record.comparison import Comparison, Pair, instructions_of
 from agentlab.record.places import Placed, placed_calls
+from agentlab.record.text import to_text
 from agentlab.views.diff.words import Piece, changed_words
 from agentlab.views.drawing.scene import Scene
 from agentlab.views.graph.boxes import Diagram
@@ -27,7 +28,8 @@ class Change:
         """Such as "changed, failed → ok"."""
         a, b = self.pair.a, self.pair.b
         if a and b:
-            return "changed" if a.status == b.status else f"changed, {_statuses(a, b)}"
+            how = "changed" if a.status == b.status else f"changed, {_statuses(a, b)}"
+            return f"{how}, other {_joined(self.pair.why)}" if self.pair.why else how
         status = self.pair.call.status
         return self.pair.change + (f", {status_word(status)}" if status != "ok" else "")
 
@@ -40,6 +42,43 @@ class Change:
         if a and b and bool(a.error) != bool(b.error):  # an error and an output share words only by chance
             return changed_words(_said(a), "", length) + changed_words("", _said(b), length)
         return changed_words(_said(a), _said(b), length)
+
+
+@dataclass
+class Cause:
+    """The calls of one name that were asked differently in the same way, whatever came of it."""
+
+    name: str
+    why: list[str]
+    pairs: list[Pair]
+
+    @property
+    def how(self) -> str:
+        """Such as "other instructions in 300 calls, of which 12 changed"."""
+        changed = sum(pair.change != "same" for pair in self.pairs)
+        if len(self.pairs) == 1:
+            return f"other {_joined(self.why)}" + ", same outcome" * (not changed)
+        outcome = f"{changed:,}" if changed else "none"
+        return f"other {_joined(self.why)} in {len(self.pairs):,} calls, of which {outcome} changed"
+
+    def pieces(self, length: int) -> list[Piece]:
+        a, b = self.pairs[0].a, self.pairs[0].b
+        assert a is not None
+        assert b is not None
+        parts: list[list[Piece]] = []
+        if "model" in self.why and a.model != b.model:
+            parts.append([("removed", a.model or ""), ("added", b.model or "")])
+        if "instructions" in self.why:
+            old, new = ("\n".join(to_text(m.get("content")) for m in instructions_of(c)) for c in (a, b))
+            parts.append(changed_words(old, new, length))
+        if self.why == ["input"]:
+            parts.append(changed_words(a.input, b.input, length))
+        gap: Piece = ("same", "\n")
+        return [piece for part in parts for piece in [gap, *part]][1:]
+
+
+def _joined(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _said(call: Call | None) -> str:
@@ -67,7 +106,23 @@ class Changes:
         words = [
             f"{counts[each]:,} {each}" for each in ("changed", "added", "removed", "same") if counts[each]
         ]
-        return words if self.differing else ["no call differs", *words]
+        if self.differing:
+            return words
+        asked = sum(bool(pair.why) for pair in self.comparison.rows)
+        return [
+            f"same outcomes, {count(asked, 'call')} asked differently" if asked else "no call differs",
+            *words,
+        ]
+
+    def causes(self, most: int) -> tuple[list[Cause], int]:
+        """What was changed, and how many causes are left out. Another input counts only if no outcome shows it."""
+        found: dict[tuple[str, ...], Cause] = {}
+        for pair in self.comparison.rows:
+            why = [each for each in pair.why if each != "input"] or ([] if self.differing else pair.why)
+            if why:
+                name = line(self._placed[pair.call].name)
+                found.setdefault((name, *why), Cause(name, why, [])).pairs.append(pair)
+        return list(found.values())[:most], max(len(found) - most, 0)
 
     def tags(self) -> list[str]:
         return counted_tags(self.b.walk())

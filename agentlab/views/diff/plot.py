@@ -9,7 +9,7 @@ from agentlab.views.drawing.scene import MUTED, PAGE, Scene, Shape, Text, rounde
 from agentlab.views.drawing.scene_plot import plot_scene
 from agentlab.views.words.status_style import STYLES
 
-_LISTED, _LINES, _LENGTH = 6, 4, 400
+_LISTED, _CAUSES, _LINES, _LENGTH = 6, 3, 4, 400
 _SIZE, _LEADING = 9.0, 13.0
 _BESIDE, _BELOW, _GAP = 200.0, 430.0, 20.0  # the least width of the changes in each place
 _SIDES = (("removed", "−", STYLES["failed"].colour), ("added", "+", STYLES["ok"].colour))
@@ -30,7 +30,8 @@ def plot_diff(comparison: Comparison, ax: Axes | None = None) -> Axes:
         y += 22
     scene.height = max(scene.height, y)
     counts = [", ".join(words) for words in (changes.figures(), changes.tags()) if words]
-    scene.add_heading(changes.title, [*changes.quorums(), " · ".join(counts)])
+    causes = [f"{cause.name}: {cause.how}" for cause in changes.causes(_CAUSES)[0]]
+    scene.add_heading(changes.title, [*changes.quorums(), *causes, " · ".join(counts)])
     return plot_scene(scene, ax)
 
 
