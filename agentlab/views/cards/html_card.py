@@ -6,12 +6,12 @@ from typing import Any
 
 from agentlab.record.calls import FAILURES, Call
 from agentlab.record.files import files_of
-from agentlab.record.places import item_label
 from agentlab.record.routes import ranked_scores
 from agentlab.record.text import to_text
 from agentlab.views import cell_output
 from agentlab.views.cards.html_call import call_fold
 from agentlab.views.cards.html_files import file_list
+from agentlab.views.cards.html_items import items_table
 from agentlab.views.cards.html_turn import conversation
 from agentlab.views.cards.markup import (
     badge,
@@ -34,7 +34,7 @@ from agentlab.views.cards.prose import markdown
 from agentlab.views.cards.summary import Board, Summary, all_tags, error_text, is_turn, quorum_title, rule
 from agentlab.views.graph.svg import graph_svg
 from agentlab.views.words.decision_reason import reason
-from agentlab.views.words.wording import clock, decider, money, shorten, shown_output, status_word
+from agentlab.views.words.wording import clock, decider, money, shorten, shown_output
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,16 @@ class _Limits:
     answer: int  # characters
     message: int  # characters
     listed: int  # lines of a table
+    items: int  # lines of a MapReduce's table
+    opening: int  # characters of a cell that show before it is unfolded
     calls: int
     room: int  # bytes in all
 
 
-_CARD = _Limits(answer=10_000, message=2_000, listed=10, calls=60, room=280_000)
-_PAGE = _Limits(answer=200_000, message=100_000, listed=200, calls=5_000, room=20_000_000)
+_CARD = _Limits(answer=10_000, message=2_000, listed=10, items=10, opening=120, calls=60, room=280_000)
+_PAGE = _Limits(
+    answer=200_000, message=100_000, listed=200, items=10_000, opening=400, calls=5_000, room=20_000_000
+)
 
 _DOCUMENT = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -89,17 +93,19 @@ def _render(root: Call, limits: _Limits, *, answer: bool, hint: str = "") -> str
             fold("Graph", _graph(summary, limits)),
         ]
     else:
-        boards = summary.boards()
+        boards, items = summary.boards(), _items(summary, limits)
+        is_table = answer and summary.answers_with_items()
         parts = [
             div(
-                root.input and f"<b>Input:</b> <bdi>{brief(root.input, 100 if root.items else 240)}</bdi>",
+                "" if is_table and root.items else _input(root),
                 kind="user",
             ),
             file_list(files_of(*(file for each in summary.calls for file in each.call.files))),
-            _answer(root, limits) if answer else "",
+            div(items, kind="answer") if is_table else _answer(root, limits) if answer else "",
             _facts(summary),
             *(_board(board, summary) for board in boards),
             _troubles(summary, boards, limits),
+            "" if is_table else fold("Items", items, unfolded=limits is _PAGE),
             _graph(summary, limits),
         ]
     # Each part is bounded by itself, and this bounds their sum.
@@ -116,6 +122,10 @@ def _header(summary: Summary) -> str:
     )
 
 
+def _input(root: Call) -> str:
+    return root.input and f"<b>Input:</b> <bdi>{brief(root.input, 100 if root.items else 240)}</bdi>"
+
+
 def _answer(root: Call, limits: _Limits) -> str:
     if root.error:
         return box(root.status, div(esc(shorten(error_text(root), limits.message)), kind="error"))
@@ -127,7 +137,7 @@ def _answer(root: Call, limits: _Limits) -> str:
     elif value is None or value == "":
         body = dim("no output")
     elif isinstance(value, list) and value:
-        body = _listed(root, value, limits.listed)
+        body = _listed(value, limits.listed)
     elif isinstance(value, dict):
         body = pre(json.dumps(value, indent=2, ensure_ascii=False), limits.answer)
     else:
@@ -144,20 +154,17 @@ def _is_edit(call: Call) -> bool:
     return any(each.origin == "edited" for each in (call, *call.producers))
 
 
-def _listed(root: Call, values: list[Any], most: int) -> str:
-    items = root.items if root.items and len(root.items.labels) == len(values) else None
-    gaps = {call.item: status_word(call.status) for call in root.children if call.status != "ok"}
-    gaps |= dict.fromkeys(items.skipped if items else (), "skipped")
-    edited = {call.item for call in root.children if _is_edit(call)}
+def _listed(values: list[Any], most: int) -> str:
     rows = (
-        [
-            dim(brief(item_label(items, at) if items else at, 30)),
-            (brief(to_text(value), 300) or dim(gaps.get(at, "none")))
-            + f" {chips(['edited'])}" * (at in edited),
-        ]
-        for at, value in enumerate(values[:most])
+        [dim(str(at)), brief(to_text(value), 300) or dim("none")] for at, value in enumerate(values[:most])
     )
     return table(rows, "nw") + _more(len(values) - most, ".output")
+
+
+def _items(summary: Summary, limits: _Limits) -> str:
+    if summary.mapping is None:
+        return ""
+    return items_table(summary.mapping, limits.items, limits.opening, limits.message, limits.room // 3)
 
 
 def _more(number: int, where: str) -> str:

@@ -102,8 +102,8 @@ def pre(text: str, length: int) -> str:
     return f'<pre dir="auto">\n{esc(shorten(text, length))}</pre>'  # HTML drops one leading newline
 
 
-def fold(summary: str, body: str) -> str:
-    return body and f"<details><summary>{summary}</summary><div>{body}</div></details>"
+def fold(summary: str, body: str, *, unfolded: bool = False) -> str:
+    return body and f"<details{' open' * unfolded}><summary>{summary}</summary><div>{body}</div></details>"
 
 
 def table(rows: Iterable[Sequence[str]], columns: str, head: Sequence[str] = ()) -> str:

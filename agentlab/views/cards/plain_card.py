@@ -10,6 +10,7 @@ from agentlab.views.cards.summary import (
     error_text,
     handled_failures,
     is_turn,
+    item_rows,
     speakers,
     turn_ending,
 )
@@ -29,7 +30,7 @@ from agentlab.views.words.wording import (
 )
 
 _ANSWER, _DATA, _REPLY = 4000, 1000, 1000  # characters
-_ROWS, _TURNS = 16, 20
+_ROWS, _ITEMS, _TURNS = 16, 10, 20
 
 
 def text_card(root: Call) -> str:
@@ -46,6 +47,8 @@ def text_card(root: Call) -> str:
         parts = [[head], earlier, *map(_turn, turns[-_TURNS:])]
     else:
         body = shorten(error_text(root) or shown_output(root) or "", _DATA if root.data else _ANSWER)
+        if summary.mapping and summary.answers_with_items():
+            body = _items(summary.mapping)
         boards = summary.boards()
         verdicts = [f"{board.title}: {board.verdict}" for board in boards]
         parts = [
@@ -54,6 +57,19 @@ def text_card(root: Call) -> str:
             [*verdicts, *_calls(summary, {board.quorum for board in boards})],
         ]
     return printable("\n\n".join("\n".join(part) for part in parts if part))
+
+
+def _items(holder: Call) -> str:
+    assert holder.items is not None
+    rows = item_rows(holder, _ITEMS)
+    labels = [line(row.label, 30) for row in rows]
+    lines = [
+        f"{label:<{max(map(len, labels))}}  "
+        + (line(row.call.output, 100) if row.call and row.status == "ok" else f"({row.status})")
+        for label, row in zip(labels, rows, strict=True)
+    ]
+    left_out = len(holder.items.labels) - len(rows)
+    return "\n".join([*lines, *[f"… and {left_out:,} more in .items"] * bool(left_out)])
 
 
 def _members(summary: Summary) -> list[str]:

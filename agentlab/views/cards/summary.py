@@ -7,7 +7,7 @@ from typing import Any
 from agentlab.record.calls import FAILURES, Call, Tally
 from agentlab.record.facts import fact
 from agentlab.record.places import Placed, item_label, placed_calls
-from agentlab.record.tags import reply_tags
+from agentlab.record.tags import TRUNCATED, is_reused, reply_tags
 from agentlab.record.text import to_text
 from agentlab.record.timing import Schedule
 from agentlab.record.usage import price_unknown, usage_of
@@ -83,6 +83,33 @@ class Trouble:
         return name if self.times == 1 else f"{name}, {self.times:,} times"
 
 
+@dataclass
+class ItemRow:
+    label: Any
+    status: str
+    call: Call | None  # None if it was skipped, or never started
+
+    @property
+    def tags(self) -> list[str]:
+        inside = list(self.call.walk()) if self.call else []
+        holds = {
+            "reused": bool(self.call and is_reused(self.call)),
+            "edited": any(each.origin == "edited" for each in inside),
+            TRUNCATED: any(exchange.truncated for each in inside for exchange in each.exchanges),
+        }
+        return [tag for tag, held in holds.items() if held]
+
+
+def item_rows(holder: Call, most: int) -> list[ItemRow]:
+    assert holder.items is not None
+    calls, skipped = {call.item: call for call in holder.children}, set(holder.items.skipped)
+    return [
+        ItemRow(item_label(holder.items, at), call.status if call else absent, call)
+        for at in range(min(most, len(holder.items.labels)))
+        for call, absent in [(calls.get(at), "skipped" if at in skipped else "unstarted")]
+    ]
+
+
 def _item_labels(labels: list[Any]) -> str:
     shown = ", ".join(line(label, 20) for label in labels[:_LABELS])
     more = f" and {len(labels) - _LABELS:,} more" if len(labels) > _LABELS else ""
@@ -99,6 +126,7 @@ class Summary:
             each for each in listed_calls(self.calls) if each.call.has_row or each.call is not root
         ]
         self.names = {each.call: each.name for each in self.calls}
+        self.mapping = root.outermost(lambda call: call.items)
         self.shares: dict[str, Share] = {}
         for each in self.rows:
             if each.name not in self.shares:
@@ -134,7 +162,7 @@ class Summary:
         root = self.root
         if root.marks.session or root.status == "planned":
             return []
-        mapping = root.outermost(lambda call: call.items)
+        mapping = self.mapping
         names = dict.fromkeys(
             name for each in self.calls if each.item is None for name in each.call.facts or ()
         )  # one item's route says nothing about the run
@@ -154,6 +182,13 @@ class Summary:
                 labels = [item_label(items, position) for position in items.skipped]
                 shown.insert(1, ("skipped for a missing cell", _item_labels(labels)))
         return shown
+
+    def answers_with_items(self) -> bool:
+        """Whether the run's output is that of its items, with no reducer after them."""
+        root, mapping = self.root, self.mapping
+        if mapping is None or root.data is None or root.data != mapping.data:
+            return False
+        return all(call.item is not None for call in mapping.children)
 
     def decision(self) -> Placed | None:
         """The run's one decision. Several are easier to follow in the graph and the list of calls."""

@@ -1,0 +1,87 @@
+"""The items of a `MapReduce` as an HTML table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from agentlab.record.calls import Call
+from agentlab.record.facts import fact
+from agentlab.record.text import to_text
+from agentlab.views.cards.markup import badge, brief, chips, dim, div, esc, fitting, table
+from agentlab.views.cards.summary import ItemRow, item_rows
+from agentlab.views.words.wording import shorten
+
+_MOST_FIELDS = 8
+_NARROW = 24  # characters up to which a column needs no room of its own to wrap in
+
+
+def items_table(holder: Call, most: int, opening: int, length: int, room: int) -> str:
+    """The first `most` items, in `room` bytes. A text shows its `opening`, and unfolds to `length` characters."""
+    rows = item_rows(holder, most)
+    columns = list(_columns(rows))
+
+    def cell(value: Any) -> str:
+        if isinstance(value, dict) and value:
+            lines = (
+                div(dim(brief(name, 40) + ":"), _text(part, opening, length)) for name, part in value.items()
+            )
+            return "".join(fitting(lines, 6 * length))
+        return _text(value, opening, length)
+
+    body = (
+        [
+            dim(brief(row.label, 40)),
+            *(cell(values[at]) for _, values in columns),
+            _status(row, opening, length),
+        ]
+        for at, row in enumerate(rows)
+    )
+    shown = []
+    for cells in body:
+        room -= sum(len(each.encode()) + 60 for each in cells)
+        if room < 0:
+            break
+        shown.append(cells)
+    kinds = "".join(_kind(values) for _, values in columns)
+    last = "w" if any(row.call and row.call.error for row in rows) else "t"
+    head = ["item", *(brief(name, 40) for name, _ in columns), "status"]
+    assert holder.items is not None
+    left_out = len(holder.items.labels) - len(shown)
+    more = div(dim(f"… and {left_out:,} more in <code>.items</code>")) if left_out else ""
+    return table(shown, f"t{kinds}{last}", head) + more
+
+
+def _columns(rows: list[ItemRow]) -> Iterator[tuple[str, list[Any]]]:
+    calls = [row.call for row in rows]
+    yield "input", [call and call.input_value for call in calls]
+    routes = [call and fact(call, "route") for call in calls]
+    if any(route is not None for route in routes):
+        yield "route", routes
+    outputs = [call and call.value for call in calls]
+    given = [each for each in outputs if each is not None]
+    names = dict.fromkeys(name for each in given if isinstance(each, dict) for name in each)
+    if 0 < len(names) <= _MOST_FIELDS and all(isinstance(each, dict) for each in given):
+        yield from ((name, [(each or {}).get(name) for each in outputs]) for name in names)
+    else:
+        yield "output", outputs
+
+
+def _kind(values: list[Any]) -> str:
+    if all(each is None or type(each) in (int, float) for each in values):
+        return "n"
+    return "t" if all(len(to_text(each)) <= _NARROW for each in values) else "w"
+
+
+def _text(value: Any, opening: int, length: int) -> str:
+    text = to_text(value)
+    whole = esc(shorten(text, length)).replace("\n", "<br>")
+    if len(text) <= opening and text.count("\n") < 6:
+        return whole and f"<bdi>{whole}</bdi>"
+    return f'<details><summary><bdi>{brief(text, opening)}</bdi></summary><div dir="auto">{whole}</div></details>'
+
+
+def _status(row: ItemRow, opening: int, length: int) -> str:
+    if row.call is None:
+        return dim(row.status)
+    return " ".join(
+        filter(None, [badge(row.status), chips(row.tags), div(_text(row.call.error, opening, length))])
+    )
