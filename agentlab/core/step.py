@@ -19,7 +19,7 @@ from agentlab.core.launch import Handle as Handle
 from agentlab.core.launch import run_async, run_blocking, run_streaming
 from agentlab.core.planning import plan_with
 from agentlab.core.result import Result, derive
-from agentlab.core.seam import replay, views
+from agentlab.core.seam import lab, replay, views
 from agentlab.core.structure import Structure
 from agentlab.record.calls import Call
 from agentlab.record.lambdas import lambda_code
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 StepLike: TypeAlias = "Step | type[Step] | Callable[[Any], Any]"
 _AS_BEFORE: Any = type("AsBefore", (), {"__repr__": lambda self: "as before"})()
+NOT_GIVEN: Any = type("NotGiven", (), {"__repr__": lambda self: "not given"})()
 
 
 class Step(StepInterface, Subscriptable[In, Out]):
@@ -188,6 +189,53 @@ class Step(StepInterface, Subscriptable[In, Out]):
         >>> desk.replace("writer", instructions="Be brief.").rerun(result)
         """
         return replay.replace_in([self], name, step, changes)[0]
+
+    def blame(
+        self,
+        result: Result,
+        expected: Any = NOT_GIVEN,
+        *,
+        score: Any = "exact",
+        truth: Mapping[str, Any] | None = None,
+        helper: Any = None,
+        tries: int = 5,
+        budget: Budget | None = None,
+    ) -> "lab.Blame":
+        """Find the call at which a wrong or failed run of this step went wrong.
+
+        It changes one call, reruns what follows and scores the outcome. It starts no action and asks nobody.
+        The answer has the culprit's `.call` and `.agent`, or None, and the rerun that is the `.proof`.
+
+        result: the run, which may have been saved and loaded.
+        expected: the right output. Without it or `score`, right means that the run does not fail.
+        score: as in `evaluate`. An output is right if it scores True, or 1 or more.
+        truth: the true outputs of calls, by name or id, to try in their place.
+        helper: a stronger model to try in each model's place. It finds a member that is wrong every time.
+        tries: the most times that one change is tried.
+        budget: a `Budget` for the search. When it is used up, or on an interrupt, you get what was found so far.
+
+        >>> desk.blame(result, expected="42").agent
+        """
+        return lab.inquire_run(self, result, expected, score, truth, helper, tries, budget).run()
+
+    async def ablame(
+        self,
+        result: Result,
+        expected: Any = NOT_GIVEN,
+        *,
+        score: Any = "exact",
+        truth: Mapping[str, Any] | None = None,
+        helper: Any = None,
+        tries: int = 5,
+        budget: Budget | None = None,
+    ) -> "lab.Blame":
+        """`blame` for async code.
+
+        result, expected, score, truth, helper, tries, budget: as for `blame`.
+
+        >>> found = await desk.ablame(result, expected="42")
+        """
+        return await lab.inquire_run(self, result, expected, score, truth, helper, tries, budget).arun()
 
     def recover(self, fn: StepLike, *, name: str = "recover", description: str | None = None) -> "Step":
         """A step that gives `fn(exception)` when this one fails.

@@ -14,29 +14,32 @@ def join_runs(name: str, results: Sequence[Recording]) -> Call:
     began = results[0].began + results[0].record.start
     outlets: list[Call] = []
     for number, result in enumerate(results, 1):
-        top = result.record
-        shift = result.began - began
-        copies: dict[Call | None, Call] = {top.parent: root}
-        for call in top.walk():
-            parent = copies[call.parent]
-            copies[call] = copy = replace(
-                call,
-                id=f"{number}{call.id[len(top.id) :]}",
-                parent=parent,
-                children=[],
-                start=call.start + shift,
-                attempts=[replace(attempt, start=attempt.start + shift) for attempt in call.attempts],
-            )
-            if call.tally and call.tally.decided_at is not None:
-                copy.tally = replace(call.tally, decided_at=call.tally.decided_at + shift)
-            parent.children.append(copy)
-        del copies[top.parent]
-        for copy in copies.values():
-            copy.sources = [copies[source] for source in copy.sources if source in copies]
-            if copy.outlets is not None:
-                copy.outlets = [copies[outlet] for outlet in copy.outlets if outlet in copies]
-        turn = copies[top]
+        turn = moved_copy(result.record, root, str(number), result.began - began)
         outlets += turn.producers
         root.output, root.data, root.seconds = turn.output, turn.data, turn.start + turn.seconds
     root.outlets = outlets
     return root
+
+
+def moved_copy(top: Call, under: Call | None, id: str, shift: float) -> Call:
+    """A copy of the call and all below it, with this id and parent, and `shift` seconds later."""
+    copies: dict[Call | None, Call] = {}
+    for call in top.walk():
+        parent = under if call is top else copies[call.parent]
+        copies[call] = copy = replace(
+            call,
+            id=f"{id}{call.id[len(top.id) :]}",
+            parent=parent,
+            children=[],
+            start=call.start + shift,
+            attempts=[replace(attempt, start=attempt.start + shift) for attempt in call.attempts],
+        )
+        if call.tally and call.tally.decided_at is not None:
+            copy.tally = replace(call.tally, decided_at=call.tally.decided_at + shift)
+        if parent:
+            parent.children.append(copy)
+    for copy in copies.values():
+        copy.sources = [copies[source] for source in copy.sources if source in copies]
+        if copy.outlets is not None:
+            copy.outlets = [copies[outlet] for outlet in copy.outlets if outlet in copies]
+    return copies[top]

@@ -14,6 +14,8 @@ import pytest
 import agentlab
 import agentlab.testing
 from agentlab.core.launch import Handle
+from agentlab.lab.blame.answer import Blame
+from agentlab.lab.blame.table import TableBlame
 from agentlab.lab.diff import Diff
 from agentlab.lab.evaluation.contributions import Contributions
 from agentlab.lab.evaluation.evaluate import Evaluation
@@ -39,6 +41,8 @@ RETURNED = {
         Diff,
         TeamSearch,
         Contributions,
+        Blame,
+        TableBlame,
     )
 }
 

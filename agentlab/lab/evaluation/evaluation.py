@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
 from agentlab.core.result import Result
+from agentlab.core.seam import lab
 from agentlab.core.settings import check_budget
-from agentlab.core.step import StepLike, as_step
+from agentlab.core.step import Step, StepLike, as_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.earlier import Changes
@@ -220,6 +221,61 @@ class Evaluation(Report):
         """
         from agentlab.lab.evaluation.contributions import contributions
 
+        runner, (name, step, scorer, known) = self._runner, self._subject(name, pattern, score)
+        reruns = LeaveOneOut(runner, name, step, scorer, known)
+        return contributions(reruns, name, runner.repeats, budget, scripted=is_scripted(runner))
+
+    def blame(
+        self,
+        name: str,
+        *,
+        truth: Mapping[str, Any] | None = None,
+        helper: Any = None,
+        tries: int = 5,
+        budget: Budget | None = None,
+        pattern: "StepLike | None" = None,
+        score: Any = None,
+    ) -> "lab.TableBlame":
+        """Find the call to blame in each wrong row, as `pattern.blame` does for one run.
+
+        A row is wrong if it failed, or scores less than 1. The answer's `.summary` has the rows that each
+        agent is to blame for, `.rows` has each row's culprit, and `.proof(label)` the rerun that came right.
+
+        name: the pattern's name.
+        truth: for calls by name, the column that holds their true output, or a function of the row.
+        helper, tries: as for `pattern.blame`.
+        budget: a `Budget` for the search. When it is used up, or on an interrupt, you get the rows that were done.
+        pattern, score: as for `contributions`.
+
+        >>> evaluation.blame("desk", truth={"lookup": "price"}).summary
+        """
+        subject = self._subject(name, pattern, score)
+        return lab.inquire_table(self._runner, *subject, truth, helper, tries, budget).run()
+
+    async def ablame(
+        self,
+        name: str,
+        *,
+        truth: Mapping[str, Any] | None = None,
+        helper: Any = None,
+        tries: int = 5,
+        budget: Budget | None = None,
+        pattern: "StepLike | None" = None,
+        score: Any = None,
+    ) -> "lab.TableBlame":
+        """`blame` for async code.
+
+        name, truth, helper, tries, budget, pattern, score: as for `blame`.
+
+        >>> found = await evaluation.ablame("desk")
+        """
+        subject = self._subject(name, pattern, score)
+        return await lab.inquire_table(self._runner, *subject, truth, helper, tries, budget).arun()
+
+    def _subject(
+        self, name: str, pattern: "StepLike | None", score: Any
+    ) -> tuple[str, Step, Scorer, str | None]:
+        """Of an experiment: the pattern's name, the pattern, the scorer, and its name if it is one of our own."""
         runner, name = self._runner, self._pattern_name(name)
         step = runner.patterns[name] if pattern is None else as_step(pattern)
         scorer: Scorer
@@ -229,8 +285,7 @@ class Evaluation(Report):
         else:
             known, (scorer, *_) = None, as_scorer(score, has_expected=True).values()
         storage.check_not_lost(step, scorer)
-        reruns = LeaveOneOut(runner, name, step, scorer, known)
-        return contributions(reruns, name, runner.repeats, budget, scripted=is_scripted(runner))
+        return name, step, scorer, known
 
     def plot(self, ax: "Axes | None" = None, *, against: str | None = None) -> "Axes":
         """Draw each pattern's score, with its interval, against what a row costs.

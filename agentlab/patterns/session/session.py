@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -15,9 +15,9 @@ from agentlab.core.checks import check_count, check_unique
 from agentlab.core.errors import ModelError
 from agentlab.core.quorum import quorum_error
 from agentlab.core.result import RecordViews, Result, checked, derive
-from agentlab.core.seam import replay, views
+from agentlab.core.seam import lab, replay, views
 from agentlab.core.settings import snapshot
-from agentlab.core.step import Step, StepLike, as_step, as_steps, plan
+from agentlab.core.step import NOT_GIVEN, Step, StepLike, as_step, as_steps, plan
 from agentlab.core.structure import Structure
 from agentlab.models.failures import is_overflow
 from agentlab.patterns._check import Check
@@ -39,14 +39,18 @@ if TYPE_CHECKING:
 
 _ROUNDS_FOR_CHOOSING = 8
 
+_Dialogue = tuple[list[str], int, Any]  # its speakers, max_turns and until
+
 
 class _Play(Step):
     """One turn, as a step."""
 
     kind = "pattern"
 
-    def __init__(self, session: "Session", play: Callable[[str], Awaitable[Any]]) -> None:
-        self.name, self.session, self.play = session.name, session, play
+    def __init__(
+        self, session: "Session", play: Callable[[str], Awaitable[Any]], dialogue: _Dialogue | None = None
+    ) -> None:
+        self.name, self.session, self.play, self.dialogue = session.name, session, play, dialogue
 
     def structure(self) -> Structure:
         if isinstance(self.session.policy, OrchestrationAgent):
@@ -71,6 +75,38 @@ class _Play(Step):
         finally:
             for listener in list(session._listeners):  # called once this call is closed, and outside it
                 asyncio.get_running_loop().call_soon(listener, turn, context=contextvars.Context())
+
+
+class _PlayAgain(Step):
+    """A turn of the past. Each call plays it in a fork of its own, so that no history hears of it."""
+
+    kind = "pattern"
+
+    def __init__(self, before: "Session", dialogue: _Dialogue | None) -> None:
+        self.name, self.before, self.dialogue = before.name, before, dialogue
+
+    def _play(self) -> _Play:
+        fork = self.before.fork()
+        return fork._dialogue(*self.dialogue) if self.dialogue else _Play(fork, fork._broadcast)
+
+    def structure(self) -> Structure:
+        return self._play().structure()
+
+    async def execute(self, input: Any) -> Any:
+        return await self._play().execute(input)
+
+
+def _dialogue_of(turn: Result) -> _Dialogue | None:
+    """None for a broadcast. A loaded turn has only its record to tell."""
+    played = getattr(turn, "_source_", (None,))[0]
+    if isinstance(played, _Play):
+        return played.dialogue
+    calls = turn.record.ordered_children()
+    if not calls or calls[0].kind == "decision" or calls[0].marks.batch is not None:
+        return None
+    if "stop_reason" in (turn.record.facts or {}):
+        raise ValueError("This dialogue was ended by until=, which is code, and a saved session holds none.")
+    return list(dict.fromkeys(call.name for call in calls)), len(calls), None
 
 
 class Session(RecordViews):
@@ -294,6 +330,69 @@ class Session(RecordViews):
         """
         return await self._dialogue([a, b], max_turns, until).arun(opening, raises=raises, budget=budget)
 
+    def blame(
+        self,
+        turn: Result,
+        expected: Any = NOT_GIVEN,
+        *,
+        score: Any = "exact",
+        truth: Mapping[str, Any] | None = None,
+        helper: Any = None,
+        tries: int = 5,
+        budget: Budget | None = None,
+    ) -> "lab.Blame":
+        """Find the call at which one turn went wrong. The turns before it stand, and the session is untouched.
+
+        turn: what `broadcast`, `ask` or `converse` gave, or one of `.turns`.
+        expected, score, truth, helper, tries, budget: as for a step's `blame`.
+
+        >>> session.blame(session.turns[-1], expected="Tuesday").agent
+        """
+        step, message = self._again(turn)
+        return lab.inquire_run(step, turn, expected, score, truth, helper, tries, budget, message).run()
+
+    async def ablame(
+        self,
+        turn: Result,
+        expected: Any = NOT_GIVEN,
+        *,
+        score: Any = "exact",
+        truth: Mapping[str, Any] | None = None,
+        helper: Any = None,
+        tries: int = 5,
+        budget: Budget | None = None,
+    ) -> "lab.Blame":
+        """`blame` for async code.
+
+        turn, expected, score, truth, helper, tries, budget: as for `blame`.
+
+        >>> await session.ablame(session.turns[-1], expected="Tuesday")
+        """
+        step, message = self._again(turn)
+        return await lab.inquire_run(
+            step, turn, expected, score, truth, helper, tries, budget, message
+        ).arun()
+
+    def _again(self, turn: Result) -> tuple[Step, str]:
+        """The step that plays the turn after the history that it had, and the user's message."""
+        if not isinstance(turn, Result):
+            raise TypeError(
+                f"blame() takes one turn, such as session.turns[-1], not a {type(turn).__name__}."
+            )
+        found = [at for at, own in enumerate(self._turns) if own.record is turn.record] or [
+            at  # `session.call("2")` is a copy
+            for at, own in enumerate(self._turns)
+            if (turn.record.id, turn.record.input, turn.seconds)
+            == (str(at + 1), own.record.input, own.result.seconds)
+        ]
+        if not found:
+            raise ValueError("That is not a turn of this session. Give one of session.turns.")
+        own, before = self._turns[found[0]], self.fork()
+        if any(call.origin == "given" for call in own.record.children):
+            raise ValueError("That turn came as text in history=, so it has no calls to blame.")
+        before._turns = self._turns[: found[0]]
+        return _PlayAgain(before, _dialogue_of(own.result)), own.message
+
     def on_turn(self, listener: Callable[[Result], object]) -> Callable[[], None]:
         """Be told when a turn has ended, however it ended. Gives a function that stops the telling.
 
@@ -422,7 +521,7 @@ class Session(RecordViews):
                 note(stop_reason="finished" if finished else "max_iterations")
             return replies[-1]
 
-        return _Play(self, play)
+        return _Play(self, play, (names, max_turns, until))
 
 
 def _role(agent: Step) -> str:

@@ -1,0 +1,1 @@
+"""Finding, by experiment, the call at which a run went wrong."""

@@ -1,0 +1,163 @@
+"""The search for one run's culprit.
+
+First it asks from where the run still comes right by itself. If from nowhere, or only by luck, it gives calls
+the true value, the helper's reply or another label, and takes the earliest that mends the run.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentlab.agents.decision import Decision
+from agentlab.core.result import Result
+from agentlab.lab.blame.bisection import ByItself, WithHelp
+from agentlab.lab.blame.suspects import Suspects, asks_a_model
+from agentlab.lab.blame.trials import SELDOM, CannotBlameError, Experiment, Finding, Trials
+from agentlab.record.calls import SUCCESSES, Call
+from agentlab.record.places import Directory
+from agentlab.record.text import capture, describe
+from agentlab.replay.changes import Change, Point, Retracing
+
+
+class Search:
+    _suspects: Suspects
+
+    def __init__(self, trials: Trials, truth: Mapping[str, Any], helper: Any) -> None:
+        self.trials, self.helper, self._truth = trials, helper, truth
+        self.finding: Finding | None = None  # None until it is over
+        self.misfit: str | None = None  # how the pattern differs from the record
+        self.call: Call | None = None  # in which its trials are made
+        self._true_values: dict[Call, Any] = {}
+        self._cleared: set[Call] = set()  # they gave the true value
+
+    async def prepare(self) -> Result | None:
+        """All that costs nothing. Gives the run with its output as the pattern makes it, unless there is a misfit."""
+        retraced, again, complaint = await self.trials.retrace()
+        if complaint:
+            self.misfit = (
+                f"{self.trials.step.name!r} does not fit the record of this run. {complaint} Give the pattern as "
+                "it was, with the same settings, or blame pattern.rerun(result), which fits."
+            )
+            return None
+        self._suspects = Suspects(self.trials.result.record, retraced)
+        self._read_truth(retraced)
+        return again
+
+    def _read_truth(self, retraced: Retracing) -> None:
+        directory = Directory(self.trials.result.record)
+        for name, value in self._truth.items():
+            for call in directory.find(name):
+                step = retraced.steps.get(call)
+                try:
+                    read = step.read_edit if isinstance(step, Decision) else step and step.accept_edit
+                    true = read(value) if read else value
+                except Exception as error:
+                    raise CannotBlameError(f"truth= does not fit {call.name!r}. {describe(error)}") from None
+                if call.status in SUCCESSES and capture(true)[0].strip() == (call.output or "").strip():
+                    self._cleared.add(call)
+                else:
+                    self._true_values[call] = value
+
+    async def run(self) -> None:
+        points = [point for point in self._suspects.points if point.call not in self._cleared]
+        by_itself = ByItself(self.trials, points, self._suspects)
+        finding = await by_itself.find()
+        if finding is None or finding.may_be_luck:
+            await self._try_guarded()
+            helped = await self._with_help(self._suspects_despite(finding))
+            if helped and not (finding and helped.may_be_luck):
+                finding = helped
+        self.finding = finding or await by_itself.find(patient=True) or Finding()
+
+    def _suspects_despite(self, lucky: Finding | None) -> list[Call]:
+        """Help at a later call says nothing against a finding, unless the same help fails at the call it names."""
+        calls = [call for call in self._suspects.calls if call not in self._cleared]
+        if lucky is None or (lucky.culprit and self._can_help(lucky.culprit)):
+            return calls
+        return self._before(lucky, calls)
+
+    def _before(self, finding: Finding | None, calls: Sequence[Call]) -> list[Call]:
+        if finding is None:
+            return list(calls)
+        rank = self._suspects.rank
+        last = max(rank[Point(call)] for call in ([finding.culprit] if finding.culprit else finding.together))
+        return [call for call in calls if rank[Point(call)] < last]
+
+    async def _try_guarded(self) -> None:
+        """These are blocked at once, and so the answer can say what stood in the way."""
+        told = {*self._true_values, *self._cleared}
+        first = {each.call.name: each for each in reversed(self._suspects.guarded) if each.call not in told}
+        await self.trials.make(Experiment(each, "anew", "anew", Change([each])) for each in first.values())
+
+    async def _with_help(self, calls: Sequence[Call]) -> Finding | None:
+        """Each kind of help is tried only on the calls before the culprit that is known by then."""
+        truths = [
+            Experiment(Point(call), "truth", "truth", self._help([call]))
+            for call in calls
+            if call in self._true_values
+        ]
+        found = await self._earliest_that_mends(truths, None)
+        earlier = list(filter(self._can_help, self._before(_if_firm(found), calls)))
+        found = _firmer(await WithHelp(self.trials, earlier, self._help).find(), found)
+        labels = [
+            Experiment(Point(call), "label", f"label {label}", Change(outputs={call: label}))
+            for call in self._before(_if_firm(found), calls)
+            if call not in self._true_values
+            for label in self._suspects.other_labels(call)
+        ]
+        found = _firmer(await self._earliest_that_mends(labels, _if_firm(found)), found)
+        if found and found.experiment and found.experiment.kind != "truth":
+            before = set(self._before(found, calls))
+            tried = (each for each in self.trials.experiments if each.point.call in before)
+            found.unchecked = next(
+                (trial.blocked for each in tried for trial in each.trials if trial.blocked), None
+            )
+        return found
+
+    def _can_help(self, call: Call) -> bool:
+        if call in self._true_values:
+            return True
+        return self.helper is not None and asks_a_model(call) and self._suspects.is_harmless(call)
+
+    def _help(self, calls: Sequence[Call]) -> Change:
+        outputs = {call: self._true_values[call] for call in calls if call in self._true_values}
+        return Change(
+            helped=[call for call in calls if call not in outputs], helper=self.helper, outputs=outputs
+        )
+
+    async def _earliest_that_mends(
+        self, experiments: list[Experiment], rival: Finding | None
+    ) -> Finding | None:
+        """Each is one change alone. `rival` is a firm finding at a later call."""
+        rank, trials = self._suspects.rank, self.trials
+
+        def is_open(each: Experiment, leader: Experiment | None) -> bool:
+            if not trials.left(each):
+                return False
+            if leader and rank[each.point] >= rank[leader.point]:
+                return False
+            # To displace a firm finding it must mend the run more often than not.
+            failures = len(each.trials) - each.mended
+            if rival and each.point.call.kind == "decision" and self._can_help(each.point.call):
+                return not failures  # the helper has decided here already, to no avail
+            return not (leader or rival) or failures <= trials.tries // 2
+
+        leader = None
+        while going := [each for each in experiments if is_open(each, leader)]:
+            await trials.make(going)
+            leader = next((each for each in experiments if _is_firm(each, trials.tries)), None)
+        best = leader or max(experiments, key=lambda each: each.rate, default=None)
+        return Finding(best, best.proof, may_be_luck=best is not leader) if best and best.mended else None
+
+
+def _is_firm(experiment: Experiment, tries: int) -> bool:
+    """Whether it mends the run too often for luck."""
+    certain = any(trial.mended and trial.is_certain for trial in experiment.trials)
+    return certain or (experiment.mended >= min(tries, 2) and experiment.rate > SELDOM)
+
+
+def _if_firm(finding: Finding | None) -> Finding | None:
+    return None if finding is None or finding.may_be_luck else finding
+
+
+def _firmer(earlier: Finding | None, later: Finding | None) -> Finding | None:
+    return _if_firm(earlier) or later or earlier
