@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from agentlab.core.adjusting import adjustable
 from agentlab.core.budget import Budget
-from agentlab.core.chaining import Link, check_templates, run_links, structure_of
+from agentlab.core.chaining import Link, check_templates, run_links, shape_of, structure_of
 from agentlab.core.checks import check_flag
 from agentlab.core.frame import Event, current_frame
 from agentlab.core.functions import call_function, function_name, is_async
@@ -29,6 +29,8 @@ from agentlab.record.writer import write
 if TYPE_CHECKING:
     import networkx
     from matplotlib.axes import Axes
+
+__tracebackhide__ = True
 
 StepLike: TypeAlias = "Step | type[Step] | Callable[[Any], Any]"
 _AS_BEFORE: Any = type("AsBefore", (), {"__repr__": lambda self: "as before"})()
@@ -124,6 +126,7 @@ class Step(StepInterface, Subscriptable[In, Out]):
         fresh: Iterable[str] = (),
         *,
         keep: Iterable[str] = (),
+        items: Any = None,
         input: Any = _AS_BEFORE,
         raises: bool = True,
         budget: Budget | None = None,
@@ -138,13 +141,15 @@ class Step(StepInterface, Subscriptable[In, Out]):
             calls. An exception as the value makes the call fail.
         fresh: ids or names of the calls to make anew. A tool runs again only if it is named itself.
         keep: ids or names of the tools whose recorded results hold, although their code has changed.
+        items: for a run with a `MapReduce`, the items to make anew: labels, a boolean Series, or "failed"
+            for all that did not succeed. The others keep their recorded outcome, even if the step has changed.
         input: another input, such as a table that has grown.
         raises: with False, a failure gives a `Result` whose `.ok` is false.
         budget: a `Budget` for this run.
 
         >>> mended = panel.rerun(result, outputs={"critic": "The deck was too light."})
         """
-        input, rerun = self._rerun_of(result, outputs, fresh, keep, input)
+        input, rerun = self._rerun_of(result, outputs, fresh, keep, input, items)
         return _warned(run_blocking(self, input, raises, budget, [rerun]), rerun.warnings)
 
     async def arerun(
@@ -154,26 +159,29 @@ class Step(StepInterface, Subscriptable[In, Out]):
         fresh: Iterable[str] = (),
         *,
         keep: Iterable[str] = (),
+        items: Any = None,
         input: Any = _AS_BEFORE,
         raises: bool = True,
         budget: Budget | None = None,
     ) -> Result[Out]:
         """`rerun` for async code. Inside another step, the call joins that run's record.
 
-        result, outputs, fresh, keep, input, raises, budget: as for `rerun`.
+        result, outputs, fresh, keep, items, input, raises, budget: as for `rerun`.
 
         >>> mended = await panel.arerun(result, fresh=["critic"])
         """
-        input, rerun = self._rerun_of(result, outputs, fresh, keep, input)
+        input, rerun = self._rerun_of(result, outputs, fresh, keep, input, items)
         return _warned(await run_async(self, input, raises, budget, [rerun]), rerun.warnings)
 
     def _start_rerun_(self, result: Result, outputs: Mapping[str, Any], fresh: Iterable[str]) -> Handle:
         input, rerun = self._rerun_of(result, outputs, fresh, (), _AS_BEFORE)
         return Handle(self, input, None, [rerun])
 
-    def _rerun_of(self, result: Result, outputs: Any, fresh: Any, keep: Any, input: Any) -> tuple[Any, Any]:
+    def _rerun_of(
+        self, result: Result, outputs: Any, fresh: Any, keep: Any, input: Any, items: Any = None
+    ) -> tuple[Any, Any]:
         return replay.prepare_rerun(
-            self, result, outputs, fresh, keep, () if input is _AS_BEFORE else (input,)
+            self, result, outputs, fresh, keep, () if input is _AS_BEFORE else (input,), items
         )
 
     def replace(self, name: str, step: "StepLike | None" = None, **changes: Any) -> "Step[In, Out]":
@@ -435,7 +443,8 @@ class Chain(Step):
 
     steps: the links. A string among them is a template for the next link's input: `{input}` is the
         chain's input, `{output}` the previous link's output, and `{name}` the output of the earlier link
-        of that name. Other braces stay, and a `{word}` that names nothing is a `ValueError`.
+        of that name. `{input.city}` or `{reader.urgency}` reaches into a row, a dict or a typed output.
+        Other braces stay, and a `{word}` that names nothing is a `ValueError`.
     name: its name in the transcript and the graph.
     description: what routers and managers are told about it.
 
@@ -455,6 +464,12 @@ class Chain(Step):
 
     def _arguments_(self) -> dict[str, Any]:
         return {"steps": [link.text if isinstance(link, Template) else link for link in self.steps]}
+
+    def _chains_(self) -> list[list[Link]]:
+        return [self.steps]
+
+    def _output_shape_(self) -> Any:
+        return shape_of(self.steps[-1])
 
     async def execute(self, input: Any) -> Any:
         return await run_links(self.steps, input)
