@@ -25,6 +25,24 @@ _NEGATION_AFTER = re.compile(
 _SECOND_THOUGHT = re.compile(
     r"^\W*(wait|actually|correction|on second thought)\b", re.IGNORECASE | re.MULTILINE
 )
+# All that may stand beside a label in its clause. A word that is missing here costs one more request, where a
+# doubt that was missing from a list of doubts would cost a wrong route.
+_PLAIN_WORDS = re.compile(
+    r"\b(i|we|d|ll|s|m|it|this|that|the|a|an|my|your|is|be|am|are|would|will|should|must|let|us|so|then|therefore"
+    r"|thus|sure|ok|okay|clearly|definitely|obviously|probably|likely|think|believe|say|choose|chose|chosen|pick"
+    r"|select|selected|recommend|suggest|use|ask|send|sent|sending|pass|forward|hand|give|assign|assigned|route"
+    r"|routed|routing|go|goes|going|belongs|falls|fits|fit|match|matches|handle|handles|handled|classify|classified"
+    r"|looks|sounds|seems|like|makes|case|to|for|with|by|about|under|in|as|of|over|here|one|best|better|most|right"
+    r"|correct|appropriate|suitable|suited|relevant|final|next|answer|choice|decision|verdict|result|output|option"
+    r"|category|label|class|classification|intent|topic|type|destination|name|agent|assistant|expert|specialist"
+    r"|worker|speaker|speak|respond|reply|team|department|message|question|request|query|ticket|issue|problem"
+    r"|matter|task|user|customer|related)\b"
+    r"|这个|问题|非常|明显|应该|属于|选择|交给|[这我是选]|これは|です|입니다"
+)
+_CLAUSE_END = re.compile(r"[.,;:!。、(—–]| but | so | because | since |而是|ではなく|(?<=\?)")
+_TAKEN_BACK = re.compile(
+    r"\W*(but|though|although|however|yet|or|unless|if|maybe|perhaps|which|no|not|wrong)\b"
+)
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul join a word to its neighbours or its particles.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _LONGEST_PROSE = 20_000
@@ -76,6 +94,22 @@ def _mentions(text: str, choices: Sequence[str]) -> set[str]:
     }
 
 
+def _is_plain(words: str) -> bool:
+    return not re.search(r"[^\W_]|\?", _PLAIN_WORDS.sub("", words))
+
+
+def _is_stated(choice: str, text: str) -> bool:
+    """Whether the clause that names the choice says nothing else, and what follows does not take it back."""
+    text = text.replace("\n", ". ")
+    haystack, needle = (text, choice) if len(choice) == 1 else (_fold(text), _fold(choice))
+    marked = re.sub(rf"(?<![A-Za-z]){re.escape(needle)}(?![A-Za-z])", "\0", haystack)
+    before, _, after = _fold(marked).partition("\0")
+    rest = _CLAUSE_END.split(after, maxsplit=1)[0]
+    # After a colon, the heading is part of the clause.
+    lead = _CLAUSE_END.split(before.replace(":", " "))[-1]
+    return _is_plain(f"{lead} {rest}") and not _TAKEN_BACK.match(after.removeprefix(rest))
+
+
 def _is_sentence(text: str, choices: Sequence[str]) -> bool:
     """One word that is no label, such as "billing_dispute", is another label."""
     if len(text.split()) > 1:
@@ -99,7 +133,7 @@ def read_choice(reply: str, choices: Sequence[str]) -> str | None:
         text = " or ".join(named)
     first_line = "" if _SECOND_THOUGHT.search(text) else text.partition("\n")[0]
     heading, _, rest = first_line.replace("：", ":").partition(":")
-    for part in (text, first_line, "" if _NEGATION.search(_fold(heading)) else rest):
+    for part in (text, first_line, rest if _is_plain(_fold(heading)) else ""):
         if (choice := exact_choice(part, choices)) is not None:
             return choice
         if _NOBODY.match(undecorated(_fold(part))):
@@ -107,6 +141,6 @@ def read_choice(reply: str, choices: Sequence[str]) -> str | None:
     mentioned = (
         _mentions(text, choices) if len(text) <= _LONGEST_PROSE and _is_sentence(text, choices) else set()
     )
-    if len(mentioned) != 1:
+    if len(mentioned) != 1 or not _is_stated(min(mentioned), text):
         raise UnreadableError(f"Name exactly one of: {', '.join(choices)}.")
     return mentioned.pop()

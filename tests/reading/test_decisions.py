@@ -42,6 +42,33 @@ MORE = [
     {"choices": ["A B", "A_B"], "reply": "A_B", "means": "A_B"},
     {"choices": ["A", "B"], "reply": "B makes a better case", "means": "B"},
     {"choices": ["none", "some"], "reply": "None.", "means": "none"},
+    *(
+        {"choices": ["billing", "bugs"], "reply": reply, "means": "unreadable"}
+        for reply in (
+            "Hardly billing.",
+            "The customer claims this is about billing, which is wrong.",
+            "This is billing, but only at first sight.",
+            "I am unsure whether this is billing.",
+            "Billing would be wrong here.",
+            "Is this billing?",
+            "I doubt it is billing.",
+            "Wrong route: billing",
+            "Das ist kaum billing.",
+            "The user mentions billing only in passing; the real problem is the crash.",
+            "Sorry to hear that! Please contact our billing team.",
+        )
+    ),
+    *(
+        {"choices": ["billing", "bugs"], "reply": reply, "means": "billing"}
+        for reply in (
+            "The card was charged twice, so this should go to Billing.",
+            "I'd pick billing because the card was charged twice.",
+            "Billing. The card was charged twice.",
+            "The card was charged twice.\nFinal answer: billing",
+            "Billing (a double charge)",
+            "This is a billing question.",
+        )
+    ),
 ]
 
 
@@ -71,6 +98,10 @@ def test_routes_not_taken_are_in_the_graph():
     assert (result.route, result.output, taken(result)) == ("math", "Math says", {("Router", "Math")})
     assert result.graph.edges["Router", "Code"]["taken"] is False
     assert result.graph.nodes["Review"]["calls"] == 0
+
+
+def test_a_doubt_about_a_route_is_asked_about_again():
+    assert router(model=Scripted("I doubt that it is math.", "code")).run("q").route == "code"
 
 
 def test_one_re_ask_and_the_raw_reply_is_recorded(tmp_path):
