@@ -59,7 +59,7 @@ class Consensus(Step):
     async def execute(self, input: Any) -> Any:
         opinions = await self._panel.arun(input)
         if self.synthesizer is None or self.key is not None:
-            blocs = await self._vote(opinions.output.succeeded)
+            blocs = await self._vote(opinions.output.succeeded, input)
             sizes = [len(answers) for _, answers in blocs]
             note(votes={vote: len(answers) for vote, answers in blocs}, tie=sizes[1:2] == sizes[:1] != [])
         if self.synthesizer is not None:
@@ -70,11 +70,11 @@ class Consensus(Step):
             )
         return derive(blocs[0][1][0], opinions)
 
-    async def _vote(self, answers: list[Any]) -> list[tuple[Any, list[Any]]]:
+    async def _vote(self, answers: list[Any], question: Any) -> list[tuple[Any, list[Any]]]:
         """Each vote with the answers behind it, the largest bloc first."""
         keyed = self.key is not None
         votes = [await apply(self.key, answer) for answer in answers] if keyed else answers
         return [
             (voting.shown_vote(votes[bloc[0]], keyed=keyed), [answers[voter] for voter in bloc])
-            for bloc in voting.blocs([voting.ballot(vote, keyed=keyed) for vote in votes])
+            for bloc in voting.blocs([voting.ballot(vote, keyed=keyed, question=question) for vote in votes])
         ]

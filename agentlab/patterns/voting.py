@@ -1,7 +1,9 @@
 """The rule of a vote: when two votes are the same, and which bloc wins."""
 
 import json
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from numbers import Number
 from typing import Any, NamedTuple
@@ -13,17 +15,24 @@ from agentlab.record.text import to_data, to_text
 _PAIRS = ("**", "``", '""', "''", "“”", "„“", "«»", "»«", "「」", "『』", "《》", "【】", "¡!")
 _TYPED = {"’": "'", "‘": "'", "−": "-"}
 _STOPS = ("FULL STOP", "DANDA")  # as Unicode names them in every script
+_MAYBE_VERSION = re.compile(r"[1-9]\d*\.\d*[1-9](0+)")  # as a number 3.10 is 3.1
+_ASKS_FOR_VERSION = re.compile(
+    r"\bversions?\b|\b(which|what)( \S+){0,3} (python|release|edition|section|chapter|clause|verse|rule)\b",
+    re.IGNORECASE,
+)
 
 
 class Ballot(NamedTuple):
     choice: Hashable
     unit: str = ""  # of a number, such as "$"
+    zeros: int = 0  # that end a number which may be a version
 
 
-def ballot(vote: Any, *, keyed: bool) -> Ballot | None:
+def ballot(vote: Any, *, keyed: bool, question: Any = "") -> Ballot | None:
     """What votes of one bloc have in common; None abstains.
 
     A key's value counts exactly. A bare answer counts as its number, or else as its text less what only dresses it.
+    Where the question asks for a version, 3.10 is no number.
     """
     if is_missing(vote):
         return None
@@ -34,7 +43,9 @@ def ballot(vote: Any, *, keyed: bool) -> Ballot | None:
     if not keyed and isinstance(data, str):
         text = " ".join(_undressed("".join(map(_common_form, text))).casefold().split())
     if not keyed and (amount := read_amount(text)) and not amount.is_code:
-        return Ballot(amount.number, amount.unit)
+        doubtful = _MAYBE_VERSION.fullmatch(text)
+        if not (doubtful and _ASKS_FOR_VERSION.search(to_text(question))):
+            return Ballot(amount.number, amount.unit, len(doubtful[1]) if doubtful else 0)
     return Ballot(unicodedata.normalize("NFC", text))
 
 
@@ -50,7 +61,15 @@ def blocs(ballots: Sequence[Ballot | None]) -> list[list[int]]:
             # "18" votes with "$18", unless there is also "€18", which it could mean as well.
             is_disputed = len(units.get(each.choice, ())) > 1
             found.setdefault((each.choice, each.unit * is_disputed), []).append(position)
-    return sorted(found.values(), key=len, reverse=True)
+    return [_led_by_most(bloc, ballots) for bloc in sorted(found.values(), key=len, reverse=True)]
+
+
+def _led_by_most(bloc: list[int], ballots: Sequence[Any]) -> list[int]:
+    """Of 3.1, 3.10 and 3.10, the second speaks for all, which is right for numbers and for versions."""
+    if not any(ballots[voter].zeros for voter in bloc):
+        return bloc
+    counts = Counter(ballots[voter].zeros for voter in bloc)
+    return sorted(bloc, key=lambda voter: -counts[ballots[voter].zeros])
 
 
 def shown_vote(vote: Any, *, keyed: bool) -> Hashable:

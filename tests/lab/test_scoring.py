@@ -167,6 +167,19 @@ def test_a_cell_that_may_hold_several_answers_is_no_silent_zero(cell):
         against(cell, "Bombay")
 
 
+@pytest.mark.parametrize(
+    ("question", "cell", "part"),
+    [
+        ("q", [1, 2, 3], "2"),
+    ],
+)
+def test_one_item_of_a_list_that_may_be_needed_whole_does_not_score(question, cell, part):
+    table = [{"input": question, "expected": cell}]
+    with pytest.warns(UserWarning, match="is enough, or all of"):
+        found = evaluate({"part": lambda _: part, "whole": lambda _: ", ".join(map(str, cell))}, table)
+    assert found.summary.score.to_dict() == {"part": 0, "whole": 1}
+
+
 def test_a_part_of_one_answer_is_not_an_accepted_answer():
     assert against([[1, 2], [3, 4]], "3") == 0
     with pytest.warns(UserWarning, match="which part"):

@@ -4,10 +4,8 @@ from helpers import says
 from agentlab import Consensus
 
 
-def vote(*replies, **options):
-    return Consensus([says(f"expert {n}", reply) for n, reply in enumerate(replies)], **options).run(
-        "How much?"
-    )
+def vote(*replies, question="How much?", **options):
+    return Consensus([says(f"expert {n}", reply) for n, reply in enumerate(replies)], **options).run(question)
 
 
 @pytest.mark.parametrize(
@@ -16,6 +14,7 @@ def vote(*replies, **options):
         ("18", "18.0", "18.00"),
         ("1200", "1,200", "1200.0"),
         ("0.5", ".5", "0.50"),
+        ("2.5", "2.50", "2.500"),
         ("$18", "18", "**18 dollars.**"),
         ("35%", "35 %", "35"),
         ("-3", "\N{MINUS SIGN}3", "-3.0"),
@@ -41,6 +40,19 @@ def test_one_number_in_three_spellings_beats_two_wrong_votes(spellings):
 )
 def test_other_numbers_stay_apart(replies):
     assert vote(*replies).votes == dict.fromkeys(replies, 1)
+
+
+@pytest.mark.parametrize(
+    "question", ["Which Python added match?", "Give the version.", "In which section is it?"]
+)
+def test_versions_stay_apart_where_the_question_asks_for_one(question):
+    result = vote("3.1", "3.10", "3.9", "3.9", question=question)
+    assert (result.output, result.votes) == ("3.9", {"3.9": 2, "3.1": 1, "3.10": 1})
+
+
+def test_the_commonest_spelling_of_what_may_be_a_version_is_the_output():
+    assert vote("3.1", "3.10", "3.10").output == "3.10"
+    assert vote("3.10", "3.1", "3.1").output == "3.1"
 
 
 def test_a_key_keeps_versions_apart():

@@ -23,9 +23,14 @@ _WITHOUT_COMMAS = re.compile(rf"\[\s*(?:(?:{_QUOTED}|-?[\d.]+(?![\d.]))\s*)+\]")
 # 01/02/2024 is left out, since it is another day in another country.
 _DATE_FORMS = ("%Y/%m/%d", "%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y", "%d-%b-%Y")
 _AMBIGUOUS_DATE = re.compile(r"\d\d?([/.-])\d\d?\1\d{4}")
+_ASKS_FOR_SEVERAL = re.compile(
+    r"(^|[.:\n] *|please )(list|sort|rank|enumerate) (?!of |price)"
+    r"|\b(name|give|find|select|return|extract|tag) (all|every|both|the (two|three|four|five))\b",
+    re.IGNORECASE,
+)
 
 
-def is_match(output: Any, expected: Any) -> bool:
+def is_match(output: Any, expected: Any, question: Any = "") -> bool:
     """Raises TypeError where the two cannot be compared, since that is no fault of the output."""
     got, wanted = _text(output), _text(expected)
     if got == wanted:
@@ -37,12 +42,14 @@ def is_match(output: Any, expected: Any) -> bool:
         return given == parts
     if isinstance(fields := to_data(output), dict | list):
         if len(fields) == 1 and (parts is None or isinstance(fields, dict)):
-            return is_match(next(iter(fields.values() if isinstance(fields, dict) else fields)), expected)
+            return is_match(
+                next(iter(fields.values() if isinstance(fields, dict) else fields)), expected, question
+            )
         if isinstance(fields, list) and parts is not None:
             return False
         raise _which_part(got, wanted)
-    if isinstance(parts, list):  # its items are the accepted answers, unless it is a list of lists
-        return any(is_match(output, each) for each in parts or [""] if not isinstance(each, list))
+    if isinstance(parts, list):
+        return _matches_list(output, parts, question)
     if parts is not None:
         if _holds_answers(parts):
             return any(is_match(output, parts[name]) for name in _ANSWER_FIELDS if name in parts)
@@ -55,6 +62,24 @@ def is_match(output: Any, expected: Any) -> bool:
             'Make lists of such cells, as with column.str.split("|"), or give score= a function.'
         )
     return _is_written_as(got, expected, wanted)
+
+
+def _matches_list(output: Any, parts: list[Any], question: Any) -> bool:
+    """A list's items are the accepted answers, unless something says that all of them are the answer."""
+    listed = re.split(r"\s*[,\n]\s*", _text(output).removesuffix("."))
+    if len(parts) > 1 and listed == list(map(_text, parts)):
+        return True
+    if not any(is_match(output, each) for each in parts or [""] if not isinstance(each, list)):
+        return False
+    # A question may accept either of two numbers, but hardly any of three.
+    are_values = all(isinstance(each, int | float) for each in parts) and len(set(parts)) > 2
+    differ = any(each != parts[0] for each in parts)
+    if differ and (are_values or _ASKS_FOR_SEVERAL.search(to_text(question))):
+        raise TypeError(
+            f"Exact match cannot tell whether {clip(_text(output), 40)!r} is enough, or all of "
+            f"{clip(_text(parts), 80)} is needed. Give score= a function of (output, expected)."
+        )
+    return True
 
 
 def _holds_answers(parts: dict[str, Any]) -> bool:

@@ -47,8 +47,8 @@ class AnswerSheet:
         self._key_errors: list[str] = []
         answered = rows.status.isin(["ok", "unscored"])
         ballots = [
-            self._ballot(output, key) if ok else None
-            for output, ok in zip(rows.output, answered, strict=True)
+            self._ballot(output, key, question) if ok else None
+            for output, question, ok in zip(rows.output, rows.input, answered, strict=True)
         ]
         # A vote depends only on who agrees with whom, so rows share a few kinds of ballot.
         kinds: dict[Ballot | None, int] = {}
@@ -58,9 +58,9 @@ class AnswerSheet:
         self._counted: dict[tuple[int, ...], tuple[int, int]] = {}
         self._votes: dict[tuple[int, ...], NDArray[numpy.int8]] = {}
 
-    def _ballot(self, output: Any, key: Key) -> Ballot | None:
+    def _ballot(self, output: Any, key: Key, question: Any) -> Ballot | None:
         try:
-            return ballot(output if key is None else key(output), keyed=key is not None)
+            return ballot(output if key is None else key(output), keyed=key is not None, question=question)
         except Exception as error:
             self._key_errors.append(describe(error))
             return _KEY_FAILS
@@ -113,6 +113,6 @@ def _renumbered(ballots: Sequence[Ballot | None]) -> tuple[Ballot | None, ...]:
     return tuple(
         each
         if each is None or each is _KEY_FAILS
-        else Ballot(numbers.setdefault(each.choice, len(numbers)), each.unit)
+        else Ballot(numbers.setdefault(each.choice, len(numbers)), each.unit, each.zeros)
         for each in ballots
     )
