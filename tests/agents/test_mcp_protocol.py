@@ -157,6 +157,73 @@ def test_a_tool_that_another_tool_enables_can_be_called():
     assert "There is no tool 'enable'" in said[2]
 
 
+def test_only_may_name_a_tool_that_is_enabled_later():
+    tools = [tool("enable"), tool("other")]
+
+    def call(name, _):
+        tools[2:] = [tool("extra")]
+        return text(f"Ran {name}.")
+
+    with mcp(tools, call, only=["enable", "extra"]) as server, pytest.warns(UserWarning, match="adds later"):
+        said = told(server, "enable", "extra", "other")
+    assert said[1] == "Ran extra."
+    assert "There is no tool 'other'" in said[2]
+
+
+@pytest.mark.parametrize(
+    ("only", "about"),
+    [(["pay", "serach"], None), (["extra"], None), (["pay", "extra"], {"capabilities": {"tools": {}}})],
+    ids=["a slip", "nothing that could enable it", "a fixed list"],
+)
+def test_a_name_that_cannot_come_later_is_refused(only, about):
+    with (
+        mcp([tool("pay"), tool("search")], about=about, only=only) as server,
+        pytest.raises(ValueError, match="offers: pay"),
+    ):
+        told(server, "pay")
+
+
+@pytest.mark.parametrize(
+    ("read_only", "ran_again"), [(False, ["pay"]), (["look"], ["pay", "look"]), ("look", ["pay", "look"])]
+)
+@pytest.mark.filterwarnings("ignore:The recorded result")
+def test_a_rerun_reads_again_after_an_action_only_what_is_declared(read_only, ran_again, kept):
+    calls = []
+    listed = [tool("pay"), tool("look", annotations={"readOnlyHint": True}), tool("mail")]
+    with mcp(listed, lambda name, _: calls.append(name) or text(name), read_only=read_only) as server:
+        clerk = Agent("a", tools=[server], model=Scripted(*map(ToolCall, ["pay", "look", "mail"]), "Done."))
+        first = kept(clerk.run("Go."))
+        calls.clear()
+        clerk.rerun(first)
+        assert calls == []
+        clerk.rerun(first, fresh=["pay"])
+    assert calls == ran_again
+
+
+@pytest.mark.parametrize(("read_only", "effects"), [(True, ["read", "read"]), (["look"], ["read", "action"])])
+def test_true_declares_all_of_a_servers_tools(read_only, effects, kept):
+    calls = []
+
+    def pay():
+        """Pay."""
+
+    with mcp(
+        [tool("look"), tool("find")], lambda name, _: calls.append(name) or text(name), read_only=read_only
+    ) as server:
+        script = Scripted(ToolCall("pay"), ToolCall("look"), ToolCall("find"), "Done.")
+        clerk = Agent("a", tools=[pay, server], model=script)
+        first = kept(clerk.run("Go."))
+        assert [first.call(name).record.marks.effect for name in calls] == effects
+        calls.clear()
+        with (
+            pytest.warns(UserWarning, match="read_only=True")
+            if read_only is not True
+            else contextlib.nullcontext()
+        ):
+            clerk.rerun(first, fresh=["pay"])
+    assert calls == ["look", "find"][: effects.count("read")]
+
+
 def test_it_can_be_called_while_another_row_keeps_the_server_busy():
     tools = [tool("enable"), tool("slow")]
 

@@ -44,6 +44,7 @@ class NoAnswerError(ServerError):
 class Offer(NamedTuple):
     tools: list[types.Tool]
     instructions: str
+    may_change: bool  # the server says that its list of tools can
 
 
 class _Loop:
@@ -124,7 +125,11 @@ class _Session:
             with self._scope, anyio.fail_after(self._seconds) as start:
                 # A result that misses the tool's own schema is still what the tool did and said.
                 async with Client(transport.open(), cache=None, validate_tool_results=False) as self.client:
-                    self.offer = Offer(await _list_tools(self.client), self.client.instructions or "")
+                    abilities = self.client.server_capabilities.tools
+                    may_change = bool(abilities and abilities.list_changed)
+                    self.offer = Offer(
+                        await _list_tools(self.client), self.client.instructions or "", may_change
+                    )
                     start.deadline = math.inf
                     self.failure = None
                     self.settled.set()
@@ -197,10 +202,7 @@ class Connection:
             session = self._session
             if not (session and session.is_open):
                 return (await self._checked()).offer
-            abilities = session.client.server_capabilities.tools
-            if self._calls and not (
-                abilities and abilities.list_changed
-            ):  # a busy server may be slow to answer
+            if self._calls and not session.offer.may_change:  # a busy server may be slow to answer
                 return session.offer
             with anyio.move_on_after(_LISTING_SECONDS) as waiting:
                 if self._called_since_check and self._checking:  # the call may have changed the tools

@@ -1,9 +1,11 @@
 """MCPServer: the tools of a Model Context Protocol server, through the official SDK."""
 
+import difflib
 import functools
 import os
 import re
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -26,7 +28,7 @@ from agentlab.record.writer import write
 if TYPE_CHECKING:
     import pandas
 
-    from agentlab.agents.tools.mcp_connection import Connection
+    from agentlab.agents.tools.mcp_connection import Connection, Offer
 
 T = TypeVar("T")
 
@@ -59,7 +61,7 @@ class MCPServer(ToolSet):
     command_or_url: a list is a command that speaks on stdio; a string is a Streamable HTTP address.
     env: variables for the command, which inherits only a few of yours, such as PATH and HOME.
     headers: HTTP headers for the address, such as Authorization.
-    only: the names of the tools to offer. By default all.
+    only: the names of the tools to offer, also of those that the server enables later. By default all.
     approve: a `Human`, or a function of `(name, arguments)` that gives True or False. It is asked before
         every call. On a refusal the tool does not run, and the model is told so.
     read_only: the names of the tools that change nothing, or True for all. A rerun may run those again. The
@@ -124,7 +126,7 @@ class MCPServer(ToolSet):
 
         listing = self._connected().offer(interrupted=lambda: True)
         try:
-            tools = self._chosen(self._outcome(listing).tools)
+            tools = self._chosen(self._outcome(listing))
         finally:
             listing.cancel()
         rows = self._secrets.hide([[tool.name, tool.description or "", tool.input_schema] for tool in tools])
@@ -172,7 +174,7 @@ class MCPServer(ToolSet):
 
     async def _offered_(self) -> list[Tool]:
         offer, hide = await self._wait(self._connected().offer), self._secrets.hide
-        tools = self._chosen(offer.tools)
+        tools = self._chosen(offer)
         if instructions := hide(offer.instructions.strip()):
             # Not under the server's name, which may hold a port that is another in each session.
             names = clip(", ".join(tool.name for tool in tools), 200)
@@ -190,16 +192,23 @@ class MCPServer(ToolSet):
             for each in tools
         ]
 
-    def _chosen(self, tools: list[Any]) -> list[Any]:
-        names = [tool.name for tool in tools]
+    def _chosen(self, offer: "Offer") -> list[Any]:
+        names = [tool.name for tool in offer.tools]
+        chosen = [tool for tool in offer.tools if self._only is None or tool.name in self._only]
         self._ever_offered.update(names)  # a tool that the server has withdrawn is no slip in only=
         for argument, given in (("only", self._only or ()), ("read_only", self._reading)):
             if missing := [name for name in given if name not in self._ever_offered]:
-                raise ValueError(
+                complaint = (
                     f"{argument}= names {', '.join(map(repr, missing))}, but the MCP server {self.name} offers: "
                     f"{', '.join(names) or 'nothing'}."
                 )
-        return [tool for tool in tools if self._only is None or tool.name in self._only]
+                unnamed = [name for name in names if name not in given]
+                is_slip = any(difflib.get_close_matches(name, unnamed, cutoff=0.8) for name in missing)
+                if is_slip or not (offer.may_change and chosen):
+                    raise ValueError(complaint)
+                warnings.warn(f"{complaint} A tool that it adds later will count.", stacklevel=1)
+                self._ever_offered.update(missing)
+        return chosen
 
     def _caller(self, name: str) -> Callable[..., Any]:
         from agentlab.agents.tools.mcp_results import output_of, result_was_dropped
