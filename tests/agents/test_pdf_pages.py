@@ -175,3 +175,9 @@ def test_a_scan_is_refused_whatever_is_printed_around_it(kind):
 )
 def test_a_page_whose_words_are_text_is_no_scan(page):
     assert "Part II" in File(written_pdf(PROSE + LOGO, page)).pages[1].text
+
+
+def test_a_model_is_told_of_a_figure_that_it_does_not_see():
+    figure = "q 400 0 0 300 72 200 cm/I Do Q "
+    pages = File(written_pdf(PROSE + figure, PROSE + LOGO, SCAN + "3 Tr " + PROSE)).pages
+    assert ["picture, which is not shown" in page.text for page in pages] == [True, False, False]

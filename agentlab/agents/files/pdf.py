@@ -13,6 +13,7 @@ from agentlab.agents.files.pdf_page import Printed, lookup
 from agentlab.record.text import clip
 
 _NO_TEXT = "(This page has no text.)"
+_FIGURE = "[This page also has a picture, which is not shown here.]"
 _UNREADABLE = "(The text of this page cannot be read.)"
 
 
@@ -92,7 +93,8 @@ def _pages(reader: Any, complaints: list[logging.LogRecord]) -> Iterator[_Page]:
         # pypdf reads a page's entry up to the damage, without a word.
         if not text and ("/Parent" not in page or ("/Contents" in page and "/Resources" not in page)):
             raise ValueError(f"page {number} is incomplete")
-        whole = "\n\n".join(filter(None, [text, "\n".join(entries(page, printed))]))
+        figure = _FIGURE if printed.has_figure and not is_scan else ""
+        whole = "\n\n".join(filter(None, [text, figure, "\n".join(entries(page, printed))]))
         yield _Page(whole, is_scan, printed.is_garbled)
         # Otherwise every page's unpacked content stays in memory.
         for key in list(islice(reversed(cache), len(cache) - known)):

@@ -111,6 +111,13 @@ class Printed:
         return content is not None and len(content.get_data()) > _DRAWING
 
     @property
+    def has_figure(self) -> bool:
+        """Whether a picture that is more than a logo stands beside the text. OCR has put a scan's into the text."""
+        box = self._page.cropbox
+        covered = self._pictured / (abs(float(box.width * box.height)) or 1)
+        return not self._has_ocr and (covered > _LOGO or self._curves > _OUTLINES)
+
+    @property
     def is_garbled(self) -> bool:
         if (self.text.count("\0") + self.text.count("\ufffd")) * 3 > len(self.text):
             return True

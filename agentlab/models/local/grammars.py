@@ -22,6 +22,28 @@ def for_schema(model: str, schema: dict[str, Any], *, bounded: bool) -> str:
     return f"start: {_json_rule(schema, bounded, f'{model} cannot follow this schema')}"
 
 
+def was_closed_early(reply: str, asked: Any) -> bool:
+    """Whether a list or a text in the JSON is as long as a `bounded` grammar allows, though `asked` allows more."""
+    own = json.dumps(asked, default=str)
+    limits = {
+        kind: bound
+        for kind, (_, most, bound) in _BOUNDS.items()
+        if not re.search(rf'"{most}": {bound}\b', own)
+    }
+
+    def is_full(value: Any) -> bool:
+        if isinstance(value, dict):
+            return any(map(is_full, value.values()))
+        if isinstance(value, list):
+            return len(value) == limits.get("array") or any(map(is_full, value))
+        return isinstance(value, str) and len(value) == limits.get("string")
+
+    try:
+        return is_full(json.loads(reply))
+    except ValueError:
+        return False
+
+
 def after_thinking(grammar: str | None, *, opening: str) -> str:
     """Thoughts, and then what the grammar allows. With an `opening` tag they cannot be left empty."""
     first = rf"{opening}\s*[^\s<]" if opening else ""

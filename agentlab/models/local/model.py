@@ -82,6 +82,8 @@ class Local(Model):
                     return choice
             job = _answer(engine, request, given, thinking)
         reply = await _generate(engine, job, on_text)
+        if request.schema and _is_brief(engine, given, thinking):
+            reply.truncated |= grammars.was_closed_early(reply.text, request.schema)
         if thinking:
             reply.text = chat_format.unwrapped(reply.text)
         if choice:
@@ -96,13 +98,18 @@ class Local(Model):
         reply = await _generate(engine, job, None)
         if reply.truncated:
             raise ModelError(f"{self.name} never finished its tool call. Give the tool simpler arguments.")
+        reply.truncated = engine.small and grammars.was_closed_early(reply.text, tools)
         call = prompt.read_call(reply.text, messages)
         reply.text, reply.tool_calls = "", [call] if call else []
         return reply
 
 
+def _is_brief(engine: Engine, given: dict[str, Any], thinking: bool) -> bool:
+    return engine.small and "max_tokens" not in given and not thinking
+
+
 def _answer(engine: Engine, request: Request, given: dict[str, Any], thinking: bool) -> Job:
-    brief = engine.small and "max_tokens" not in given and not thinking
+    brief = _is_brief(engine, given, thinking)
     schema = (engine.small and request.narrow_schema) or request.schema
     messages = prompt.for_answer(request.messages, brief=brief and not schema)
     messages = engine.chat.conversation(messages, thinking=thinking)
