@@ -1,5 +1,6 @@
 """Keeps keys out of records, caches and errors, even when a server echoes them."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -31,6 +32,11 @@ _RANDOM = re.compile(
 )
 _secrets: tuple[str, ...] = ()  # hidden in errors
 _keys: tuple[str, ...] = ()  # hidden everywhere
+# A short or plain one may also be a word or a number in an answer, so it is hidden where it stands as a credential.
+_in_place: dict[str, tuple[re.Pattern[str], re.Pattern[str]]] = {}  # for errors, and for all other text
+_SENT = r"\b(?:Bearer|Basic) |://[^/:@\s]*:(?=[^@\s]*@)"
+_NAMED = r"(?i:key|token|password|passwd|pwd|secret)(?: (?:is|was|provided|given))?[\\\"':= ]{1,6}"
+_NO_WORD = re.compile(r"(?=.*[A-Za-z])(?=.*[\d!#$%&*@]).{4,}")
 
 
 def is_secret(option: str) -> bool:
@@ -48,16 +54,28 @@ def _may_be_secret(name: str) -> bool:
 
 
 def remember_secret(value: object, *, errors_only: bool = False) -> None:
-    global _secrets, _keys
+    global _secrets, _keys, _in_place
     if not isinstance(value, str):
         return
     secret = value.strip().removeprefix("Bearer ")
+    is_key = len(secret) >= _SHORTEST and _KEY_LIKE.search(secret)
+    if len(secret) > 2 and not (is_key or errors_only or secret in _in_place):
+        _in_place = {**_in_place, secret: _places_of(secret)}
     if len(secret) < _SHORTEST:
         return
     if secret not in _secrets:
         _secrets = tuple(sorted((*_secrets, secret), key=len, reverse=True))
-    if not errors_only and secret not in _keys and _KEY_LIKE.search(secret):
-        _keys = tuple(sorted((*_keys, secret), key=len, reverse=True))
+    if not errors_only and secret not in _keys and is_key:
+        escaped = json.dumps(secret, ensure_ascii=False)[1:-1]
+        _keys = tuple(sorted({*_keys, secret, escaped}, key=len, reverse=True))
+
+
+def _places_of(secret: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Placeholders such as "none" and "ollama" must not change an answer that reads `"key": "none"`."""
+    named = f"{_SENT}|{_NAMED}"
+    in_errors, elsewhere = (r"(?<![\w/-])", named) if _NO_WORD.match(secret) else (named, _SENT)
+    end = rf"{re.escape(secret)}(?![\w/-])"
+    return re.compile(f"({in_errors}){end}"), re.compile(f"({elsewhere}){end}")
 
 
 def remember_secrets(options: Mapping[str, Any]) -> None:
@@ -82,11 +100,14 @@ def remember_environment() -> None:
 
 def secrets_in(data: bytes) -> list[str]:
     """The known keys that the data holds, so that a process which receives it can hide them too."""
-    return [secret for secret in _secrets if secret.encode(errors="surrogatepass") in data]
+    return [secret for secret in {*_secrets, *_in_place} if secret.encode(errors="surrogatepass") in data]
 
 
 def redact(text: str, *, error: bool = False) -> str:
     for secret in _secrets if error else _keys:
         if secret in text:
             text = text.replace(secret, "[redacted]")
+    for secret, (in_errors, elsewhere) in _in_place.items():
+        if secret in text:
+            text = (in_errors if error else elsewhere).sub(r"\1[redacted]", text)
     return text
