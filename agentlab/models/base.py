@@ -127,6 +127,12 @@ class Reply:
                 setattr(self, name, float(amount) if name == "cost" else int(float(amount)))
 
 
+def known_amounts(recorded: Any) -> dict[str, Any]:
+    """The tokens and cost of a recording, for its `Reply`. A count such as -1 says that it is unknown."""
+    amounts = {name: getattr(recorded, name) for name in ("tokens_in", "tokens_out", "cost")}
+    return {name: each if each is not None and 0 <= each < 1e300 else None for name, each in amounts.items()}
+
+
 class Model:
     """The base class for a model of your own: set `name`, and write `complete`.
 
@@ -190,8 +196,8 @@ class Model:
     def identity(self) -> dict[str, Any]:
         """What tells this model's replies from another's in the cache and in reruns.
 
-        Without this method, that is its name and its settings: the arguments that it was made with, and what
-        you have changed on it since. Write it to add what agentlab cannot see, such as a file's version, or to
+        Without this method, that is its name, its code and its settings: the arguments that it was made with, and
+        what you have changed on it since. Write it to add what agentlab cannot see, such as a file's version, or to
         leave out what changes no reply. It is written to the cache, so it must hold no key.
 
         >>> def identity(self):

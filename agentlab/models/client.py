@@ -14,6 +14,7 @@ from agentlab.models import local
 from agentlab.models.base import DEEPEST_ARGUMENTS, Message, Model, Reply, Request
 from agentlab.models.cache_key import digest, request_settings
 from agentlab.models.embeddings import Embedder, EmbeddingModel
+from agentlab.models.own_code import code_of
 from agentlab.models.resolve import named, provider_of, resolve
 from agentlab.models.scripted import script_of
 from agentlab.models.sending import LiveRequest
@@ -36,6 +37,10 @@ class SimulationError(RunEndingError):
 
 class _KnownSettings(dict[tuple[int, str], tuple[dict[str, Any], str, str, Model]]):
     """For a run's usual requests, whose options are plain values. Each model is held, so that its id stays its own."""
+
+
+class _KnownCode(dict[int, tuple[str, Model]]):
+    """Of the users' own models in a run, by their ids."""
 
 
 @dataclass(slots=True)
@@ -69,6 +74,11 @@ class Asking:
                 if key:
                     known[key] = found
             self._settings, self.exchange.settings, self.exchange.options, _ = found
+            if model._finds_settings:
+                codes = self.run.state(_KnownCode)
+                self.exchange.code, _ = codes.get(id(model)) or codes.setdefault(
+                    id(model), (code_of(model), model)
+                )
         return self._settings
 
 

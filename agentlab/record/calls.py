@@ -62,6 +62,7 @@ class Exchange:
     cache_entry: str | None = None  # "key sample" of the entry that holds it, or would
     settings: str | None = None  # a digest of the model, its options, the tools and the schema
     options: str | None = None  # a digest of the same without the model, so that a diff can say which changed
+    code: str | None = None  # for a user's own model: the version of Python, and a digest of its code
     tool_reply: dict[str, Any] | None = None  # with tool calls: `text`, `tool_calls` and `provider_fields`
     error: str | None = None
     http_status: int | None = None
@@ -244,6 +245,11 @@ class Call:
                 inner for call in level for child in call.ordered_children() for inner in _ungroup(child)
             ]
         return None
+
+
+def is_other_code(a: str | None, b: str | None) -> bool:
+    """Of two exchanges. Older files do not say, and the digests of two versions of Python cannot be compared."""
+    return bool(a and b and a != b and a.partition(" ")[0] == b.partition(" ")[0])
 
 
 def stamp_of(call: Call) -> Stamp:

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any
 
-from agentlab.record.calls import Call, Exchange
+from agentlab.record.calls import Call, Exchange, is_other_code
 from agentlab.record.pairing import Pairing
 from agentlab.record.text import to_text
 
@@ -54,7 +54,7 @@ def _in_session(call: Call) -> bool:
 
 
 def _other_settings(a: Exchange, b: Exchange) -> bool:
-    return bool(a.settings and b.settings) and a.settings != b.settings
+    return (bool(a.settings and b.settings) and a.settings != b.settings) or is_other_code(a.code, b.code)
 
 
 def _other_model(a: Exchange, b: Exchange) -> bool:

@@ -22,11 +22,11 @@ from agentlab.core.interceptors import Interceptor, Proceed
 from agentlab.core.interface import StepInterface
 from agentlab.core.member import Member, members_around
 from agentlab.core.step import plan
-from agentlab.models.base import Reply, ToolCall
+from agentlab.models.base import Reply, ToolCall, known_amounts
 from agentlab.models.cache_key import digest, request_key, version_1_key
 from agentlab.models.client import Asking, Outcome
 from agentlab.models.failures import EmptyReplyError
-from agentlab.record.calls import Call
+from agentlab.record.calls import Call, is_other_code
 from agentlab.record.writer import shown_as_replayed
 from agentlab.replay.cache_miss import explain_miss
 from agentlab.replay.cut_offs import HoldBack
@@ -49,7 +49,7 @@ class _Samples:
     def __init__(self, step: StepInterface) -> None:
         self.pattern = digest([call.name for call in plan(step).walk()], 8)
         self.repeats: Counter[tuple[str, str]] = Counter()
-        self.to_borrow: dict[str, list[Entry]] = {}
+        self.to_borrow: dict[tuple[str, str | None], list[Entry]] = {}
         self._row_names: dict[Call, str] = {}
         self._tables: dict[Call, tuple[Iterator[Call], Counter[str]]] = {}
 
@@ -98,10 +98,15 @@ class _Lookup:
         self.samples.repeats[key, branch] += 1
         self.place = f"/{branch}/{self.samples.repeats[key, branch]}"
         self.entry = Entry(key, self.samples.pattern + self.place, {**settings, "messages": prompt})
+        self.entry.code = code = asking.exchange.code
         self.recorded: dict[str, Entry] = {}
         files = [open_cache(path) for path in self.paths]
         for file in files:
             self.recorded |= file.entries.get(key, {})
+        if code:
+            self.recorded = {
+                at: each for at, each in self.recorded.items() if not is_other_code(each.code, code)
+            }
         if any(file.has_old_keys for file in files):
             self._add_old_entries(files, version_1_key(asking.model, request, list(prompt)))
         self.open = True
@@ -133,9 +138,10 @@ class _Lookup:
         own = self.recorded.get(self.entry.sample)
         if own and self._usable(own):
             return own
-        if self.entry.key not in self.samples.to_borrow:
-            self.samples.to_borrow[self.entry.key] = _to_borrow(self.recorded, self.samples.pattern)
-        spare = self.samples.to_borrow[self.entry.key]
+        request = self.entry.key, self.entry.code
+        if request not in self.samples.to_borrow:
+            self.samples.to_borrow[request] = _to_borrow(self.recorded, self.samples.pattern)
+        spare = self.samples.to_borrow[request]
         fitting = [entry for entry in spare if entry.reply or self.cut_member(entry)]
         if not fitting:
             return None
@@ -238,7 +244,7 @@ def _outcome_of(entry: Entry, asking: Asking, *, must_replay: bool) -> Outcome |
             ToolCall(each.name, each.arguments, each.id, provider_fields=each.provider_fields)
             for each in stored.tool_calls
         ]
-        reply = Reply(**parts)
+        reply = Reply(**parts | known_amounts(stored))
         if must_replay or asking.accept is None or asking.accept(reply):
             return Outcome(reply, None, entry.seconds, "cached")
     if entry.error and must_replay:

@@ -5,6 +5,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from agentlab.record.calls import is_other_code
 from agentlab.record.text import clip, to_text
 from agentlab.store.cache_file import Entry, open_cache
 
@@ -45,6 +46,8 @@ def explain_miss(agent: str, missed: Entry, paths: Sequence[Path]) -> str:
         detail = (
             f"Nothing is recorded in {', '.join(map(str, paths)) or 'a cache, since none is configured'}."
         )
+    elif any(entry.key == missed.key and is_other_code(entry.code, missed.code) for entry in entries):
+        detail = "It was recorded with other code in the model's class. If that changes no reply, write identity()."
     elif any(entry.key == missed.key for entry in entries):
         detail = "The same request was recorded, but this sample of it has no reply."
     else:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
-from agentlab.models.base import Reply, ToolCall
+from agentlab.models.base import Reply, ToolCall, known_amounts
 from agentlab.models.client import Outcome
-from agentlab.record.calls import Call, Exchange
+from agentlab.record.calls import Call, Exchange, is_other_code
 from agentlab.record.recorded_errors import rebuild_error
 from agentlab.replay.earlier_runs import EarlierRuns, Match, ends_the_run, was_stopped
 
@@ -41,7 +41,7 @@ class RecordedReplies:
 
     def _is_free(self, found: Exchange, of: Call, call: Call, exchange: Exchange) -> bool:
         same = found.settings == exchange.settings if found.settings else of.model == call.model
-        return same and id(found) not in self._runs.taken
+        return same and not is_other_code(found.code, exchange.code) and id(found) not in self._runs.taken
 
     def _own(self, call: Call, match: Match, exchange: Exchange) -> Exchange | None:
         for earlier in match.candidates:
@@ -77,9 +77,7 @@ def outcome_of(exchange: Exchange) -> Outcome:
             tool_calls=[ToolCall(**call) for call in said.get("tool_calls", ())],
             thinking=exchange.thinking,
             truncated=exchange.truncated,
-            tokens_in=exchange.tokens_in,
-            tokens_out=exchange.tokens_out,
-            cost=exchange.cost,
+            **known_amounts(exchange),
             provider_fields=said.get("provider_fields", {}),
         )
     if exchange.error is not None:

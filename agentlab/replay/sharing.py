@@ -12,7 +12,7 @@ from agentlab.core.frame import current_frame
 from agentlab.core.interceptors import Interceptor, Proceed
 from agentlab.models.client import Asking
 from agentlab.models.scripted import Scripted
-from agentlab.record.calls import Call, Exchange
+from agentlab.record.calls import Call, Exchange, is_other_code
 from agentlab.record.writer import shown_as_replayed, write
 from agentlab.replay.cut_offs import pass_time, wait_to_be_cut
 from agentlab.replay.earlier_runs import ends_the_run, was_stopped
@@ -120,7 +120,8 @@ class Sharing(Interceptor):
         samples = self._samples.get((asking.exchange.messages, asking.exchange.settings))
         if not samples:
             return None
-        free = [each for each in samples if not each.taken and self._fits(each, call, asking)]
+        alike = (each for each in samples if not is_other_code(each.exchange.code, asking.exchange.code))
+        free = [each for each in alike if not each.taken and self._fits(each, call, asking)]
         top = next(each for each in call.lineage() if each.parent is self._top)
         seat = call.name, call.id[len(top.id) :]
         found = (

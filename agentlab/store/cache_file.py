@@ -74,6 +74,7 @@ class Entry:
     http_status: int | None = None
     empty: bool = False
     cut: Cut | None = None
+    code: str | None = None  # as an exchange has it
     has_old_key: bool = False  # not saved: its key was made by the rules of version 1
 
 
@@ -86,7 +87,7 @@ _REPLY = Codec(
 )  # fmt: skip
 _ENTRY = Codec(
     Entry, key=TEXT, sample=TEXT, request=MAPPING, seconds=NUMBER, reply=_REPLY, error=TEXT, http_status=WHOLE,
-    empty=FLAG, cut=Codec(Cut, rule=TEXT, status=TEXT, seconds=NUMBER),
+    empty=FLAG, code=TEXT, cut=Codec(Cut, rule=TEXT, status=TEXT, seconds=NUMBER),
 )  # fmt: skip
 
 

@@ -128,7 +128,7 @@ _ATTEMPT = Codec(
 )  # fmt: skip
 _EXCHANGE = Codec(
     Exchange, messages=_PROMPT, reply=TEXT, thinking=TEXT, truncated=FLAG, cached=FLAG, cache_entry=TEXT,
-    settings=TEXT, options=TEXT, tool_reply=MAPPING, error=TEXT, http_status=WHOLE, seconds=NUMBER,
+    settings=TEXT, options=TEXT, code=TEXT, tool_reply=MAPPING, error=TEXT, http_status=WHOLE, seconds=NUMBER,
     tokens_in=WHOLE, tokens_out=WHOLE, cost=NUMBER, model=TEXT, provider=TEXT, embeds=FLAG,
 )  # fmt: skip
 _TALLY = Codec(

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import json
+import re
 import threading
 import uuid
 from pathlib import Path
@@ -102,6 +103,63 @@ SETTINGS = {
 def test_only_equal_settings_share_a_reply(ask, kind, setting):
     first, other, same = (ask(kind(setting(n))) for n in (0, 1, 0))
     assert first == same != other
+
+
+CELL = """
+def dress(text):
+    return text + {suffix!r}
+
+class Mine(Fresh):
+    {note}
+    tone = {tone!r}
+
+    def ending(self):
+        return dress({ending!r})
+
+    async def complete(self, request, on_text):
+        return Reply((await super().complete(request, on_text)).text + self.ending() + self.tone + {last!r})
+"""
+
+
+def defined(**changes):
+    """As when a cell is edited and run again."""
+    names = {"Fresh": Fresh, "Reply": Reply, "__name__": "__main__"}
+    exec(CELL.format(**dict.fromkeys(["suffix", "note", "tone", "ending", "last"], "") | changes), names)
+    return names["Mine"]()
+
+
+@pytest.mark.parametrize("part", ["suffix", "tone", "ending", "last"])
+def test_changed_code_shares_no_reply(ask, part, kept):
+    first = kept(Agent("a", model=defined()).run("q"))
+    assert ask(defined(note='"""Mine."""  # reworded')) == first.output
+    with agentlab.configure(cache_mode="replay"), pytest.raises(agentlab.CacheMissError, match="other code"):
+        ask(defined(**{part: "!"}))
+    assert ask(defined(**{part: "!"})) == ask(defined(**{part: "!"})) != first.output
+    with agentlab.configure(cache=None):
+        old, new = (Agent("a", model=each) for each in (defined(), defined(**{part: "!"})))
+        assert [each.rerun(first).usage.calls for each in (old, new)] == [0, 1]
+        found = agentlab.evaluate({"old": old, "new": new}, [{"input": "q", "expected": ""}])
+    assert [output.endswith("!") for output in found.rows.output] == [False, True]
+
+
+@pytest.mark.parametrize("code", ["", '"code": "2.7 0123456789", '], ids=["released", "another Python"])
+def test_a_recording_whose_code_cannot_be_compared_still_hits(ask, tmp_path, code):
+    first, path = ask(defined()), tmp_path / "cache.jsonl"
+    text, count = re.subn(r'"code": "[^"]*", ', code, path.read_text())
+    (tmp_path / "old.jsonl").write_text(text)
+    with agentlab.configure(cache=tmp_path / "old.jsonl", cache_mode="replay"):
+        assert (ask(defined(last="!")), count) == (first, 1)
+
+
+def test_classes_that_were_made_around_other_texts_share_no_reply(ask):
+    def saying(text):
+        class Saying(Fresh):
+            async def complete(self, request, on_text):
+                return Reply(f"{text} {next(_numbers)}")
+
+        return Saying()
+
+    assert ask(saying("a")) == ask(saying("a")) != ask(saying("b"))
 
 
 def test_a_rerun_asks_a_model_with_other_settings():

@@ -205,6 +205,29 @@ def test_a_servers_numeric_tool_call_id_does_not_ruin_the_cache(server, tmp_path
     assert len(server.requests) == 2
 
 
+@pytest.mark.parametrize("count", [-1, True, 10**400], ids=["negative", "true", "huge"])
+def test_a_servers_odd_token_count_is_unknown(server, tmp_path, count):
+    server.play(Answer("Fine.", usage={"prompt_tokens": count, "completion_tokens": count}))
+    agent = Agent("agent", **server.model())
+    with configure(cache=tmp_path / "replies.jsonl"):
+        results = [agent.run("q"), agent.run("q")]
+    results.append(agent.rerun(results[0]))
+    assert [(each.output, each.record.tokens_in) for each in results] == [("Fine.", None)] * 3
+    assert len(server.requests) == 1
+
+
+def test_a_cache_that_holds_an_odd_amount_is_replayed(tmp_path):
+    agent, path = (
+        Agent("agent", model=Replying(Reply("Fine.", tokens_in=7, cost=0.5))),
+        tmp_path / "cache.jsonl",
+    )
+    with configure(cache=path):
+        agent.run("q")
+    path.write_text(path.read_text().replace('in": 7', 'in": -1').replace('"cost": 0.5', '"cost": NaN'))
+    with configure(cache=path, cache_mode="replay"):
+        assert agent.run("q").record.cost is None
+
+
 def test_a_password_of_digits_is_not_sought_in_the_caches_numbers(tmp_path):
     remember_secret("73920481")
     agent = Agent("agent", model=Replying(Reply("It is 73920481.", cost=0.73920481)))

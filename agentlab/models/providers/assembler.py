@@ -127,7 +127,7 @@ class Assembler:
 
     def _count(self, usage: Any) -> None:
         prompt, completion, total = (
-            count if isinstance(count := usage.get(name), int) else None
+            count if type(count := usage.get(name)) is int and 0 <= count < 2**63 else None
             for name in ("prompt_tokens", "completion_tokens", "total_tokens")
         )
         if prompt is not None and completion is not None:
