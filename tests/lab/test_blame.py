@@ -11,6 +11,7 @@ from cards import HOSTILE, assert_inert, at_a_glance, soup, words
 from helpers import parrot, says
 from plots import label_boxes
 from plots import words as plot_words
+from random_patterns import Builder
 
 import agentlab
 from agentlab import (
@@ -164,12 +165,13 @@ def test_a_decision_takes_each_other_label(classifier, kept):
     found = router.blame(result, "refund")
     assert (found.agent, found.call, found.proof.route) == ("desk", result.transcript.call[0], "billing")
     assert found.rows.set_index("change").mended[["label bugs", "label billing"]].tolist()[0] == 0
-    assert (
-        router.blame(
-            result, "refund", helper=Scripted(lambda m: "sales" if "Decide" in str(m) else "refund")
-        ).agent
-        == "desk"
-    )
+    assert router.blame(result, "refund", helper=Scripted("refund")).agent == "desk"
+
+
+def test_a_way_around_a_weak_member_does_not_make_a_choice_wrong_that_the_helper_shares():
+    router = Router([says("billing", "wrong"), says("anything", "refund")], model=Scripted("billing"))
+    helper = Scripted(lambda messages: "billing" if "Decide" in messages[0]["content"] else "refund")
+    assert router.blame(router.run("?"), "refund", helper=helper).agent == "billing"
 
 
 def test_a_right_route_is_not_blamed_because_another_would_do():
@@ -545,6 +547,21 @@ def test_ablame_by_itself_and_inside_a_step():
         return (await chain.ablame(result, 3, score=is_right)).agent
 
     assert asyncio.run(chain.ablame(result, 3, score=is_right)).agent == inside.run("").output == "link1"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_nesting_fits_its_own_record_and_an_accusation_has_its_proof(seed, kept):
+    builder = Builder(seed)
+    pattern = says("first") >> builder.step(2)
+    result = kept(pattern.run("?", raises=False))
+    tool_uses, wrong = builder.tool_uses[:], str(result)
+    found = pattern.blame(result, score=lambda result: str(result) != wrong, helper=Scripted("no"), tries=2)
+    assert builder.tool_uses == tool_uses
+    if found.call:
+        assert found.proof.ok
+        assert str(found.proof) != wrong
+        assert found.rows[found.rows.call == found.call].mended.sum() > 0
+    assert found.reason.split(": ")[0] in words(found)
 
 
 def test_the_card_and_the_plot_say_who_what_and_what_instead():

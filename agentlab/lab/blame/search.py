@@ -98,10 +98,12 @@ class Search:
         found = await self._earliest_that_mends(truths, None)
         earlier = list(filter(self._can_help, self._before(_if_firm(found), calls)))
         found = _firmer(await WithHelp(self.trials, earlier, self._help).find(), found)
+        # Another label may only lead around the culprit, so a choice that the helper shares is left alone.
+        shared = self._choices_of_helper() if _if_firm(found) else set()
         labels = [
             Experiment(Point(call), "label", f"label {label}", Change(outputs={call: label}))
             for call in self._before(_if_firm(found), calls)
-            if call not in self._true_values
+            if call not in self._true_values and call not in shared
             for label in self._suspects.other_labels(call)
         ]
         found = _firmer(await self._earliest_that_mends(labels, _if_firm(found)), found)
@@ -112,6 +114,16 @@ class Search:
                 (trial.blocked for each in tried for trial in each.trials if trial.blocked), None
             )
         return found
+
+    def _choices_of_helper(self) -> set[Call]:
+        """The recorded decisions that it made in the same way."""
+        return {
+            call
+            for trial in (trial for each in self.trials.experiments for trial in each.trials)
+            for call in trial.changing.change.helped
+            if (later := trial.changing.later.get(call)) and call.marks.chosen is not None
+            if later.status == "ok" and later.marks.chosen == call.marks.chosen
+        }
 
     def _can_help(self, call: Call) -> bool:
         if call in self._true_values:
@@ -136,10 +148,7 @@ class Search:
             if leader and rank[each.point] >= rank[leader.point]:
                 return False
             # To displace a firm finding it must mend the run more often than not.
-            failures = len(each.trials) - each.mended
-            if rival and each.point.call.kind == "decision" and self._can_help(each.point.call):
-                return not failures  # the helper has decided here already, to no avail
-            return not (leader or rival) or failures <= trials.tries // 2
+            return not (leader or rival) or len(each.trials) - each.mended <= trials.tries // 2
 
         leader = None
         while going := [each for each in experiments if is_open(each, leader)]:
