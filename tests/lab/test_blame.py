@@ -379,7 +379,7 @@ def test_one_item_of_many():
     found = job.blame(result, sum(range(40)))
     assert result.call(found.call).input == "17"
     assert "on item 17" in found.reason
-    assert found.usage.calls < 10 * 40
+    assert found.usage.calls < 4 * 40
 
 
 def test_a_link_that_no_later_one_reads_is_left_alone():

@@ -78,11 +78,14 @@ class Bisection:
         for trial in await self._trials.try_further(experiment):
             # One that left nothing to chance stands for all its tries.
             weight = self._trials.tries if trial.is_certain else 1
-            changed = [point for point, differs in self._compared(trial).items() if differs]
+            compared = self._compared(trial)
+            changed = [point for point, differs in compared.items() if differs]
             if trial.mended and changed:
                 first = self._positions[changed[0]]
                 self._odds.right[first] += weight
                 self._mended.setdefault(first, []).append((experiment, trial))
+                for point in compared.keys() - changed:
+                    self._odds.clear(self._positions[point])
             elif not (trial.mended or trial.blocked):
                 self._odds.wrong[at] += weight
 
@@ -135,8 +138,8 @@ class ByItself(Bisection):
 
     def _confirming(self, turn: int) -> list[int]:
         """Nobody is accused before the calls after it have had their chance."""
-        later = (at for at in range(turn + 1, len(self._points)) if self._points[at] not in self._steady)
-        return [at for at in [next(later, None)] if at is not None]
+        later = range(turn + 1, len(self._points))
+        return [at for at in later if not (at in self._odds.cleared or self._points[at] in self._steady)][:1]
 
 
 class WithHelp(Bisection):

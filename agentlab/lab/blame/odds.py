@@ -11,6 +11,7 @@ from itertools import accumulate
 # How often a trial comes right before and after the turning point, each with its weight.
 _BEFORE = ((0.3, 0.1), (0.55, 0.25), (0.8, 0.35), (0.97, 0.3))
 _AFTER = ((1e-4, 0.85), (0.08, 0.1), (0.22, 0.05))
+_CLEARED = 1e-3  # what is left of a position's weight once it is cleared
 _NONE = 0.25  # the weight of there being no turning point, where all positions together have 1
 
 
@@ -19,7 +20,14 @@ class Odds:
         """`weights` says how likely each position is beforehand."""
         total = sum(weights)
         self._prior = [_NONE, *(weight / total for weight in weights)]
+        self.cleared: set[int] = set()
         self.right, self.wrong = [0] * len(weights), [0] * len(weights)
+
+    def clear(self, position: int) -> None:
+        """It gave what it had given in the wrong run, and yet a trial came right."""
+        if position not in self.cleared:
+            self.cleared.add(position)
+            self._prior[position + 1] *= _CLEARED
 
     def chances(self) -> tuple[float, list[float]]:
         """Of there being no turning point, and of each position."""

@@ -32,7 +32,7 @@ class Story:
         self.verdict = search.misfit or (
             self._verdict() if search.finding else f"The search did not finish. {stopped}"
         )
-        self.remarks = self._remarks() if search.finding else []
+        self.remarks = [each.removesuffix(".") + "." for each in self._remarks()] if search.finding else []
         self.scripted = any(call.marks.scripted for call in self.names)
 
     def _verdict(self) -> str:
