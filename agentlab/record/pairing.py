@@ -77,7 +77,7 @@ class Pairing:
         with_input = self._first_free(lists.by_input.get(_request(call)))
         if labelled and (labelled.input == call.input or not with_input):
             return labelled
-        return with_input or (in_place if self._else_by_place else None)
+        return with_input or (in_place if self._else_by_place or _is_reworded(in_place, call) else None)
 
     def _moved(self, call: Call) -> Call | None:
         """The call of a step that was moved, as into a fallback. It stays within its item."""
@@ -127,11 +127,11 @@ class _Lists:
         inputs: dict[Hashable, set[str]] = {}
         for call in children:
             if parent.kind == "function" or call.marks.batch is not None or _in_own_task(call):
-                inputs.setdefault((call.name, call.kind, call.actor), set()).add(call.input)
+                inputs.setdefault(_use(call), set()).add(call.input)
         self.steps = {
             (call.name, call.kind)
             for call in children
-            if call.item is not None or len(inputs.get((call.name, call.kind, call.actor), ())) > 1
+            if call.item is not None or len(inputs.get(_use(call), ())) > 1
         }
         self.by_input, self.by_label = _grouped(children, _request), _grouped(children, _label)
 
@@ -144,6 +144,20 @@ class _Lists:
             numbered = all(each.labels == list(range(len(each.labels))) for each in (old.items, new.items))
             self._labelled = old.input == new.input or not numbered
         return self._labelled
+
+
+def _use(call: Call) -> Hashable:
+    """Equal for the calls of one step on one list. A pattern's rounds, as in a debate, are no list."""
+    in_function = call.parent is not None and call.parent.kind == "function"
+    return call.name, call.kind, call.actor, None if in_function or _in_own_task(call) else call.marks.batch
+
+
+def _is_reworded(earlier: Call | None, call: Call) -> bool:
+    """An agent's row shows its input as the model read it, which a call that has only been opened does not yet."""
+    given = call.exact_input or call.input_data
+    return bool(
+        earlier and earlier.kind == "agent" and call.item is None and given and earlier.exact_input == given
+    )
 
 
 def _in_own_task(call: Call) -> bool:

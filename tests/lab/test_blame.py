@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import re
 import signal
 import threading
@@ -20,6 +21,7 @@ from agentlab import (
     Cascade,
     Chain,
     Consensus,
+    Debate,
     Endpoint,
     Human,
     IgnoreMessage,
@@ -29,6 +31,7 @@ from agentlab import (
     Router,
     Scripted,
     Session,
+    Supervisor,
     Tool,
     ToolCall,
     decide,
@@ -202,6 +205,37 @@ def test_a_users_own_step_inside_a_pattern_with_an_f_string():
 
     nested = MoA(proposers=[adder("before") >> own], aggregator=lambda quorum: quorum.succeeded[0])
     assert nested.blame(nested.run("0"), 3, score=is_right).agent == "first"
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_worker_that_is_given_two_tasks(at_once, kept):
+    def boss(messages):
+        done = messages[-1]["content"].count("Reply:")
+        tasks = [
+            {"worker": "worker", "task": f"part {n}"} for n in range(done, 2 if at_once else min(done + 1, 2))
+        ]
+        return json.dumps({"delegate": tasks, "answer": "" if tasks else messages[-1]["content"].split()[-1]})
+
+    slips = ["wrong"]
+    worker = says(
+        "worker", lambda m: slips.pop() if slips and m[-1]["content"].endswith("part 1") else "right"
+    )
+    team = Supervisor("boss", "", [worker], model=Scripted(boss))
+    result = kept(team.run("?"))
+    found = team.blame(result, "right")
+    assert result.call(found.call).output == "wrong"
+    assert "worker, in call 2 of its 2," in found.reason
+    assert team.rerun(result, outputs={found.call: "edited"}).output == "edited"
+
+
+def test_a_debater_that_is_wrong_in_every_round_is_named_but_not_accused():
+    def agreed(messages):
+        return "no" if "odd" in messages[-1]["content"] else "yes"
+
+    stubborn = says("stubborn", "odd")
+    debate = Debate([stubborn, says("other", "even")], says("judge", agreed), rounds=2)
+    found = debate.blame(debate.run("?"), "yes", truth={"stubborn": "even"})
+    assert "several calls of stubborn" in found.reason
 
 
 def clerk_with(tool, *keys):
