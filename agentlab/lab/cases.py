@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentlab.core.checks import check_option
-from agentlab.core.frame import own_copy as deep_copy
+from agentlab.core.input_copies import input_copy
 from agentlab.patterns._table import (
     MissingCell,
     Template,
@@ -37,9 +37,9 @@ class Case:
 class Cases(list[Case]):
     """A table's cases, with the index labels of the rows that `missing="skip"` left out."""
 
-    def __init__(self, cases: Iterable[Case] = (), skipped: Iterable[Any] = ()) -> None:
+    def __init__(self, cases: Iterable[Case] = (), skipped: Iterable[Any] = (), index: Any = None) -> None:
         super().__init__(cases)
-        self.skipped = list(skipped)
+        self.skipped, self.index_of_rows = list(skipped), index
         self._seen = Counter(case.label for case in self)
 
     def add(self, label: Any, input: Any, expected: Any, row: Row | None = None) -> None:
@@ -52,12 +52,10 @@ class Cases(list[Case]):
             for case in self
             for repeat in range(repeats)
         )
-        return Cases(samples, self.skipped)
+        return Cases(samples, self.skipped, self.index_of_rows)
 
 
-def own_copy(input: Any) -> Any:
-    """A pattern may change its input, which the next one to get it must not see."""
-    return input if type(input) is str else deep_copy(input)
+own_copy = input_copy
 
 
 class _GapError(Exception):
@@ -111,7 +109,7 @@ def _reader(slot: str, source: Source, columns: list[Any], *, blank: bool) -> Ca
 
 def _call(slot: str, function: Callable[[Row], Any], label: Any, row: Row, gaps: list[Any]) -> Any:
     try:
-        value = function({**row, **{name: MissingCell(label, name) for name in gaps}})
+        value = function({**input_copy(row), **{name: MissingCell(label, name) for name in gaps}})
         refuse_missing_cells(value)
     except Exception as error:
         for name in gaps:
@@ -145,14 +143,19 @@ def read_cases(
                 return None
             raise
 
-    cases = Cases()
-    for label, row in zip(table.index.tolist(), records(table), strict=True):
+    cases, kept = Cases(), []
+    # Copies, so that a later change of the table alters no rerun, and nothing that is run alters the table.
+    for position, (label, row) in enumerate(
+        zip(table.index.tolist(), map(input_copy, records(table)), strict=True)
+    ):
         try:
             cases.add(label, given(label, row), expectation(label, row), row)
+            kept.append(position)
         except _GapError as gap:
             if missing != "skip":
                 raise missing_cell(label, gap.args[0]) from None
             cases.skipped.append(label)
     if not cases:
         raise ValueError("Every row has a missing cell and was skipped, so there is nothing to evaluate.")
+    cases.index_of_rows = table.index[kept] if cases.skipped else table.index.copy()
     return cases

@@ -83,11 +83,15 @@ class Rerun(Replayer):
         keep: Iterable[Any] = (),
         items: Any = None,
         new_input: Any = None,
+        *,
+        others: Sequence[Call] = (),
+        planned: Call | None = None,
     ) -> None:
+        """`others` are as in `EarlierRuns`. `planned` is the step's plan, for a caller that makes many reruns."""
         if not isinstance(outputs, Mapping | None):
             raise TypeError('outputs must be a dict from a call to its output, as in {"critic": "Fine."}.')
         self.repeats = stamp_of(earlier).id
-        self._runs = runs = EarlierRuns(earlier, plan(step))
+        self._runs = runs = EarlierRuns(earlier, planned or plan(step), others)
         self._edits = Selection("outputs=", outputs or {}, runs)
         self._fresh = Selection("fresh=", _as_names("fresh", fresh), runs)
         self._keep = Selection("keep=", _as_names("keep", keep), runs)
@@ -126,12 +130,14 @@ class Rerun(Replayer):
             found.append(
                 f"The rerun never came to {', '.join(map(repr, unreached))}, so naming it changed nothing."
             )
-        found += [
+        return found + self.doubts()
+
+    def doubts(self) -> list[str]:
+        return [
             f"The recorded result of {name!r} was reused after an action of the same agent ran, so it may be out of "
             "date. If that tool changes nothing, declare it with read_only=True, and it will run again."
             for name in self._tools.doubtful
         ]
-        return found
 
     def unchanged_earlier(self, call: Call) -> Call | None:
         match = self._matches.get(call)
@@ -183,7 +189,7 @@ class Rerun(Replayer):
         for call, (_, edit) in self._edits.calls.items():
             if call in copies and not finished:  # the edit is still to come
                 _keep_edit(copies[call], edit, description=None)
-                if _is_failure(edit):
+                if is_failure(edit):
                     write(
                         copies[call],
                         status="failed",
@@ -279,7 +285,7 @@ class Rerun(Replayer):
         if call.is_tool and (done := self._tools.take(call, match, step)) and done.marks.effect:
             write(call, effect=done.marks.effect)  # the edit is that action's outcome from now on
             self._runs.passed_on.add(id(done))
-        if _is_failure(edit):
+        if is_failure(edit):
             raise edit
         try:
             return step.accept_edit(own_copy(edit))
@@ -342,12 +348,12 @@ def _up_to_its_agent(call: Call) -> list[Call]:
     return [call]
 
 
-def _is_failure(edit: Any) -> bool:
+def is_failure(edit: Any) -> bool:
     return isinstance(edit, Exception) or (isinstance(edit, type) and issubclass(edit, Exception))
 
 
 def _keep_edit(call: Call, edit: Any, description: str | None) -> None:
     write(
-        call, origin="edited", description=description, original=edit if _is_failure(edit) else own_copy(edit)
+        call, origin="edited", description=description, original=edit if is_failure(edit) else own_copy(edit)
     )
-    write(call, exact_output=None if _is_failure(edit) else typed_form(edit))
+    write(call, exact_output=None if is_failure(edit) else typed_form(edit))

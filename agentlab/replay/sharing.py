@@ -114,11 +114,17 @@ class Sharing(Interceptor):
                     await wait_to_be_cut(frame, sample.call, paid=True)
             if sample.exchange.ended:
                 return outcome_of(sample.exchange)
+        # A further sample must not be an earlier evaluation's over again, which the cache may hold.
+        if had := {each.exchange.reply for each in self._samples_for(asking) if not each.is_new}:
+            accept = asking.accept
+            asking.accept = lambda reply: reply.text not in had and (accept is None or accept(reply))
         return await proceed()
 
+    def _samples_for(self, asking: Asking) -> Sequence[_Sample]:
+        return self._samples.get((asking.exchange.messages, asking.exchange.settings), ())
+
     def _take(self, call: Call, asking: Asking) -> _Sample | None:
-        samples = self._samples.get((asking.exchange.messages, asking.exchange.settings))
-        if not samples:
+        if not (samples := self._samples_for(asking)):
             return None
         alike = (each for each in samples if not is_other_code(each.exchange.code, asking.exchange.code))
         free = [each for each in alike if not each.taken and self._fits(each, call, asking)]

@@ -10,7 +10,7 @@ import pandas
 
 from agentlab.record.calls import WHOLE_OUTPUT, Call, Items
 from agentlab.record.facts import fact
-from agentlab.record.places import inner_path, item_label, placed_calls
+from agentlab.record.places import Placed, inner_path, item_label, placed_calls
 from agentlab.record.tags import is_reused
 from agentlab.record.text import as_label
 from agentlab.record.timing import Schedule
@@ -50,7 +50,7 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
 _WITH_GAPS = {"int": "Int64", "bool": "boolean", "float": "float64", "datetime": "datetime64[us]"}
 
 
-def _table(rows: Iterable[Sequence[Any]], dtypes: dict[str, Any]) -> pandas.DataFrame:
+def typed_table(rows: Iterable[Sequence[Any]], dtypes: dict[str, Any]) -> pandas.DataFrame:
     columns = list(zip(*rows, strict=True)) or [()] * len(dtypes)
     text = pandas.Series([""]).dtype
     typed = zip(dtypes.items(), columns, strict=True)
@@ -63,8 +63,11 @@ def _row_cost(call: Call) -> float | None:
     return None if price_unknown(call) else call.cost
 
 
-def transcript(root: Call) -> pandas.DataFrame:
-    placed = [each for each in placed_calls(root) if each.call.has_row and each.call.status != "planned"]
+def transcript_rows(root: Call) -> list[Placed]:
+    return [each for each in placed_calls(root) if each.call.has_row and each.call.status != "planned"]
+
+
+def transcript_of(placed: Sequence[Placed]) -> pandas.DataFrame:
     rows = (
         (
             call.id, each.parent.id if each.parent else None, each.path, each.item, each.name, call.kind,
@@ -74,7 +77,12 @@ def transcript(root: Call) -> pandas.DataFrame:
         for each in placed
         for call in [each.call]
     )  # fmt: skip
-    table = _table(rows, _TRANSCRIPT)
+    return typed_table(rows, _TRANSCRIPT)
+
+
+def transcript(root: Call) -> pandas.DataFrame:
+    placed = transcript_rows(root)
+    table = transcript_of(placed)
     # Only a rerun has these columns, so that any other run's table keeps its shape.
     origins = {
         name: [each.call.origin == origin for each in placed]
@@ -90,7 +98,7 @@ def quorums(root: Call) -> pandas.DataFrame:
         for each in placed_calls(root)
         if (tally := each.call.tally) and each.call.status != "planned"
     )  # fmt: skip
-    return _table(rows, _QUORUMS)
+    return typed_table(rows, _QUORUMS)
 
 
 def attempts(root: Call) -> pandas.DataFrame:
@@ -99,7 +107,7 @@ def attempts(root: Call) -> pandas.DataFrame:
         for call in root.walk()
         for each in call.attempts
     )
-    return _table(rows, _ATTEMPTS)
+    return typed_table(rows, _ATTEMPTS)
 
 
 def recorded_cost(root: Call) -> float | None:
@@ -145,7 +153,7 @@ def _item_row(call: Call) -> tuple[Any, ...]:
     return call.value, call.status, call.error, route, seconds, recorded_cost(call)
 
 
-def _noted(call: Call) -> dict[str, Any]:
+def noted_facts(call: Call) -> dict[str, Any]:
     """An item's facts. Those of the items of a map inside it are not its own."""
     if not any(each.facts for each in call.walk()):
         return {}
@@ -163,7 +171,7 @@ def _restored(cell: Any, kind: str) -> Any:
         return cell
 
 
-def _column(cells: list[Any], kind: str) -> pandas.Series:
+def typed_column(cells: list[Any], kind: str = "") -> pandas.Series:
     """pandas alone would make floats of whole numbers beside a gap or a float, and so change large ones."""
     cells = [_restored(cell, kind) for cell in cells]
     kinds = {type(cell).__name__ for cell in cells if cell is not None}
@@ -179,27 +187,27 @@ def _column(cells: list[Any], kind: str) -> pandas.Series:
 
 def _columns(rows: list[dict[str, Any]], types: dict[str, str]) -> pandas.DataFrame:
     names = dict.fromkeys(name for row in rows for name in row) or [name for name in types if name]
-    columns = {name: _column([row.get(name) for row in rows], types.get(name, "")) for name in names}
+    columns = {name: typed_column([row.get(name) for row in rows], types.get(name, "")) for name in names}
     return pandas.DataFrame(columns, index=range(len(rows)))
 
 
 def items(root: Call) -> pandas.DataFrame:
     holder = root.outermost(lambda call: call.items)
     if holder is None or holder.items is None:
-        return _table([], _ITEMS)
+        return typed_table([], _ITEMS)
     rows: list[tuple[Any, ...]] = [(None, "unstarted", None, None, None, None)] * len(holder.items.labels)
     for position in holder.items.skipped:
         rows[position] = (None, "skipped", None, None, None, None)
     facts: list[dict[str, Any]] = [{}] * len(rows)
     for call in holder.children:
         if call.item is not None:
-            rows[call.item], facts[call.item] = _item_row(call), _noted(call)
-    table = _table(rows, _ITEMS)
+            rows[call.item], facts[call.item] = _item_row(call), noted_facts(call)
+    table = typed_table(rows, _ITEMS)
     types = holder.items.types
     outputs = [_restored(row[0], types.get(WHOLE_OUTPUT, "")) for row in rows]
     # As in `result.output`, a failed item is None, which only a column of objects can hold.
     whole = all(isinstance(each, int | float | datetime.datetime) for each in outputs)
-    table["output"] = _column(outputs, "") if whole else pandas.Series(outputs, dtype=object)
+    table["output"] = typed_column(outputs) if whole else pandas.Series(outputs, dtype=object)
     if any(call.origin in ("reused", "edited", "anew") for call in root.walk()):  # as in the transcript
         reused = {call.item for call in holder.children if is_reused(call)}
         table["reused"] = [position in reused for position in range(len(rows))]

@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import json
+import multiprocessing
 import os
-from concurrent.futures import ThreadPoolExecutor
+import signal
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import pandas
@@ -20,6 +22,8 @@ from agentlab import (
     BudgetError,
     Consensus,
     Scripted,
+    ToolCall,
+    UnsafeRerunError,
     at_least,
     evaluate,
     last_evaluation,
@@ -282,3 +286,110 @@ def test_the_async_form(desk, asked):
     assert asked() == len(FEW)
     assert isinstance(later.summary, pandas.DataFrame)
     assert later is last_evaluation()
+
+
+def test_a_stopped_rerun_still_draws_anew_what_it_was_told_to(desk, asked, kept):
+    found = run({"v1": desk, "v2": desk}, TICKETS[:20])
+    asked()
+    with pytest.raises(BudgetError):
+        found.rerun(fresh=["writer"], budget=Budget(calls=5))
+    done = kept(last_evaluation()).rerun({"v1": desk, "v2": desk})
+    assert asked() == 20
+    assert done.flips("v1", "v2").empty
+
+
+def clerk_with(tool, instructions="Refund."):
+    def reply(messages):
+        order = int(messages[1]["content"].split()[-1])
+        return "paid" if messages[-1]["role"] == "tool" else ToolCall("refund", {"order": order})
+
+    return Agent("clerk", instructions, tools=[tool], model=Scripted(reply))
+
+
+def refund_to(paid, share=1.0):
+    def refund(order: int) -> str:
+        """Pay an order back."""
+        paid.append(order)
+        return f"Paid {share:.0%}."
+
+    return refund
+
+
+def test_no_action_is_done_again_whichever_pattern_recorded_it(kept):
+    paid = []
+    clerk = clerk_with(refund_to(paid))
+    found = run({"plain": says("clerk", "paid"), "v1": clerk})
+    assert sorted(paid) == list(range(8))
+    later = kept(found).rerun({"plain": clerk_with(refund_to(paid), "Be kind."), "v2": clerk})
+    later = kept(later.rerun({name: says("clerk", "no") for name in ("plain", "v1", "v2")}))
+    later = later.rerun({"v3": clerk}).rerun({"v3": clerk}, fresh=["clerk"])
+    assert len(paid) == 8
+    assert later.result("v3", "T3").call("refund").output == "Paid 100%."
+    later.rerun({"v3": clerk}, fresh=["refund"])
+    assert len(paid) == 16
+
+
+def test_a_changed_action_stops_the_rerun_before_anything_is_spent(kept):
+    paid, budget = [], Budget(calls=100)
+    found, half = kept(run({"v1": clerk_with(refund_to(paid))})), clerk_with(refund_to(paid, 0.5), "Halve.")
+    with pytest.raises(UnsafeRerunError, match=r"Row 'T0' of 'v2'.*fresh=\['refund'\].*keep="):
+        found.rerun({"v2": half}, budget=budget)
+    assert budget.spent.calls == 0
+    assert set(found.rerun({"v2": half}, keep=["refund"]).steps("v2").refund) == {"Paid 100%."}
+    assert len(paid) == 8
+    assert set(found.rerun({"v2": half}, fresh=["refund"]).steps("v2").refund) == {"Paid 50%."}
+
+
+@pytest.mark.parametrize("way_on", ["fresh", "outputs"])
+def test_an_action_that_was_cut_off_is_not_repeated_unasked(kept, way_on):
+    begun = []
+
+    async def refund(order: int) -> str:
+        """Pay an order back."""
+        begun.append(order)
+        if order == 3 and begun.count(3) == 1:
+            await asyncio.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGINT)
+            await asyncio.Event().wait()
+        return "Paid."
+
+    clerk = clerk_with(refund)
+    with pytest.raises(KeyboardInterrupt):
+        run({"v1": clerk})
+    stopped = kept(last_evaluation())
+    with pytest.raises(UnsafeRerunError, match=r"Row 'T3'.*may have taken effect") as raised:
+        stopped.rerun({"v1": clerk})
+    (call,) = stopped.transcript.query("agent == 'refund' and status == 'cancelled'").call
+    assert repr(call) in str(raised.value)
+    done = stopped.rerun({"v1": clerk}, **{way_on: [call] if way_on == "fresh" else {call: "Paid."}})
+    assert set(done.rows.status) == {"ok"}
+    assert sorted(begun) == sorted([*range(8), *[3] * (way_on == "fresh")])
+
+
+def test_a_rerun_warns_once_of_a_tool_that_may_be_out_of_date():
+    def balance() -> int:
+        """What is left."""
+        return 5
+
+    def reply(messages):
+        turn = sum(message["role"] == "tool" for message in messages)
+        return [ToolCall("refund", {"order": 1}), ToolCall("balance"), "paid"][turn]
+
+    found = run({"v1": Agent("clerk", tools=[refund_to([]), balance], model=Scripted(reply))})
+    with pytest.warns(UserWarning, match="'balance'.*read_only=True") as warned:
+        found.rerun(fresh=["refund"])
+    assert [each.filename for each in warned] == [__file__]
+
+
+@pytest.mark.server
+def test_it_goes_on_in_other_processes_within_its_budget(server, desk, asked):
+    budget = Budget(calls=10)
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        with pytest.raises(BudgetError):
+            run({"v1": desk}, budget=budget, executor=pool)
+        assert len(server.requests) == budget.spent.calls == last_evaluation().usage.calls == 10
+        done = last_evaluation().rerun(executor=pool)
+        assert asked() == 24
+        later = done.rerun({"v2": desk.replace("writer", instructions="Write!")}, executor=pool)
+    assert asked() == later.usage.calls == 8
+    assert later.transcript.call.is_unique

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from agentlab.core.result import Result
+from agentlab.lab.evaluation.changes import Changes
 from agentlab.lab.evaluation.scoring import Grade
 from agentlab.record.calls import Call
 from agentlab.record.usage import Usage
@@ -17,6 +18,8 @@ class Answer:
     grade: Grade = field(default_factory=Grade)
     judging: Sequence[Result] = ()  # the calls that its scorers made
     spent: Usage = field(default_factory=Usage)  # by this evaluation, and not by one that it is a rerun of
+    new: Literal["all", "score", "nothing"] = "all"  # what of it this evaluation made
+    owed: Changes | None = None  # of a record to go on from: the changes that a stopped rerun has yet to make
 
     @property
     def error(self) -> str | None:

@@ -92,4 +92,6 @@ def prepare(
     scorers = as_scorer(score, has_expected=expected is not None)
     check_score_names(list(scorers))
     cases = read_cases(data, input, expected, missing).repeated(int(repeats))
-    return Evaluation(EvaluationRun("evaluate", steps, cases, scorers, shares=shares), cases.skipped)
+    runner = EvaluationRun("evaluate", steps, cases, scorers, shares=shares)
+    runner.index = cases.index_of_rows
+    return Evaluation(runner, cases.skipped)

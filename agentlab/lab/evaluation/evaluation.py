@@ -1,7 +1,8 @@
 """What `evaluate` gives: its tables, its card, and the questions that can be put to it."""
 
+import difflib
 import functools
-import math
+import itertools
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Executor
@@ -14,29 +15,31 @@ from agentlab.core.settings import check_budget
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation import storage
-from agentlab.lab.evaluation.earlier import Changes
+from agentlab.lab.evaluation.changes import Changes
 from agentlab.lab.evaluation.exact import is_near_miss
 from agentlab.lab.evaluation.extending import next_run
-from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks, with_interval
+from agentlab.lab.evaluation.reports import Report, is_scripted, skipped_remarks
 from agentlab.lab.evaluation.reruns import LeaveOneOut
 from agentlab.lab.evaluation.scoring import SCORE, Scorer, as_scorer, exact
 from agentlab.lab.workers import check_executor
 from agentlab.record.calls import FAILURES
 from agentlab.record.text import clip
 from agentlab.record.usage import Usage
-from agentlab.store.files import PathLike
-from agentlab.views.words.wording import clock, count, money
+from agentlab.store.files import PathLike, write_file
+from agentlab.views.words.wording import count
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
 
+    from agentlab.lab.evaluation.card import Display
     from agentlab.lab.evaluation.contributions import Contributions
 
 
 class Evaluation(Report):
     """What `evaluate` found: `.summary`, `.rows`, `.plot()`, and `.result(pattern, row)` for one run.
 
+    `.rerun(patterns)` tries a change and pays only for that. `.transcript` and `.steps(name)` have the calls.
     `.flips(a, b)` shows where two patterns differ, `.contributions(name)` who in a team helps, and
     `.save(path)` keeps it all. `.skipped` lists the rows that `missing="skip"` left out.
     """
@@ -65,7 +68,7 @@ class Evaluation(Report):
 
     @functools.cached_property
     def rows(self) -> "pandas.DataFrame":
-        """One row for each answer, with its pattern, row, output, score, status, time and cost.
+        """One row for each answer, with its pattern, row, output, score, status, time, cost, route and facts.
 
         `status` is "ok", "failed", "timeout", "unscored" (the scoring failed) or "unfinished". With
         `repeats` there is a column `repeat`, and where index labels repeat, a column `occurrence`.
@@ -86,6 +89,31 @@ class Evaluation(Report):
         from agentlab.lab.evaluation.tables import summary
 
         return summary(self.rows, self._runner, len(self.skipped))
+
+    @functools.cached_property
+    def transcript(self) -> "pandas.DataFrame":
+        """One row for each call of every answer: `pattern`, `row` and `repeat`, then as in `result.transcript`.
+
+        `live` marks the requests and tool calls that this evaluation really made, `reused` those that it shared
+        or took from an earlier one, and `judging` those of a judge.
+        """
+        from agentlab.lab.evaluation.calls import transcript
+
+        return transcript(self._runner)
+
+    def steps(self, name: str) -> "pandas.DataFrame":
+        """What each step of one pattern gave: a column for each step, on the table's index.
+
+        name: the pattern's name.
+
+        A cell is missing where the step failed or was not reached. A step that ran more than once in some row
+        has lists of its outputs. With `repeats` each label stands that often, beside a column `repeat`.
+
+        >>> tickets.join(evaluation.steps("v1")).query("router != team")
+        """
+        from agentlab.lab.evaluation.calls import steps
+
+        return steps(self._runner, self._pattern_name(name))
 
     @functools.cached_property
     def _cases_by_label(self) -> dict[Any, list[Case]]:
@@ -114,7 +142,13 @@ class Evaluation(Report):
             answer = self._runner.answers.get((case.position, str(pattern)))
             if answer and occurrence in (None, case.occurrence):
                 return answer.result
-        raise KeyError(f"{pattern!r} has no finished row {row!r}. See the columns pattern and row of .rows.")
+        if row in self._cases_by_label and str(pattern) in self._runner.patterns:
+            remedy = "See the columns of .rows for those that it has."
+        elif str(pattern) in self._runner.patterns:
+            remedy = f"The table has no such label. {_choices(row, self._cases_by_label)}"
+        else:
+            remedy = f"There is no such pattern. {_choices(pattern, self._runner.patterns)}"
+        raise KeyError(f"{pattern!r} has no finished row {row!r}. {remedy}")
 
     def rerun(
         self,
@@ -301,6 +335,15 @@ class Evaluation(Report):
         answers = self.rows.pattern[self.rows.status != "unfinished"].value_counts()
         return plot_scores(self.summary, answers, ax, against, scripted=is_scripted(self._runner))
 
+    def to_html(self, path: PathLike) -> None:
+        """Write one self-contained page for a colleague: the summary, the plot, the wrong rows and their runs.
+
+        path: the file to write. It holds the wrong rows' prompts and replies.
+
+        >>> evaluation.to_html("evaluation.html")
+        """
+        write_file(path, self._display().page(self.plot))
+
     def save(self, path: PathLike) -> None:
         """Write the scores and every run as JSON, which `agentlab.load` opens.
 
@@ -317,24 +360,16 @@ class Evaluation(Report):
         names = self._runner.scorers
         return next(iter(names)) if name in (None, SCORE) else _among("score", str(name), names)
 
-    def _shown(self) -> "tuple[pandas.DataFrame, list[str]]":
-        import pandas
+    def _display(self) -> "Display":
+        from agentlab.lab.evaluation.card import Display
 
-        from agentlab.lab.evaluation.tables import score_columns
+        return Display(self._runner, self.summary, self._remarks())
 
-        summary, runner = self.summary, self._runner
-        table = pandas.DataFrame(index=list(summary.index))
-        for name in runner.scorers:
-            cells = summary[score_columns(name)].to_numpy()
-            table[f"{name} (95% interval)"] = [with_interval(each[:3], ".3f") for each in cells]
-            heading = "gain over the first" if len(runner.scorers) == 1 else f"{name}: gain over the first"
-            table[heading] = ["", *(with_interval(each[3:], "+.3f") for each in cells[1:])]
-        table["rows"], table["failures"] = summary.rows, summary.failures
-        table["time a row"] = ["" if math.isnan(each) else clock(each) for each in summary.seconds]
-        table["calls"] = summary.calls
-        table["tokens"] = ["unknown" if pandas.isna(each) else f"{each:,}" for each in summary.tokens]
-        table["cost"] = [money(None if math.isnan(each) else each) for each in summary.cost]
-        return table, self._remarks()
+    def __repr__(self) -> str:
+        return self._display().text()
+
+    def _repr_html_(self) -> str:
+        return self._display().card()
 
     def _remarks(self) -> list[str]:
         runner = self._runner
@@ -343,7 +378,10 @@ class Evaluation(Report):
         if runner.repeats > 1:
             remarks.append(f"Each row was answered {runner.repeats} times. The intervals count rows.")
         if unfinished := int((self.rows.status == "unfinished").sum()):
-            remarks.append(f"It was stopped early: {unfinished} of {len(self.rows)} answers are not counted.")
+            remarks.append(
+                f"It was stopped early: {unfinished:,} of {len(self.rows):,} answers are not counted. Its .rerun() "
+                "goes on from there. Just after the stop, this evaluation is agentlab.last_evaluation()."
+            )
         return remarks + ["Replies are scripted."] * is_scripted(runner)
 
     def _near_misses(self) -> list[str]:
@@ -372,6 +410,13 @@ class Evaluation(Report):
             f"{len(found)} of {len(answers)} answers {what}, which counts as {counted}. The first is {name}, "
             f"row {self._runner.cases[position].label!r}: {clip(answers[found[0]].error or '', 300)}"
         ]
+
+
+def _choices(wanted: Any, known: Iterable[Any]) -> str:
+    shown = {str(each): repr(each) for each in itertools.islice(known, 10_000)}
+    near = difflib.get_close_matches(str(wanted), shown)
+    listed = clip(", ".join(shown[each] for each in near or list(shown)[:20]), 300)
+    return f"The nearest are: {listed}." if near else f"It has: {listed}."
 
 
 def _among(what: str, name: str, names: Collection[str]) -> str:

@@ -1,5 +1,6 @@
 """`evaluation.rerun`: which answers stand, which are made again, and from which record."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from agentlab.core.step import Step
 from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.answers import Answer
-from agentlab.lab.evaluation.earlier import Changes, Earlier
+from agentlab.lab.evaluation.changes import Changes
+from agentlab.lab.evaluation.earlier import Earlier
 from agentlab.lab.evaluation.runner import EvaluationRun, named_steps
 from agentlab.lab.evaluation.scoring import Grade, Scorers, as_scorer, reads_row
 
@@ -18,17 +20,32 @@ def next_run(old: EvaluationRun, patterns: Any, changes: Changes, score: Any) ->
     anew, running = _what_runs(old, given, changes, rescoring=score is not None)
     new = EvaluationRun(old.name, {**old.patterns, **given}, old.cases, _scorers(old, score), running=running)
     new.continues(old)
-    new.shares = old.shares
+    new.shares, new.index = old.shares, old.index
     rows: dict[int, dict[str, Answer]] = {case.position: {} for case in old.cases}
     for (position, name), answer in (old.unfinished | old.answers).items():
         rows[position][name] = answer
-        if name in anew or (position, name) not in old.answers:
-            new.unfinished[position, name] = Answer(answer.result, None, judging=answer.judging)
-        else:
+        if name not in anew and (position, name) in old.answers:
             grade = replace(answer.grade, scores=dict(answer.grade.scores)) if score is None else Grade()
-            new.answers[position, name] = Answer(answer.result, answer.output, grade, answer.judging)
+            new.answers[position, name] = Answer(
+                answer.result, answer.output, grade, answer.judging, new="nothing"
+            )
     forebears = {name: _most_alike_first(old, new, name) for name in running}
-    new.earlier = earlier = Earlier(rows, forebears, changes, same_scorers=score is None)
+    new.earlier = earlier = Earlier(rows, forebears, {}, same_scorers=score is None, goes_on=not changes)
+    for case, name in itertools.product(old.cases, new.patterns):
+        if (key := (case.position, name)) in new.answers:
+            continue
+        before, basis = (
+            rows[case.position].get(name),
+            earlier.followed(case, name) if name in running else None,
+        )
+        if owed := changes.for_row(basis.result.record if basis else None).after(
+            before.owed if before else None
+        ):
+            earlier.changes[key] = owed
+        if before:
+            new.unfinished[key] = Answer(
+                before.result, None, judging=before.judging, new="nothing", owed=owed or None
+            )
     followed = (earlier.followed(case, name) for name in running for case in new.cases)
     changes.check_names([*new.plans.values(), *(each.result.record for each in followed if each)])
     for name in running:

@@ -10,12 +10,16 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
+from agentlab.core.loop import FRAME
+from agentlab.core.settings import snapshot
 from agentlab.lab.evaluation import storage
 from agentlab.lab.evaluation.batches import run_in_batches
 from agentlab.lab.evaluation.heads import in_history
 from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import settle
+from agentlab.record.host import wants_progress
 from agentlab.record.text import clip
+from agentlab.views.cell_output import current_cell, slot_of
 from agentlab.views.words.wording import count, printable
 
 if TYPE_CHECKING:
@@ -52,13 +56,21 @@ class Report:
         runner, _latest.report = self._runner, self
         with in_history(runner, functools.partial(storage.save, runner, self.skipped)):
             try:
-                yield
+                try:
+                    yield
+                finally:
+                    runner.wind_up()
+                    settle(answer.grade for answer in runner.answers.values())
             except BaseException as error:
                 error.add_note(self._way_on)
+                with contextlib.suppress(Exception):  # the error matters more than the card
+                    self._show_as_stopped()
                 raise
-            finally:
-                runner.wind_up()
-                settle(answer.grade for answer in runner.answers.values())
+
+    def _show_as_stopped(self) -> None:
+        """In a notebook, in place of the card of the run behind it."""
+        if FRAME.get() is None and (cell := current_cell()) and wants_progress(snapshot().progress):
+            slot_of(cell).show(self._repr_html_(), repr(self))
 
     def _shown(self) -> "tuple[pandas.DataFrame, list[str]]":
         """The table and the remarks of its display."""

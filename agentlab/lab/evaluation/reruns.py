@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentlab.core.errors import RunEndingError
+from agentlab.core.input_copies import input_copy
 from agentlab.core.interceptors import Interceptor
 from agentlab.core.result import Result
 from agentlab.core.step import Step
-from agentlab.lab.cases import Case, own_copy
+from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.answers import Answer, sameness
 from agentlab.lab.evaluation.runner import EvaluationRun, TableRun
 from agentlab.lab.evaluation.scoring import SCORE, Grade, Scorer, grade, reads_result
@@ -76,7 +77,7 @@ class LeaveOneOut(TableRun):
         grader = _Grader(self.scorer, case)
 
         # The record has the members' outputs as JSON. A scorer needs them as they were, and gets them so.
-        again = await trial(self.pattern, answer.result, own_copy(input), adding=[members])
+        again = await trial(self.pattern, answer.result, input_copy(input), adding=[members])
         if isinstance(again.error, BlockedError):
             raise _OtherPatternError(
                 f"Row {case.label!r} does not go as it did in the evaluation. {again.error}"
@@ -94,7 +95,7 @@ class LeaveOneOut(TableRun):
             # Its first answer, since a later layer has heard the others. One that was cancelled is unknown.
             if first.status in SUCCESSES | FAILURES:
                 grades.alone[name] = await grader(members.results[first])
-            without = await trial(self.pattern, again, own_copy(input), adding=[LeaveOut(name)])
+            without = await trial(self.pattern, again, input_copy(input), adding=[LeaveOut(name)])
             if isinstance(without.error, BlockedError):
                 grades.blocked[name] = str(without.error)
             else:

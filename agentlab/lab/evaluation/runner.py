@@ -11,6 +11,7 @@ from agentlab.core.budget import Budget
 from agentlab.core.checks import check_unique
 from agentlab.core.frame import current_frame
 from agentlab.core.history import outside_history
+from agentlab.core.input_copies import input_copy
 from agentlab.core.interceptors import Interceptor
 from agentlab.core.launch import run_async
 from agentlab.core.member import run_members
@@ -18,10 +19,10 @@ from agentlab.core.result import Result, checked, derive, recorded_result
 from agentlab.core.settings import snapshot
 from agentlab.core.step import Step, as_step, plan
 from agentlab.core.structure import Structure
-from agentlab.lab.cases import Case, own_copy
+from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.answers import Answer, Answers, sameness, spent_on
 from agentlab.lab.evaluation.earlier import Earlier
-from agentlab.lab.evaluation.scoring import Scorers, grade, reads_result
+from agentlab.lab.evaluation.scoring import Judge, Scorer, Scorers, grade, reads_result
 from agentlab.record.calls import Call, Items
 from agentlab.record.stamps import Stamp
 from agentlab.record.text import to_data
@@ -109,6 +110,7 @@ class EvaluationRun(TableRun):
         """Without `shares`, each pattern draws its own replies, as the members of a team would."""
         super().__init__(name, cases, width=1 if shares else len(patterns))
         self.patterns, self.scorers, self.shares = patterns, scorers, shares
+        self.index: Any = None  # of the table's rows that have cases. A file of format version 2 lacks it
         self.running = list(patterns if running is None else running)
         self.answers: Answers = {}
         self.unfinished: Answers = {}  # where an answer is missing: the record from which to go on
@@ -148,7 +150,7 @@ class EvaluationRun(TableRun):
         part, keys = copy.copy(self), [(case.position, name) for case in cases for name in self.patterns]
         part.cases, part.earlier = list(cases), self.earlier and self.earlier.of_cases(cases)
         part.answers = {key: copy.copy(self.answers[key]) for key in keys if key in self.answers}
-        part.unfinished, part.doubts, part._under_way = {}, {}, {}
+        part.unfinished, part.doubts, part._under_way, part.index = {}, {}, {}, None
         return part
 
     def add(self, answers: Answers) -> None:
@@ -159,16 +161,19 @@ class EvaluationRun(TableRun):
     def wind_up(self) -> None:
         """After the run, however it ended. Of the answers that were under way, all that was paid for is kept."""
         for key, attempt in self._under_way.copy().items():
-            calls = [recorded_result(call, attempt.began) for call in attempt.record.ordered_children()]
+            if not (calls := attempt.record.ordered_children()):
+                continue
             if answer := self.answers.get(key):
-                answer.judging = [
-                    *answer.judging,
-                    *(c for c in calls if c.record is not answer.result.record),
-                ]
-            elif calls:
-                answer = self.unfinished[key] = Answer(calls[0], None, judging=self._judging_before(key))
-            if answer:
-                answer.spent = usage_of(attempt.record.walk())
+                _keep_judging(answer, attempt)
+                continue
+            changes = self.earlier and self.earlier.changes.get(key)
+            self.unfinished[key] = Answer(
+                recorded_result(calls[0], attempt.began),
+                None,
+                judging=self._judging_before(key),
+                spent=usage_of(attempt.record.walk()),
+                owed=(changes and changes.left_by(calls[0])) or None,
+            )
         self._under_way, self.earlier = {}, None
 
     def _judging_before(self, key: tuple[int, str]) -> Sequence[Result]:
@@ -197,20 +202,20 @@ class EvaluationRun(TableRun):
     def _sharing(self, case: Case, name: str, done: Mapping[str, Result], scripts: Scripts) -> list[Sharing]:
         if not (self.earlier or len(self.patterns) > 1):
             return []
-        earlier = self.earlier.rows[case.position] if self.earlier else {}
+        older, newer = self.earlier.records(case, None if self.shares else name) if self.earlier else ([], [])
+        if self.shares:
+            newer += [call for attempt in done.values() for call in attempt.record.ordered_children()]
         runs = (case.position, name) not in self.answers
-        followed = self.earlier.followed(case, name) if self.earlier and runs else None
-        if not self.shares:
-            earlier, done = {name: earlier[name]} if name in earlier else {}, {}
-        return [
-            Sharing(
-                [record for answer in earlier.values() for record in answer.records],
-                [call for attempt in done.values() for call in attempt.record.ordered_children()],
-                followed.result.record if followed else None,
-                self._step_names.get(name, ()),
-                scripts,
-            )
-        ]
+        basis = self.earlier.followed(case, name) if self.earlier and runs else None
+        followed = basis.result.record if basis else None
+        if (
+            len(self.patterns) == 1
+            and not newer
+            and older in ([], [followed])
+            and not current_frame().run.settings.cache
+        ):
+            return []  # its rerun has all that there is
+        return [Sharing(older, newer, followed, self._step_names.get(name, ()), scripts)]
 
     async def attempt(self, case: Case, name: str) -> Answer:
         frame, key = current_frame(), (case.position, name)
@@ -218,21 +223,20 @@ class EvaluationRun(TableRun):
         self._under_way[key] = frame.result
         if (answer := self.answers.get(key)) is None:
             result = await self._ask(case, name)
-            answer = Answer(result, result.output, judging=self._judging_before(key))
+            answer = Answer(result, result.output)
             self.add({key: answer})
         else:
             frame.count = 1  # the pattern's call has the first id
             answer.result.output = answer.output  # a result that has travelled has only its JSON
-        known, judging = self._known_scores(case, name, answer)
-        found = await grade(self.scorers, case, answer.result, known)
-        calls = [call for call in frame.call.ordered_children() if call is not answer.result.record]
-        answer.judging = [*judging, *(recorded_result(call, frame.run.began) for call in calls)]
-        answer.spent, answer.grade = usage_of(frame.call.walk()), found
+        found = await grade(self.scorers, case, answer.result, self._known_scores(case, name, answer))
+        answer.judging = ()
+        _keep_judging(answer, frame.result)
+        answer.grade = found
         self._under_way.pop(key, None)
         return answer
 
     async def _ask(self, case: Case, name: str) -> Result:
-        pattern, input = self.patterns[name], own_copy(case.input)
+        pattern, input = self.patterns[name], input_copy(case.input)
         rerun = self.earlier and self.earlier.rerun(case, name, pattern, self.plans[name])
         adding: list[Interceptor] = [rerun] if rerun else []
         if self.hands_off:
@@ -240,20 +244,31 @@ class EvaluationRun(TableRun):
         else:
             result = await run_async(pattern, input, False, None, adding)
         result.input = case.input
+        if rerun:
+            self.doubts.update(dict.fromkeys(rerun.doubts()))
         return result
 
-    def _known_scores(
-        self, case: Case, name: str, answer: Answer
-    ) -> tuple[dict[str, float], Sequence[Result]]:
-        """An output that the row has had keeps its scores, so that a scorer's whims flip nothing."""
+    def _known_scores(self, case: Case, name: str, answer: Answer) -> dict[str, float]:
+        """An output that the row has had keeps its scores, so that a function's whims flip nothing."""
         if self.earlier and self.earlier.same_scorers:
             row, same = self.earlier.rows[case.position], sameness(answer.result)
             for other in sorted(row, key=name.__ne__):
                 if row[other].grade.status == "ok" and sameness(row[other].result) == same:
                     scores = row[other].grade.scores.items()
-                    known = {each: score for each, score in scores if not reads_result(self.scorers[each])}
-                    return known, row[other].judging if known else ()
-        return {}, ()
+                    return {each: score for each, score in scores if _stands(self.scorers[each])}
+        return {}
+
+
+def _stands(scorer: Scorer) -> bool:
+    """A judge that is a model is asked again, and gets its recorded reply, which keeps that reply in the record."""
+    return scorer.step.kind == "function" if isinstance(scorer, Judge) else not reads_result(scorer)
+
+
+def _keep_judging(answer: Answer, attempt: Result) -> None:
+    answer.spent = usage_of(attempt.record.walk())
+    if calls := [call for call in attempt.record.ordered_children() if call is not answer.result.record]:
+        answer.judging = [recorded_result(call, attempt.began) for call in calls]
+        answer.new = "all" if answer.new == "all" else "score"
 
 
 class _Attempt(Step):

@@ -11,9 +11,10 @@ from agentlab.agents.prompts import as_prompt, briefing
 from agentlab.core.checks import check_unique
 from agentlab.core.errors import RunEndingError
 from agentlab.core.functions import call_function
+from agentlab.core.input_copies import input_copy
 from agentlab.core.result import Result, derive, unwrap
 from agentlab.core.step import Step, as_step, is_step
-from agentlab.lab.cases import Case, own_copy
+from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.exact import is_match
 from agentlab.reading.verdicts import Mark
 from agentlab.record.files import with_files
@@ -170,9 +171,12 @@ class ByFunction:
                 self._positional.append(value)
 
     async def __call__(self, case: Case, answer: Result) -> float:
-        given = {"output": own_copy(answer.output), "expected": own_copy(case.expected), "result": answer}
+        given = {"output": input_copy(answer.output), "expected": input_copy(case.expected)}
         if "row" in self.extras:
-            given["row"] = own_copy(case.row)
+            given["row"] = input_copy(case.row)
+        if "result" in self.extras:
+            result = given["result"] = Result(answer.record, answer.began)
+            result.output, result.input = given["output"], input_copy(case.input)
         named = {name: given[name] for name in self.extras if name not in self._positional}
         arguments = [given[name] for name in self._positional]
         value = await call_function(lambda _: self._function(*arguments, **named), None)
@@ -203,7 +207,7 @@ class Judge:
     async def __call__(self, case: Case, answer: Result) -> float:
         if self.step.kind == "function":
             given = {"input": case.input, "output": answer.output, "expected": case.expected}
-            shown = derive(own_copy(given), answer)
+            shown = derive(input_copy(given), answer)
         else:
             shown = derive(briefing(_dossier(case, answer), rules=_RULES), answer)
         reply = (await self.step.arun(shown)).output

@@ -1,5 +1,6 @@
 """The saved-evaluation format: plain JSON, with each answer's calls in the saved-run format."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,14 +12,17 @@ from agentlab.core.result import Result, recorded_result
 from agentlab.core.step import Step
 from agentlab.lab.cases import Case, Cases
 from agentlab.lab.evaluation.answers import Answer, Answers
+from agentlab.lab.evaluation.changes import Changes
 from agentlab.lab.evaluation.heads import head_from_answers
 from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import Grade, Scorer, exact
 from agentlab.record.files import with_files
+from agentlab.record.recorded_errors import rebuild_error
 from agentlab.record.stamps import Stamp
-from agentlab.record.text import capture, to_data
+from agentlab.record.text import capture, describe, to_data
 from agentlab.record.usage import Usage, usage_of
-from agentlab.store.codec import FILE, MAPPING, NUMBER, TEXT, WHOLE, Codec, Type
+from agentlab.replay.rerun import is_failure
+from agentlab.store.codec import FILE, MAPPING, NUMBER, TEXT, WHOLE, Codec, Type, one_of
 from agentlab.store.files import PathLike, check_size, write_file
 from agentlab.store.heads import HEAD
 from agentlab.store.saved_runs import decode_file, encode_file, read_calls, saved_calls
@@ -27,6 +31,7 @@ from agentlab.store.typed_values import NotRestorableError, restore, typed_form
 
 FORMAT = "agentlab-evaluation"
 _GRADE = Codec(Grade, status=TEXT, scores=MAPPING, error=TEXT)
+_NEW = one_of(("all", "score", "nothing"))
 _USAGE = Codec(
     Usage, tokens_in=WHOLE, tokens_out=WHOLE, cost=Type(lambda cost: cost and NUMBER.read(cost)), calls=WHOLE
 )
@@ -64,6 +69,7 @@ def save(runner: EvaluationRun, skipped: Sequence[Any], path: PathLike) -> None:
         repeats=runner.repeats,
         skipped=list(map(_saved_cell, skipped)),
         columns=list(map(_saved_cell, columns)),
+        index=None if runner.index is None else _saved_index(runner.index),
         shares=runner.shares,
         rows=rows,
         answers=_saved_answers(runner.answers, runner.repeats, parts),
@@ -92,6 +98,7 @@ def _saved_answers(answers: Answers, repeats: int, parts: SharedParts) -> list[d
             "grade": _GRADE.encode(answer.grade),
             "spent": _USAGE.encode(answer.spent),
             "began": answer.result.began,
+            "new": answer.new,
             "calls": saved_calls(answer.result.record, parts),
         }
         | (
@@ -100,8 +107,49 @@ def _saved_answers(answers: Answers, repeats: int, parts: SharedParts) -> list[d
             else {}
         )
         | ({} if answer.result.record.data is None else _typed_output(answer, parts))
+        | ({"owed": _saved_changes(answer.owed)} if answer.owed else {})
         for (position, name), answer in sorted(answers.items())
     ]
+
+
+def _saved_changes(changes: Changes) -> dict[str, Any]:
+    """An edit that is a failure is saved as its text."""
+    failures = {name: edit for name, edit in changes.outputs.items() if is_failure(edit)}
+    return {
+        "fresh": list(changes.fresh),
+        "keep": list(changes.keep),
+        "outputs": {
+            name: _saved_cell(edit) for name, edit in changes.outputs.items() if name not in failures
+        },
+        "failures": {
+            name: describe(edit() if isinstance(edit, type) else edit) for name, edit in failures.items()
+        },
+    }
+
+
+def _changes(saved: dict[str, Any]) -> Changes:
+    outputs = {name: _cell(edit) for name, edit in saved["outputs"].items()}
+    outputs |= {name: rebuild_error(TEXT.read(text)) for name, text in saved["failures"].items()}
+    return Changes.given(outputs, saved["fresh"], saved["keep"])
+
+
+def _saved_index(index: Any) -> dict[str, Any]:
+    levels = [index.get_level_values(level) for level in range(index.nlevels)]
+    return {"names": list(map(_saved_cell, index.names)), "dtypes": [str(level.dtype) for level in levels]}
+
+
+def _index(saved: dict[str, Any], labels: list[Any]) -> Any:
+    import pandas
+
+    levels = []
+    cells = zip(*labels, strict=True) if len(saved["names"]) > 1 else [labels]
+    for level, name, dtype in zip(cells, saved["names"], saved["dtypes"], strict=True):
+        levels.append(pandas.Index(list(level), dtype=object, name=_cell(name), tupleize_cols=False))
+        with contextlib.suppress(
+            TypeError, ValueError
+        ):  # intervals and other objects were saved as text, and stay so
+            levels[-1] = levels[-1].infer_objects().astype(dtype)
+    return pandas.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
 
 
 def _typed_output(answer: Answer, parts: SharedParts) -> dict[str, Any]:
@@ -149,6 +197,8 @@ def read(text: str, source: str) -> tuple[EvaluationRun, list[Any]]:
             raise ValueError("it has no rows, patterns or scores")
         cases, shares = table.repeated(repeats), bool(document.get("shares", True))
         runner = EvaluationRun("evaluate", patterns, cases, scorers, running=(), shares=shares)
+        if document.get("index"):
+            runner.index = _index(document["index"], [case.label for case in table])
         for answers, listed in (
             (runner.answers, document["answers"]),
             (runner.unfinished, document.get("unfinished", ())),
@@ -180,4 +230,5 @@ def _answer(saved: dict[str, Any], case: Case, parts: SharedParts, version: int)
     grade = _GRADE.decode(saved["grade"])
     grade = replace(grade, scores={name: float(score) for name, score in grade.scores.items()})
     spent = _USAGE.decode(saved["spent"]) if "spent" in saved else usage_of(result.record.walk())
-    return Answer(result, result.output, grade, judging, spent)
+    new, owed = _NEW.read(saved.get("new", "all")), _changes(saved["owed"]) if "owed" in saved else None
+    return Answer(result, result.output, grade, judging, spent, new, owed)

@@ -6,14 +6,16 @@ from typing import Any
 
 import pandas
 
+from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.answers import Answer
 from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import SCORE
 from agentlab.lab.stats import paired_interval, row_mean_interval
 from agentlab.record.calls import FAILURES, Call
+from agentlab.record.facts import fact
 from agentlab.record.text import to_text
 from agentlab.record.timing import unqueued_seconds
-from agentlab.views.tables import _table, recorded_cost
+from agentlab.views.tables import noted_facts, recorded_cost, typed_column, typed_table
 
 Estimate = tuple[float, float, float]  # a mean, and the ends of its 95% interval
 
@@ -75,15 +77,44 @@ def rows(runner: EvaluationRun) -> pandas.DataFrame:
     cells = (
         (name, case.label, case.input, case.expected, *_outcome(answer, first)) for name, case, answer in goes
     )
-    table = _table(cells, _ROWS)
-    table["row"] = table.row.infer_objects()
+    table = typed_table(cells, _ROWS)
+    table["row"] = row_labels(runner, [case for _, case, _ in goes])
+    for column in ("input", "expected", "output"):
+        # As in `result.output`, a failure's is None, which only a column of objects can hold.
+        if len(kinds := set(map(type, table[column]))) == 1 and kinds <= {str, int, float, bool}:
+            table[column] = typed_column(table[column].tolist())
     for name in runner.scorers:
         if name != SCORE:
             table.insert(table.columns.get_loc("status"), name, [_score(answer, name) for *_, answer in goes])
     for column in ("repeat", "occurrence"):
         if any(numbers := [getattr(case, column) for _, case, _ in goes]):
             table.insert(2, column, numbers)
+    records = [answer.result.record if answer else None for *_, answer in goes]
+    facts = [noted_facts(record) if record else {} for record in records]
+    columns = {"route": [record and fact(record, "route") for record in records]}
+    columns |= {
+        name: [each.get(name) for each in facts] for name in dict.fromkeys(n for each in facts for n in each)
+    }
+    for name, values in columns.items():
+        while name in table.columns or name in ("repeat", "occurrence"):
+            name = f"fact_{name}"
+        table[name] = typed_column(values)
     return table
+
+
+def table_index(runner: EvaluationRun, cases: Sequence[Case]) -> pandas.Index:
+    """The table's own index, with its names and dtypes, at the rows of these cases."""
+    if runner.index is None:
+        return pandas.Index([case.label for case in cases], tupleize_cols=False)
+    repeats = runner.repeats
+    if repeats == 1 and cases is runner.cases:
+        return runner.index.copy()
+    return runner.index.take([case.position // repeats for case in cases])
+
+
+def row_labels(runner: EvaluationRun, cases: Sequence[Case]) -> pandas.Series:
+    """The column `row`. The labels of a MultiIndex are tuples."""
+    return table_index(runner, cases).to_flat_index().to_series().reset_index(drop=True)
 
 
 def of_pattern(rows: pandas.DataFrame, name: str) -> pandas.DataFrame:
@@ -170,7 +201,7 @@ def summary(rows: pandas.DataFrame, runner: EvaluationRun, skipped: int) -> pand
     first, *named = (
         _estimates(each, name, runner.repeats) for name in dict.fromkeys([SCORE, *runner.scorers])
     )
-    totals = _table(((*_totals(own, runner.repeats), skipped) for own in each), _TOTALS)
+    totals = typed_table(((*_totals(own, runner.repeats), skipped) for own in each), _TOTALS)
     table = pandas.concat([first, totals, *named], axis=1)
     return table.set_axis(pandas.Index(list(runner.patterns), name="pattern"))
 

@@ -160,7 +160,7 @@ def what_if(
 
     >>> what_if(result, min_success=2, wait="quorum")
     """
-    from agentlab.views.tables import _table
+    from agentlab.views.tables import typed_table
 
     if not isinstance(result, RecordViews):
         raise TypeError(
@@ -220,5 +220,5 @@ def what_if(
         held = "unknown" if verdict.held is None else verdict.held
         figures = (rule.needed, verdict.achieved, rule.timeout, rule.wait, held, verdict.seconds)
         rows.append((path, rule.layer, item, *figures, "; ".join(dict.fromkeys(filter(None, notes)))))
-    table = _table(rows, _COLUMNS)
+    table = typed_table(rows, _COLUMNS)
     return table if "unknown" in set(table["held"]) else table.astype({"held": bool})

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from agentlab.core.errors import AgentLabError, RunEndingError
+from agentlab.core.input_copies import input_copy
 from agentlab.core.interceptors import Interceptor
 from agentlab.core.interface import StepInterface
 from agentlab.core.launch import start_on
@@ -19,7 +20,6 @@ from agentlab.core.result import Result
 from agentlab.core.run import Run
 from agentlab.core.settings import Settings
 from agentlab.core.step import Step
-from agentlab.lab.cases import own_copy
 from agentlab.record.calls import Call
 from agentlab.record.text import clip
 from agentlab.record.writer import write
@@ -107,7 +107,7 @@ class Experiment:
         loop.clock.random = random.Random(f"{self.seed}/{number}")
         run = Run(loop.clock, self.settings)
         chain = [*filter(None, [self.samples]), *self.interceptors, self.actions, _NoPeople()]
-        result = start_on(run, self.step, own_copy(self.input), chain)
+        result = start_on(run, self.step, input_copy(self.input), chain)
         write(result.record, simulated=True)
         loop.settle()
         while not run.root.ended:

@@ -79,7 +79,11 @@ def card_html(root: Call, *, answer: bool = True, hint: str = "") -> str:
 
 
 def page(root: Call) -> str:
-    return _DOCUMENT.format(title=brief(root.name), card=_render(root, _PAGE, answer=True))
+    return document(root.name, _render(root, _PAGE, answer=True))
+
+
+def document(title: str, card: str) -> str:
+    return _DOCUMENT.format(title=brief(title), card=card)
 
 
 def _render(root: Call, limits: _Limits, *, answer: bool, hint: str = "") -> str:

@@ -22,10 +22,11 @@ def items_table(holder: Call, most: int, opening: int, length: int, room: int) -
     def cell(value: Any) -> str:
         if isinstance(value, dict) and value:
             lines = (
-                div(dim(brief(name, 40) + ":"), _text(part, opening, length)) for name, part in value.items()
+                div(dim(brief(name, 40) + ":"), folded_text(part, opening, length))
+                for name, part in value.items()
             )
             return "".join(fitting(lines, 6 * length))
-        return _text(value, opening, length)
+        return folded_text(value, opening, length)
 
     body = (
         [
@@ -71,7 +72,7 @@ def _kind(values: list[Any]) -> str:
     return "t" if all(len(to_text(each)) <= _NARROW for each in values) else "w"
 
 
-def _text(value: Any, opening: int, length: int) -> str:
+def folded_text(value: Any, opening: int, length: int) -> str:
     text = to_text(value)
     whole = esc(shorten(text, length)).replace("\n", "<br>")
     if len(text) <= opening and text.count("\n") < 6:
@@ -83,5 +84,5 @@ def _status(row: ItemRow, opening: int, length: int) -> str:
     if row.call is None:
         return dim(row.status)
     return " ".join(
-        filter(None, [badge(row.status), chips(row.tags), div(_text(row.call.error, opening, length))])
+        filter(None, [badge(row.status), chips(row.tags), div(folded_text(row.call.error, opening, length))])
     )
