@@ -42,6 +42,7 @@ from agentlab.lab.routing.widget import RoutingLab
 from agentlab.lab.simulation.simulate import simulate
 from agentlab.lab.simulation.sweep import sweep
 from agentlab.lab.teams.search import find_team
+from agentlab.lab.tuning.tune import atune, tune
 from agentlab.models.base import Model, Reply, Request, ToolCall
 from agentlab.models.providers.endpoint import Endpoint
 from agentlab.models.scripted import Scripted
@@ -106,6 +107,7 @@ __all__ = [
     "UnsafeRerunError",
     "allow_nested_loops",
     "at_least",
+    "atune",
     "branch",
     "configure",
     "current_call",
@@ -130,5 +132,6 @@ __all__ = [
     "simulate",
     "step",
     "sweep",
+    "tune",
     "what_if",
 ]

@@ -4,8 +4,11 @@ import copy
 import difflib
 import functools
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
+
+from agentlab.record.secrets import is_secret
 
 T = TypeVar("T", bound=type)
 
@@ -15,6 +18,7 @@ _COMMON_OPTIONS = frozenset(
     | {"reasoning_effort", "api_base", "api_key", "extra_body"}
 )
 _OPTIONS = "model_options"
+_ADDRESSES = frozenset({"api_base", "base_url"})
 
 
 def adjustable(cls: T) -> T:
@@ -59,6 +63,10 @@ def arguments_of(step: Any) -> dict[str, Any]:
 def rebuild(step: Any, arguments: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
     """In place, since the parts of a pattern may refer to it."""
     cls, names = step._built_by_, _parameters(step._built_by_)
+    if "model" in changes and not _same_provider(arguments, changes["model"]):
+        arguments = {
+            name: value for name, value in arguments.items() if not (is_secret(name) or name in _ADDRESSES)
+        }
     if hasattr(cls, "_with_changes_"):
         arguments = step._with_changes_(dict(arguments), dict(changes))
     else:
@@ -73,6 +81,16 @@ def rebuild(step: Any, arguments: Mapping[str, Any], changes: Mapping[str, Any])
     vars(step).pop("execute", None)  # `faulty` binds it to the original, which has the old settings
     cls.__init__(step, **arguments)
     vars(step).pop("_copied_from_", None)
+
+
+def _same_provider(arguments: Mapping[str, Any], model: Any) -> bool:
+    """One provider's key must not go to another with the next model. An address holds for any model's name."""
+    before = arguments.get("model")
+    if not isinstance(model, str):
+        return before is model
+    if not _ADDRESSES.isdisjoint(arguments):
+        return True
+    return isinstance(before, str) and re.split("[/-]", before)[0] == re.split("[/-]", model)[0]
 
 
 def _known(step: Any, wanted: str) -> str:

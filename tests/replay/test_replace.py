@@ -287,3 +287,11 @@ def test_it_holds_in_an_evaluation_and_a_simulation():
     assert found.summary.score.to_dict() == {"old": 0, "new": 1}
     broken = pattern.replace("m", model=Scripted(ValueError()))
     assert [agentlab.simulate(each, "hi", trials=2).success_rate for each in (pattern, broken)] == [1, 0]
+
+
+def test_a_key_does_not_follow_a_model_to_another_provider():
+    agent = Agent("a", model="openai/gpt-4o", api_key="sk-0123456789abcdef", max_tokens=9)
+    assert agent.replace("a", model="openai/gpt-4o-mini").model_options == agent.model_options
+    assert agent.replace("a", model="anthropic/claude-haiku-4-5").model_options == {"max_tokens": 9}
+    behind = agent.replace("a", api_base="http://127.0.0.1:4000")
+    assert behind.replace("a", model="anthropic/claude-haiku-4-5").model_options == behind.model_options

@@ -1,0 +1,1 @@
+"""`tune`: better examples, instructions and models, proven on rows that the search never saw."""
