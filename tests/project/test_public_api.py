@@ -22,6 +22,7 @@ from agentlab.lab.evaluation.evaluate import Evaluation
 from agentlab.lab.routing.report import RoutingReport
 from agentlab.lab.simulation.simulate import Simulation
 from agentlab.lab.teams.report import TeamSearch
+from agentlab.lab.tuning.report import Tuning
 from agentlab.models.base import Model
 
 PINNED = Path(__file__).with_name("public_api.txt")
@@ -40,6 +41,7 @@ RETURNED = {
         Simulation,
         Diff,
         TeamSearch,
+        Tuning,
         Contributions,
         Blame,
         TableBlame,
