@@ -81,8 +81,8 @@ async def atune(
 ) -> "Tuning":
     """`tune` for async code.
 
-    pattern, data, input, expected, score, examples, models, instructions, teacher, cost, seed, budget,
-        missing: as for `tune`.
+    pattern, data, input, expected, score, missing: as for `tune`.
+    examples, models, instructions, teacher, cost, seed, budget: likewise.
 
     >>> await atune(desk, tickets, input="text", expected="answer", examples=["writer"])
     """
