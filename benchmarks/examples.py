@@ -21,13 +21,14 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=100)
     parser.add_argument("--each", type=int, default=20, help="examples for each route")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cache", help="a file, so that a stopped run can go on")
     arguments = parser.parse_args()
-    configure(progress=False)
+    configure(progress=False, cache=arguments.cache)
     labelled = pandas.read_csv(arguments.examples).rename(columns={"text": "input", "route": "output"})
     plain = sorter(arguments.routes)
     taught = plain.replace("sorter", examples=labelled.groupby("output").head(arguments.each), nearest=5)
     data = sample(arguments.queries, arguments.rows, arguments.seed)
-    for name, agent in {"no examples": plain, "the 5 nearest": taught}.items():
+    for name, agent in {"the 5 nearest": taught, "no examples": plain}.items():
         print(evaluate({name: agent}, data, input="text", expected="route").summary.to_string(), flush=True)
 
 

@@ -59,7 +59,9 @@ class ShownExamples:
         embedder: str | None,
     ) -> None:
         self._turns = [_as_turns(input, answer, output) for input, answer in pairs]
-        self._keys = [plain(prompt) for prompt, _ in self._turns]
+        self._positions: dict[str, list[int]] = {}
+        for at, (prompt, _) in enumerate(self._turns):
+            self._positions.setdefault(plain(prompt), []).append(at)
         self._nearest, self._embedder = nearest, embedder or hub.EMBEDDER
         self._index: _Index | None = None
 
@@ -69,19 +71,23 @@ class ShownExamples:
     async def before(self, prompt: str, input: Any) -> list[Message]:
         """The turns to send. An example of this very input would give the answer away."""
         present = {plain(prompt), plain(input) if isinstance(input, str) else ""}
-        chosen = [at for at, key in enumerate(self._keys) if key not in present]
-        if self._nearest is not None and len(chosen) > self._nearest:
+        left_out = {at for key in present for at in self._positions.get(key, ())}
+        count = self._nearest
+        if count is not None and len(self._turns) - len(left_out) > count:
             # Of a briefing, the task says more than its background.
             near = await self._similarities(input if isinstance(input, str) else prompt)
+            ranked = (-near).argsort(kind="stable")[: count + len(left_out)].tolist()
             # The nearest comes last, where a small model heeds it most.
-            chosen = sorted(chosen, key=lambda at: (near[at], -at))[-self._nearest :]
+            chosen = [at for at in ranked if at not in left_out][:count][::-1]
+        else:
+            chosen = [at for at in range(len(self._turns)) if at not in left_out]
         return [
             {"role": role, "content": as_content(text)}
             for at in chosen
             for role, text in zip(("user", "assistant"), self._turns[at], strict=True)
         ]
 
-    async def _similarities(self, text: str) -> list[float]:
+    async def _similarities(self, text: str) -> Any:
         """Local and free, so it is part of writing the prompt, and no request of the record."""
         self._index = self._index or _Index([prompt for prompt, _ in self._turns], self._embedder)
         frame, work = current_frame(), self._index.similarities(text)
@@ -98,14 +104,14 @@ class _Index:
         self._vectors: Any = None
         self._one_at_a_time = asyncio.Lock()
 
-    async def similarities(self, text: str) -> list[float]:
+    async def similarities(self, text: str) -> Any:
         async with self._one_at_a_time:
             if self._vectors is None:
                 await self._check_script()
                 self._vectors = await self._source.embed_once(self._texts, {})
             (vector,) = await self._source.embed_once([self._source.clip(text)], {})
         # Rounded, so that the last bits of one processor do not decide a tie.
-        return (self._vectors @ vector).round(4).tolist()  # type: ignore[no-any-return]
+        return (self._vectors @ vector).round(4)
 
     async def _check_script(self) -> None:
         sample = self._texts[:_SAMPLE]

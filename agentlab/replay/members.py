@@ -115,7 +115,8 @@ class Reach:
     def __init__(self, tops: Sequence[Step]) -> None:
         self.members = [step for top in tops for step in steps_inside(top) if not is_part(step)]
         self.words: set[str] = set()
-        self.is_open = any(isinstance(step, ToolSet) for step in self.members)
+        self.is_open = False
+        self.has_server = any(isinstance(step, ToolSet) for step in self.members)
         for step in self.members:
             for function in (*_inside(settings_of(step)), step._code_()):
                 if _plain_function(function) and not _is_ours(function):

@@ -25,6 +25,7 @@ from agentlab.record.text import clip
 from agentlab.replay.members import Reach, held_by, is_part, settings_of, with_members
 
 _OF_ANY_STEP = ("description", "read_only")
+_OF_A_TOOL = {*_OF_ANY_STEP, "approve"}
 
 
 def replace_in(
@@ -49,15 +50,19 @@ def replace_in(
     reach = Reach(tops)
     matches = [each for each in reach.members if replacement.matches(each)]
     names = [*others, *(each.name for each in reach.members)]
-    if not (matches or reach.is_open):
+    may_be_served = reach.has_server and changes.keys() <= _OF_A_TOOL
+    if not (matches or reach.is_open or may_be_served):
         raise ValueError(no_such_member(name, names))
+    replacement.must_be_met = (
+        reach.is_open
+    )  # a server's tools are known only in a run that comes to its agent
     copies = []
     for top in tops:
         outer = top._replacements_ or Replacements()
         made = replacement.applied_to(top, Replacements())
         made = _carrying(made, (made._replacements_ or outer).and_then(replacement)) if made is top else made
         if not matches and name not in reach.words and len(tops) == 1:
-            made._replacements_ = made._replacements_.awaiting(replacement, names)
+            vars(made)["_replacements_"] = made._replacements_.awaiting(replacement, names)
         copies.append(made)
     for match in matches:  # so that a bad setting is refused now
         replacement.applied_to(match, tops[0]._replacements_ or Replacements())
@@ -138,7 +143,7 @@ class Replacements(Interceptor):
         for replacement, names in self.awaited if step._replacements_ is self else ():
             if not replacement.was_met:
                 complaint = no_such_member(replacement.name, [*names, *(each.name for each in call.walk())])
-                if call.parent is None:
+                if call.parent is None and replacement.must_be_met:
                     raise EditError(f"replace() changed nothing in this run. {complaint}")
                 # One row of a table need not come to a member that another does.
                 warnings.warn(f"replace() has changed nothing so far. {complaint}", stacklevel=1)
@@ -148,7 +153,7 @@ class Replacements(Interceptor):
 class _Replacement:
     def __init__(self, name: str, step: Any, changes: Mapping[str, Any]) -> None:
         self.name, self._step, self._changes = name, step, dict(changes)
-        self.was_met = False
+        self.was_met = self.must_be_met = False
         self.is_being_made = True
         # So that a member which a pattern holds, and a function calls too, stays one node of the graph.
         self._made: list[tuple[Step, tuple[_Replacement, ...], Step]] = []
@@ -198,7 +203,7 @@ class _Replacement:
         self, step: Step, earlier: Replacements, changes: Mapping[str, Any], copies: dict[int, Step]
     ) -> Step:
         twin = copies[id(step)] = copy.copy(step)  # known before its members, since handoffs may lead back
-        twin._replacements_ = earlier.and_then(self)
+        vars(twin)["_replacements_"] = earlier.and_then(self)
 
         def change(thing: Any) -> Any:
             return self.applied_to(thing, earlier, copies) if isinstance(thing, Step) else thing
@@ -218,14 +223,14 @@ class _Replacement:
 
 def _carrying(step: Step, replacements: Replacements) -> Step:
     twin = copy.copy(step)
-    twin._replacements_ = replacements
+    vars(twin)["_replacements_"] = replacements
     _share_state(twin, step)
     return twin
 
 
 def _share_state(twin: Step, step: Step) -> None:
     """An unchanged copy is the same node of the graph, and what a user's step counts stays with the original."""
-    twin._copied_from_ = step._copied_from_ or step
+    vars(twin)["_copied_from_"] = step._copied_from_ or step
     if not type(step).execute.__module__.startswith("agentlab."):
         vars(twin)["execute"] = step.execute
 

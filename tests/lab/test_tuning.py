@@ -71,8 +71,8 @@ def test_examples_lift_the_score_and_only_the_changed_member_is_paid_for():
     assert found.held_out.summary.score.to_dict() == {"before": 0, "after": 1}
     assert len(first._asked) == len(TABLE)
     assert found.usage.calls == len(first._asked) + len(second._asked)
-    assert found.trials.paid.tolist() == [40, 20, 20]
-    assert found.trials.picked.tolist() == [False, True, False]
+    assert found.trials.paid.tolist() == [40, 20]
+    assert found.trials.picked.tolist() == [False, True]
     assert (found.best().run("new").output, pattern.run("new").output) == ("NEW", "new")
 
 
@@ -82,7 +82,7 @@ def test_the_card_has_code_that_makes_the_tuned_pattern():
     found = tune(pattern, table, examples=["writer"])
     card = found._repr_html_()
     assert "<b>$1" not in card
-    assert "Rerunning saved 60 calls" in card
+    assert "Rerunning saved 40 calls" in card
     names = {"pattern": pattern}
     exec(html.unescape(re.search(r"<pre[^>]*>(.*?)</pre>", card, re.DOTALL)[1]), names)
     assert names["pattern"].run("new").output == "NEW"
@@ -192,8 +192,8 @@ def test_the_server_counts_the_calls_and_costs_that_are_reported(server):
         examples=["a"],
     )
     assert found.improved
-    assert found.usage.calls == len(server.requests) == 100
-    assert found.usage.cost == pytest.approx(100 * 18e-6)
+    assert found.usage.calls == len(server.requests) == 80
+    assert found.usage.cost == pytest.approx(80 * 18e-6)
 
 
 def test_with_too_few_rows_it_says_so():
@@ -232,7 +232,7 @@ def test_a_trial_starts_no_action(read_only):
 
 def test_a_budget_that_is_used_up_keeps_the_trials():
     pattern, first, second = desk()
-    with pytest.warns(UserWarning, match="stopped early.*calls=70|ended early"):
+    with pytest.warns(UserWarning, match="stopped early.*calls=70"):
         found = tune(pattern, TABLE, examples=["writer"], budget=Budget(calls=70))
     assert len(first._asked) + len(second._asked) == found.usage.calls == 70
     assert (found.improved, found.best(), found.trials.score.tolist()) == (False, pattern, [0, 1])
@@ -240,8 +240,12 @@ def test_a_budget_that_is_used_up_keeps_the_trials():
     assert found.held_out.rerun().summary.score.tolist() == [0, 1]
 
 
+def nearly_imitates(messages):
+    return "?" if last(messages).endswith(("3", "7")) else imitates(messages)
+
+
 def test_the_search_leaves_enough_of_a_budget_for_the_held_out_rows():
-    pattern, *_ = desk()
+    pattern, *_ = desk(nearly_imitates)
     with pytest.warns(UserWarning, match="leave enough of the budget"):
         assert tune(pattern, TABLE, examples=["writer"], budget=Budget(calls=125)).improved
 
@@ -260,7 +264,7 @@ def test_an_interrupt_keeps_the_trials():
             if not sent:
                 sent.append(signal.raise_signal(signal.SIGINT))
             await asyncio.sleep(30)
-        return imitates(messages)
+        return nearly_imitates(messages)
 
     sent = []
     with pytest.warns(UserWarning, match="interrupted"):

@@ -1,5 +1,9 @@
 """`replace` puts another member anywhere in a pattern, and leaves the original as it was."""
 
+import dataclasses
+import sys
+from pathlib import Path
+
 import cloudpickle
 import pytest
 
@@ -295,3 +299,28 @@ def test_a_key_does_not_follow_a_model_to_another_provider():
     assert agent.replace("a", model="anthropic/claude-haiku-4-5").model_options == {"max_tokens": 9}
     behind = agent.replace("a", api_base="http://127.0.0.1:4000")
     assert behind.replace("a", model="anthropic/claude-haiku-4-5").model_options == behind.model_options
+
+
+def test_a_frozen_dataclass_holds_the_member():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Step):
+        inner: Step
+
+        async def execute(self, input):
+            return await self.inner.arun(input)
+
+    pattern = Frozen(obeys("m"))
+    assert pattern.replace("m", instructions="new").inner.instructions == "new"
+    assert pattern.replace("Frozen", inner=step(str.upper)).run("hi").output == "HI"
+
+
+@pytest.mark.server
+def test_a_servers_tool_is_replaced_and_a_slip_is_told():
+    script = Path(__file__).parents[1] / "support" / "mcp_servers.py"
+    with agentlab.MCPServer([sys.executable, script, "stdio"]) as server:
+        agent = says("a", ToolCall("pid"), lambda messages: messages[-1]["content"], tools=[server])
+        assert agent.replace("pid", lambda: "mine").run("hi").output == "mine"
+        with pytest.warns(UserWarning, match="No step is named 'pidd'"):
+            agent.replace("pidd", lambda: "mine").run("hi")
+        with pytest.raises(ValueError, match="No step is named"):
+            agent.replace("b", instructions="new")

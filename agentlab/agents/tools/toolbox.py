@@ -13,6 +13,7 @@ from agentlab.agents.tools.names import wire_names
 from agentlab.agents.tools.tool import Tool, ToolSet
 from agentlab.agents.tools.written_calls import written_calls
 from agentlab.core.errors import AgentLabError
+from agentlab.core.frame import current_frame
 from agentlab.core.member import run_members
 from agentlab.core.result import Result
 from agentlab.core.step import Step, as_step, is_step
@@ -89,10 +90,11 @@ class Toolbox:
     @classmethod
     async def open(cls, given: Sequence[Step], handoffs: Sequence[Step]) -> "Toolbox":
         """With each set replaced by its tools. One whose name is taken gets the set's name in front."""
+        swapped: Any = current_frame().in_place_of  # `replace` cannot know a server's tools before
         owned = [
             (owner, tool)
             for owner in given
-            for tool in (await _tools_of(owner) if isinstance(owner, ToolSet) else [owner])
+            for tool in (map(swapped, await _tools_of(owner)) if isinstance(owner, ToolSet) else [owner])
         ]
         uses = Counter(tool.name for _, tool in owned)
         labels = [

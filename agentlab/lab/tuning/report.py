@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _COLUMNS = ["member", "change", "score", "cost", "calls", "rows", "failures", "blocked", "paid", "picked"]
 _TELLING_ROWS = 20  # on fewer, only a very large gain could show
-_OPEN_LINES, _MOST_CODE, _SHOWN_PAIRS = 25, 200_000, 3
+_OPEN_LINES, _MOST_CODE, _SHOWN_PAIRS = 14, 200_000, 3
 
 Estimate = tuple[float, float, float]
 
@@ -144,6 +144,8 @@ class Tuning:
     def _troubles(self) -> list[str]:
         search = self._search
         found = [f"tune stopped early, and gives what it has. {self._stopped}"] if self._stopped else []
+        if search.ended_early and not self._stopped:
+            found.append("The search ended early, to leave enough of the budget for the held-out rows.")
         if blocked := [trial for trial in (*search.picking.trials, self._after) if trial.blocks]:
             rows = count(sum(len(trial.blocks) for trial in blocked), "row")
             found.append(

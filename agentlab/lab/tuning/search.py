@@ -41,6 +41,7 @@ class Search(Step):
         self.test = held_out.runner(self.before, held_out.cases, wishes.pattern, None)
         self.record: Call | None = None
         self.troubles: list[str] = []
+        self.ended_early = False
         self._routers: dict[str, list[Example]] = {}
         self._best_examples: dict[str, Trial] = {}
         self._seconds_a_row = 0.0
@@ -59,9 +60,7 @@ class Search(Step):
             for name, candidates in self.wishes.models.items():
                 await self._pick_model(name, candidates, anchor)
         except _OutOfRoom:
-            self.troubles.append(
-                "The search ended early, to leave enough of the budget for the held-out rows."
-            )
+            self.ended_early = True
         await self.held_out.run(self.before, self.test)
         await self.held_out.run(*self.final_test())
 
@@ -188,6 +187,8 @@ class Search(Step):
             self.troubles.append(f"{name} got no examples, since it {why}.")
             return
         for change, keywords in await self._ways_to_show(name, member, pool):
+            if name not in self.wishes.models and self.picking.is_perfect(self.choice):
+                break
             trial = await self._try(self._trial(name, change, with_change(start.changes, name, **keywords)))
             best = self._best_examples.setdefault(name, trial)
             if not is_ahead(self.picking.scores(best), self.picking.scores(trial)):

@@ -166,6 +166,9 @@ class Half:
             if score >= least and score > lowest and not trial.answers[at].error
         }
 
+    def is_perfect(self, trial: Trial) -> bool:
+        return all(self.score_of(answer) == 1 for answer in trial.answers.values())
+
     def is_right_or_wrong(self, trial: Trial) -> bool:
         return all(self.score_of(answer) in (0, 1) for answer in trial.answers.values())
 
