@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from agentlab.core.step import Step
 from agentlab.lab.cases import Case, Cases
-from agentlab.lab.evaluation import earlier
 from agentlab.lab.evaluation.answers import Answer
+from agentlab.lab.evaluation.changes import Changes as NamedCalls
 from agentlab.lab.evaluation.extending import next_run
 from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import Scorers, settle
@@ -38,7 +38,7 @@ def halves(cases: Cases, seed: int) -> tuple[Cases, Cases]:
 
 
 def rerun_of(old: EvaluationRun, name: str, pattern: Step) -> EvaluationRun:
-    new = next_run(old, {name: pattern}, earlier.Changes(), None)
+    new = next_run(old, {name: pattern}, NamedCalls(), None)
     new.hands_off = True
     return new
 
