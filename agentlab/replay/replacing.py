@@ -6,6 +6,7 @@ calls cannot be reached that way. So each copy carries its replacements, which a
 
 import copy
 import difflib
+import functools
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +23,7 @@ from agentlab.core.interface import StepInterface
 from agentlab.core.step import Chain, Step, as_step, is_step
 from agentlab.record.calls import Call
 from agentlab.record.text import clip
-from agentlab.replay.members import Reach, held_by, is_part, settings_of, with_members
+from agentlab.replay.members import Reach, held_by, is_part, settings_of, steps_inside, with_members
 
 _OF_ANY_STEP = ("description", "read_only")
 _OF_A_TOOL = {*_OF_ANY_STEP, "approve"}
@@ -157,6 +158,7 @@ class _Replacement:
         self.is_being_made = True
         # So that a member which a pattern holds, and a function calls too, stays one node of the graph.
         self._made: list[tuple[Step, tuple[_Replacement, ...], Step]] = []
+        self._called: dict[int, tuple[Step | None, list[Step]]] = {}
 
     def matches(self, step: Step) -> bool:
         if not _has_name(step, self.name):
@@ -166,6 +168,15 @@ class _Replacement:
         is_wrapper = step.kind == "pattern" and any(_has_name(each, self.name) for each in inner)
         return self._step is not None or not is_wrapper
 
+    def _called_by(self, step: Step) -> list[Step]:
+        """The matches that its own code reaches."""
+        known, found = self._called.get(id(step), (None, []))
+        if known is not step:
+            found = [each for each in steps_inside(step._code_()) if self.matches(each)]
+            if self.is_being_made:
+                self._called[id(step)] = step, found
+        return found
+
     def applied_to(self, step: Step, outer: Replacements, copies: dict[int, Step] | None = None) -> Step:
         """`outer` are the earlier replacements around the step. It is given back if nothing in it changes."""
         copies = {} if copies is None else copies
@@ -174,7 +185,9 @@ class _Replacement:
             return copies[id(step)]
         if own and self in own.done:
             return step
-        if not any(each._replacements_ or self.matches(each) for each in held_by(step)):
+        if not any(
+            each._replacements_ or self.matches(each) or self._called_by(each) for each in held_by(step)
+        ):
             return step
         earlier = own or Replacements(outer.done, outer.in_force)
         if not self.matches(step):
@@ -218,7 +231,18 @@ class _Replacement:
             rebuild(twin, after, changes)
         else:
             _set_attributes(twin, after, changes)
+        if called := self._called_by(step):
+            code = functools.partial(_calling, step._code_(), tuple(map(change, called)))
+            vars(twin)["_code_"] = functools.partial(_as_it_is, code)
         return twin
+
+
+def _calling(function: Any, members: tuple[Step, ...]) -> None:
+    """Never runs. Its fingerprint tells a rerun that a tool or a paid function now calls other members."""
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
 
 
 def _carrying(step: Step, replacements: Replacements) -> Step:

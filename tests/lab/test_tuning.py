@@ -302,6 +302,11 @@ class TestInstructions:
             )
         assert (found.improved, found.usage.calls) == (False, 81)
 
+    def test_rounds_cap_the_teachers_calls(self):
+        teacher = Fake("teacher", lambda _: f"Try {random.random()}")
+        assert not tune(desk(obeys)[0], TABLE, instructions=["writer"], teacher=teacher, rounds=2).changes
+        assert len(teacher._asked) == 2
+
     def test_a_budget_ends_the_search(self):
         teacher = Fake("teacher", lambda _: f"Try {random.random()}")
         with pytest.warns(UserWarning, match="stopped early"):

@@ -324,3 +324,35 @@ def test_a_servers_tool_is_replaced_and_a_slip_is_told():
             agent.replace("pidd", lambda: "mine").run("hi")
         with pytest.raises(ValueError, match="No step is named"):
             agent.replace("b", instructions="new")
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_tool_that_calls_the_member_counts_as_changed_in_a_rerun(read_only):
+    member = obeys("m")
+
+    def consult() -> str:
+        return member.run("?").output
+
+    script = ToolCall("consult"), lambda messages: messages[-1]["content"]
+    pattern = says("x", *script, tools=[Tool(consult, read_only=read_only)])
+    changed, first = pattern.replace("m", instructions="new"), pattern.run("hi")
+    if not read_only:
+        with pytest.raises(agentlab.UnsafeRerunError, match="consult"):
+            changed.rerun(first)
+        return
+    second = changed.rerun(first)
+    assert second.output == "new"
+    assert pattern.replace("m", instructions="new").rerun(second).usage.calls == 0
+    assert pattern.replace("m", instructions="newer").rerun(second).output == "newer"
+    assert pattern.rerun(second).output == "old"
+
+
+def test_a_paid_function_that_calls_the_member_runs_again():
+    member = obeys("m")
+
+    @step
+    async def own(text):
+        agentlab.report_usage(cost=0.01)
+        return await member.arun(text)
+
+    assert own.replace("m", instructions="new").rerun(own.run("hi")).output == "new"

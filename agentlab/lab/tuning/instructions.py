@@ -16,7 +16,6 @@ from agentlab.record.text import clip, describe, to_text
 
 Texts = dict[str, str]  # instructions by the member's name
 
-_PROPOSALS = 8  # for each member
 _LONGEST = 4_000  # characters of one input or output that the teacher reads
 
 
@@ -80,6 +79,7 @@ def rewrite(
     start: Trial,
     tried: Callable[[Texts, Sequence[Case]], Trial],
     teacher: Step,
+    rounds: int,
     seed: int,
 ) -> None:
     """It blocks. `tried` makes the trials, and so keeps all that the search finds."""
@@ -95,7 +95,7 @@ def rewrite(
     right, has_top = half.right_rows(start), half.is_right_or_wrong(start)
     if not (wrong := [case for case in half.cases if case.position not in right]):
         return
-    stoppers: list[Any] = [MaxCandidateProposalsStopper(_PROPOSALS * len(texts))]
+    stoppers: list[Any] = [MaxCandidateProposalsStopper(rounds * len(texts))]
     adapter: Any = _Adapter(half, tried)
     optimize(
         seed_candidate=texts,

@@ -164,7 +164,8 @@ class Search(Step):
 
         try:
             await call_function(
-                lambda _: rewrite(texts, self.picking, start, tried, teacher, self._seed), None
+                lambda _: rewrite(texts, self.picking, start, tried, teacher, self.wishes.rounds, self._seed),
+                None,
             )
         except Halt as halt:
             self.troubles.append(clip(str(halt), 500))

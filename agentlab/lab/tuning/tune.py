@@ -35,6 +35,7 @@ def tune(
     cost: Mapping[str, float] | None = None,
     seed: int = 0,
     budget: Budget | None = None,
+    rounds: int = 8,
     missing: str = "error",
 ) -> "Tuning":
     """Look for a better or cheaper version of a pattern on half of the rows, and test it on the other half.
@@ -52,11 +53,12 @@ def tune(
     cost: the price of one call by the model's name, used where no cost above 0 is recorded.
     seed: decides which rows are held out, and which examples are tried.
     budget: a `Budget` for it all. Once it is used up, or after an interrupt, you get what was found so far.
+    rounds: the most times that the teacher is asked, for each name in `instructions`.
 
     >>> tune(desk, tickets, input="text", expected="answer", examples=["writer"]).best()
     """
     refuse_on_loop("tune()", "atune(...)")
-    wishes = Wishes(as_step(pattern), examples, models, instructions, teacher, cost)
+    wishes = Wishes(as_step(pattern), examples, models, instructions, teacher, cost, rounds)
     job = _Job(wishes, data, input, expected, score, missing, seed, budget)
     with job.running(BudgetError, KeyboardInterrupt):
         job.search.run("", budget=budget)
@@ -77,16 +79,17 @@ async def atune(
     cost: Mapping[str, float] | None = None,
     seed: int = 0,
     budget: Budget | None = None,
+    rounds: int = 8,
     missing: str = "error",
 ) -> "Tuning":
     """`tune` for async code.
 
     pattern, data, input, expected, score, missing: as for `tune`.
-    examples, models, instructions, teacher, cost, seed, budget: likewise.
+    examples, models, instructions, teacher, cost, seed, budget, rounds: likewise.
 
     >>> await atune(desk, tickets, input="text", expected="answer", examples=["writer"])
     """
-    wishes = Wishes(as_step(pattern), examples, models, instructions, teacher, cost)
+    wishes = Wishes(as_step(pattern), examples, models, instructions, teacher, cost, rounds)
     job = _Job(wishes, data, input, expected, score, missing, seed, budget)
     with job.running(BudgetError):
         await job.search.arun("", budget=budget)

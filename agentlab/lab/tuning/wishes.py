@@ -7,7 +7,7 @@ from typing import Any
 
 from agentlab.agents.agent import Agent
 from agentlab.core.adjusting import arguments_of, is_adjustable
-from agentlab.core.checks import check_amount
+from agentlab.core.checks import check_amount, check_count
 from agentlab.core.settings import check_model, snapshot
 from agentlab.core.step import Step
 from agentlab.models.resolve import resolve
@@ -32,9 +32,17 @@ def model_name(model: Any) -> str:
 
 class Wishes:
     def __init__(
-        self, pattern: Step, examples: Any, models: Any, instructions: Any, teacher: Any, cost: Any
+        self,
+        pattern: Step,
+        examples: Any,
+        models: Any,
+        instructions: Any,
+        teacher: Any,
+        cost: Any,
+        rounds: int,
     ) -> None:
-        self.pattern = pattern
+        check_count("rounds", rounds)
+        self.pattern, self.rounds = pattern, int(rounds)
         self.examples, self.instructions = _names("examples", examples), _names("instructions", instructions)
         self.models = _candidates(models)
         if not (self.examples or self.models or self.instructions):
