@@ -30,6 +30,7 @@ from agentlab.core.result import Result, derive
 from agentlab.core.settings import configure
 from agentlab.core.step import Chain, Step, step
 from agentlab.core.structure import Structure
+from agentlab.core.tracebacks import hide_from_pytest as _hide_from_pytest
 from agentlab.lab.diff import diff
 from agentlab.lab.evaluation.evaluate import evaluate
 from agentlab.lab.evaluation.reports import last_evaluation
@@ -57,6 +58,8 @@ from agentlab.patterns.router import Router
 from agentlab.patterns.session import IgnoreMessage, OrchestrationAgent, Session
 from agentlab.patterns.supervisor import Supervisor
 from agentlab.replay.faults import Outage, faulty
+
+_hide_from_pytest()
 
 __all__ = [
     "Agent",

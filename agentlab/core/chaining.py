@@ -10,8 +10,6 @@ from agentlab.record.fields import declared_fields, reach_in_shape, required
 from agentlab.record.template import Template
 from agentlab.record.writer import write
 
-__tracebackhide__ = True
-
 
 class Runnable(Protocol):
     """What a chain needs of a step."""

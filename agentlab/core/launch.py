@@ -33,8 +33,6 @@ from agentlab.record.stamps import Stamp
 from agentlab.record.text import describe
 from agentlab.record.writer import write
 
-__tracebackhide__ = True
-
 _TICK = 0.1  # between paints of a live view; also the time that cancelled work gets to wind up
 _DONE = object()
 _latest = threading.local()

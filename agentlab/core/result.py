@@ -28,8 +28,6 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
 
-__tracebackhide__ = True
-
 
 class RecordViews:
     """The tables, pictures and files of a record, which results and sessions share."""

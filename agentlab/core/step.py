@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     import networkx
     from matplotlib.axes import Axes
 
-__tracebackhide__ = True
-
 StepLike: TypeAlias = "Step | type[Step] | Callable[[Any], Any]"
 _AS_BEFORE: Any = type("AsBefore", (), {"__repr__": lambda self: "as before"})()
 NOT_GIVEN: Any = type("NotGiven", (), {"__repr__": lambda self: "not given"})()

@@ -13,6 +13,7 @@ from agentlab.core.quorum import quorum_error
 from agentlab.core.result import Result, checked, derive
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.core.structure import Structure
+from agentlab.core.tracebacks import has_users_frames
 from agentlab.models.failures import is_overflow
 from agentlab.patterns._helpers import apply, as_helper
 from agentlab.patterns._output_types import declared_types, types_in
@@ -180,12 +181,14 @@ class MapReduce(Step):
         successes = [result for result in results if result.ok]
         mapped = dict(zip(prepared, results, strict=True))
         if len(successes) < needed:
+            # The traceback then shows the line of the user's function that failed.
+            cause = next((each.error for each in results if has_users_frames(each.error)), None)
             raise quorum_error(
                 f"{self.name}: {len(successes)} of {len(results)} items succeeded, and {needed} needed to.",
                 [(f"item {items.labels[at]!r}", each.error) for at, each in mapped.items() if not each.ok],
                 'The finished items are in agentlab.last_result().items, and rerun(that result, items="failed") '
                 "makes the rest anew. Set min_success to go on without them.",
-            )
+            ) from cause
         if self.reducer is not None:
             return await self._reduce(self.reducer, successes)
         outputs = [mapped[at].output if at in mapped else None for at in range(len(values))]
