@@ -171,6 +171,8 @@ def test_a_cell_that_may_hold_several_answers_is_no_silent_zero(cell):
     ("question", "cell", "part"),
     [
         ("q", [1, 2, 3], "2"),
+        ("List the fruits.", ["fig", "pear"], "fig"),
+        ("Name both of them", ["a", "b"], "b"),
     ],
 )
 def test_one_item_of_a_list_that_may_be_needed_whole_does_not_score(question, cell, part):

@@ -172,6 +172,18 @@ def test_an_evaluation_is_saved_as_one_evaluation(tmp_path, threads):
     assert runs(tmp_path).equals(before)
 
 
+def test_the_rerun_of_a_loaded_evaluation_names_it_and_counts_only_what_it_paid(tmp_path):
+    with configure(runs=tmp_path):
+        first = evaluate({"two": priced("2")}, SUMS)
+        second = load(runs().path[0]).rerun({"four": priced("4")})
+        third = second.rerun(score=lambda output, expected: 1)
+        assert runs()[["id", "parent", "score", "calls"]].to_numpy().tolist() == [
+            [third.id, second.id, 1.0, 0],
+            [second.id, first.id, 0.5, 4],
+            [first.id, None, 0.5, 4],
+        ]
+
+
 def test_an_evaluations_cost_includes_its_judge(tmp_path):
     with configure(runs=tmp_path):
         evaluate({"two": priced("2")}, SUMS, score=priced("correct", "judge"))
@@ -191,6 +203,8 @@ def test_experiments_leave_no_files(tmp_path):
     found, result = evaluate({"team": team}, SUMS), team.run("q")
     with configure(runs=tmp_path):
         found.contributions("team")
+        found.blame("team", tries=1)
+        team.blame(result, expected="4", tries=1)
         agentlab.simulate(team, "q", trials=3)
         agentlab.what_if(result, min_success=1)
     assert runs(tmp_path).empty

@@ -264,7 +264,7 @@ def test_a_deep_value_can_replace_a_good_save(tmp_path):
     assert json.loads(load(tmp_path / "run.json").output) == nested(120)
 
 
-@pytest.mark.parametrize("evaluation", [False])
+@pytest.mark.parametrize("evaluation", [False, True])
 def test_a_save_that_could_not_be_loaded_leaves_the_good_file(tmp_path, evaluation):
     found, path = evaluate({"a": says("a")}, [{"input": "q", "expected": "a"}]), tmp_path / "saved.json"
     result = found.result("a", 0)

@@ -225,4 +225,4 @@ def _dossier(case: Case, answer: Result) -> str:
 
 
 async def exact(case: Case, answer: Result) -> float:
-    return float(is_match(answer.output, case.expected))
+    return float(is_match(answer.output, case.expected, case.input))

@@ -23,9 +23,9 @@ from agentlab.record.text import capture, describe, to_data
 from agentlab.record.usage import Usage, usage_of
 from agentlab.replay.rerun import is_failure
 from agentlab.store.codec import FILE, MAPPING, NUMBER, TEXT, WHOLE, Codec, Type, one_of
-from agentlab.store.files import PathLike, check_size, write_file
+from agentlab.store.files import PathLike
 from agentlab.store.heads import HEAD
-from agentlab.store.saved_runs import decode_file, encode_file, read_calls, saved_calls
+from agentlab.store.saved_runs import decode_file, encode_file, read_calls, save_file, saved_calls
 from agentlab.store.shared_parts import SharedParts
 from agentlab.store.typed_values import NotRestorableError, restore, typed_form
 
@@ -57,10 +57,15 @@ def check_not_lost(pattern: Step, scorer: Scorer) -> None:
 
 
 def save(runner: EvaluationRun, skipped: Sequence[Any], path: PathLike) -> None:
+    with as_format_error():
+        save_file(path, "This evaluation", lambda: _text(runner, skipped), read)
+
+
+def _text(runner: EvaluationRun, skipped: Sequence[Any]) -> str:
     parts = SharedParts()
     columns = list(runner.cases[0].row or ())
     rows = [parts.pack(_saved_row(case)) for case in runner.cases[:: runner.repeats]]
-    text = encode_file(
+    return encode_file(
         FORMAT,
         parts,
         runner.head or head_from_answers(runner),
@@ -75,9 +80,6 @@ def save(runner: EvaluationRun, skipped: Sequence[Any], path: PathLike) -> None:
         answers=_saved_answers(runner.answers, runner.repeats, parts),
         unfinished=_saved_answers(runner.unfinished, runner.repeats, parts),
     )
-    with as_format_error():
-        check_size("This evaluation", len(text.encode(errors="backslashreplace")))
-    write_file(path, text)
 
 
 def _saved_row(case: Case) -> dict[str, Any]:
