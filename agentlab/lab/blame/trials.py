@@ -107,7 +107,9 @@ class Trials:
         again = await retracing.run(self.step, self.result, own_copy(self.case.input))
         if isinstance(again.error, BlockedError):
             return retracing, again, str(again.error)
-        differences = (_difference(call, retracing.later.get(call)) for call in root.walk() if call.has_row)
+        reached, later = {call.name for call in again.record.walk()}, retracing.later
+        rows = (call for call in root.walk() if call.has_row and (call in later or call.name not in reached))
+        differences = (_difference(call, later.get(call)) for call in rows)
         return retracing, again, next(filter(None, differences), None) or _difference(root, again.record)
 
     def take_as_wrong(self, result: Result) -> None:
@@ -176,9 +178,7 @@ def _difference(call: Call, again: Call | None) -> str | None:
     if call.was_cut_off:
         return None
     if again is None:
-        # What is inside a reused call is copied, and never runs.
-        copied = any(each.is_tool or each.marks.reports for each in list(call.lineage())[1:])
-        return None if copied else f"It never comes to {call.name!r}."
+        return f"It never comes to {call.name!r}."
     if (again.status in SUCCESSES) != (call.status in SUCCESSES):
         return f"{call.name!r} ends as {again.status}, not as {call.status}."
     # An object without JSON has a text of its own making, which may hold its address.
