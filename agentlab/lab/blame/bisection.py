@@ -42,6 +42,11 @@ class Bisection:
             return None
         turn = self._turn()
         finding = await self._prove(turn)
+        # Two errors may have cancelled by luck, which would hide an earlier culprit.
+        if not finding.culprit and (earlier := [at for at in self._mended if at < turn]):
+            other = await self._prove(max(earlier))
+            if other.culprit:
+                finding, turn = other, max(earlier)
         right, wrong = (sum(counts[: turn + 1]) for counts in (self._odds.right, self._odds.wrong))
         finding.may_be_luck = self._odds.chances()[0] > _SETTLED or right < SELDOM * (right + wrong)
         return finding

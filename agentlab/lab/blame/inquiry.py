@@ -176,9 +176,9 @@ def inquire_run(
 
     def answer(stopped: str | None) -> Blame:
         if searches.right:
-            raise ValueError(
+            raise CannotBlameError(
                 f"This run is already right, so there is nothing to blame: its output {clip(repr(str(result)), 80)} "
-                f"scores True, or {FULL_MARKS:g} or more."
+                f"is as expected, or scores {FULL_MARKS:g} or more."
             )
         return Blame(search, stopped)
 

@@ -69,9 +69,9 @@ class Search:
         self.finding = finding or await by_itself.find(patient=True) or Finding()
 
     def _suspects_despite(self, lucky: Finding | None) -> list[Call]:
-        """Help at a later call says nothing against a finding, unless the same help fails at the call it names."""
+        """Help at a later call says nothing against a finding, unless the same help fails at the calls it names."""
         calls = [call for call in self._suspects.calls if call not in self._cleared]
-        if lucky is None or (lucky.culprit and self._can_help(lucky.culprit)):
+        if lucky is None or all(map(self._can_help, lucky.calls)):
             return calls
         return self._before(lucky, calls)
 
@@ -79,7 +79,7 @@ class Search:
         if finding is None:
             return list(calls)
         rank = self._suspects.rank
-        last = max(rank[Point(call)] for call in ([finding.culprit] if finding.culprit else finding.together))
+        last = max(rank[Point(call)] for call in finding.calls)
         return [call for call in calls if rank[Point(call)] < last]
 
     async def _try_guarded(self) -> None:

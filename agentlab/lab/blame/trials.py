@@ -86,6 +86,10 @@ class Finding:
     def culprit(self) -> Call | None:
         return self.experiment.point.call if self.experiment else None
 
+    @property
+    def calls(self) -> Sequence[Call]:
+        return [self.culprit] if self.culprit else self.together
+
 
 class Trials:
     def __init__(self, step: Step, result: Result, case: Case, scorer: Scorer | None, tries: int) -> None:
