@@ -265,6 +265,9 @@ async def run_members(
         done.cancel()
         cancel_rest()
         raise
+    finally:
+        # It and `ended` refer to each other, and would keep the frame alive until the next collection.
+        launch = None  # type: ignore[assignment]
     if group:
         if group.referee:
             group.referee.concluded()

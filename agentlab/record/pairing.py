@@ -38,7 +38,10 @@ class Pairing:
 
     @cached_property
     def _later_parts(self) -> dict[int, list[Call]]:
-        return {call.actor: call.children for call in self._shape.walk() if call.children}
+        calls = [self._shape]
+        for call in calls:
+            calls += call.children
+        return {call.actor: call.children for call in calls if call.children}
 
     def pair(self, call: Call) -> Call | None:
         """Call it for each call of the later run, parents first."""

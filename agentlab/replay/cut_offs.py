@@ -86,17 +86,19 @@ async def let_rivals_catch_up(
 def _cancelled_with(frame: Frame, earlier: Call, *, ok: bool) -> list[Call]:
     """The earlier calls whose successors would be cancelled if this call ended now."""
     parent = earlier.parent
-    if parent is None or len(parent.children) > _MOST_RIVALS:
+    if parent is None or not 1 < len(parent.children) <= _MOST_RIVALS:
+        return []
+    task = earlier.id.rpartition(".")[0]
+    if earlier.marks.batch is None and task == parent.id:  # it ran alone
         return []
     others = [each for each in parent.children if each is not earlier]
     if earlier.marks.batch is not None:
         decides = _would_cancel_the_rest(frame, parent, ok=ok)
         return [each for each in others if each.marks.batch == earlier.marks.batch] if decides else []
     # A task of the user's own, as under `gather`. What their code does next shows only in the record.
-    task = earlier.id.rpartition(".")[0]
     tasks = [each for each in others if each.id.rpartition(".")[0] not in (task, parent.id)]
     decided = any(each.status == "cancelled" for each in tasks) if ok else parent.error == earlier.error
-    return tasks if decided and task != parent.id else []
+    return tasks if decided else []
 
 
 def _would_cancel_the_rest(frame: Frame, earlier_parent: Call, *, ok: bool) -> bool:

@@ -15,8 +15,14 @@ class RecordedReplies:
     def __init__(self, runs: EarlierRuns) -> None:
         self._runs = runs
         self._prompts = {each.messages for call in runs.calls for each in call.exchanges}
-        self._planned_names = {call.name for call in runs.planned.walk()}
-        self._new_names = self._planned_names - {call.name for call in runs.calls}
+
+    @cached_property
+    def _planned_names(self) -> set[str]:
+        return {call.name for call in self._runs.planned.walk()}
+
+    @cached_property
+    def _new_names(self) -> set[str]:
+        return self._planned_names - {call.name for call in self._runs.calls}
 
     @cached_property
     def _by_request(self) -> dict[tuple[Any, ...], list[tuple[Call, Exchange]]]:

@@ -49,6 +49,7 @@ def prepare_rerun(
             f"rerun() takes the Result of one run, and a session's turn needs its history. {_SESSION}"
         )
     rerun = Rerun(step, result.record, outputs, fresh, keep, items, *other_input)
+    rerun.repeats = stamp_of(result.record).id
     rerun.refuse_unknown()
     return other_input[0] if other_input else input_of(result), rerun
 
@@ -90,7 +91,6 @@ class Rerun(Replayer):
         """`others` are as in `EarlierRuns`. `planned` is the step's plan, for a caller that makes many reruns."""
         if not isinstance(outputs, Mapping | None):
             raise TypeError('outputs must be a dict from a call to its output, as in {"critic": "Fine."}.')
-        self.repeats = stamp_of(earlier).id
         self._runs = runs = EarlierRuns(earlier, planned or plan(step), others)
         self._edits = Selection("outputs=", outputs or {}, runs)
         self._fresh = Selection("fresh=", _as_names("fresh", fresh), runs)

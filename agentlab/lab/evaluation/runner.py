@@ -59,6 +59,10 @@ class TableRun(Step):
     async def do_row(self, position: int, input: Any) -> Any:
         raise NotImplementedError
 
+    def is_idle_rerun(self) -> bool:
+        """Whether no row is being timed, and the next one will probably wait for nothing either."""
+        return False
+
     async def execute(self, input: Any) -> Any:
         write(current_call().record, items=Items(to_data([case.label for case in self.cases])))
         rows = ((_Row(self, position), case.input) for position, case in enumerate(self.cases))
@@ -89,8 +93,9 @@ class _Row(Step):
 
     async def execute(self, input: Any) -> Any:
         # Rows set out one at a time. All at once, the first would be timed while the others start up.
-        async with current_frame().run.state(_Gate):
-            await asyncio.sleep(0)
+        if not self.table.is_idle_rerun():
+            async with current_frame().run.state(_Gate):
+                await asyncio.sleep(0)
         return await self.table.do_row(self.position, input)
 
 
@@ -141,6 +146,9 @@ class EvaluationRun(TableRun):
     @cached_property
     def _step_names(self) -> dict[str, set[str]]:
         return {name: {call.name for call in planned.walk()} for name, planned in self.plans.items()}
+
+    def is_idle_rerun(self) -> bool:
+        return self.earlier is not None and not self._under_way
 
     def structure(self) -> Structure:
         return Structure.parallel(*self.patterns.values())
@@ -195,8 +203,9 @@ class EvaluationRun(TableRun):
             answer = self.answers.get((case.position, name))
             if answer.grade.status == "unfinished" if answer else name in self.running:
                 frame.count = frame.forks = number  # its id and its place in a cache, whichever others run
+                attempt = _Attempt(self, case, name, frame.next_place())
                 sharing = self._sharing(case, name, done, scripts)
-                (done[name],) = await run_members([(_Attempt(self, case, name), input)], adding=sharing)
+                done[name] = await run_async(attempt, input, True, None, sharing)
         return done
 
     def _sharing(self, case: Case, name: str, done: Mapping[str, Result], scripts: Scripts) -> list[Sharing]:
@@ -274,11 +283,14 @@ def _keep_judging(answer: Answer, attempt: Result) -> None:
 class _Attempt(Step):
     kind = "pattern"
 
-    def __init__(self, runner: EvaluationRun, case: Case, name: str) -> None:
-        self.runner, self.case, self.name = runner, case, name
+    def __init__(self, runner: EvaluationRun, case: Case, name: str, place: tuple[int, ...] = ()) -> None:
+        """`place` is for one that runs in its row's task, and so gets none of its own."""
+        self.runner, self.case, self.name, self.place = runner, case, name, place
 
     async def execute(self, input: Any) -> Any:
+        frame = current_frame()
+        frame.place = self.place or frame.place
         result = (await self.runner.attempt(self.case, self.name)).result
-        if result.record.parent is not current_call().record:  # only its score is new
+        if result.record.parent is not frame.call:  # only its score is new
             return None
         return result if result.ok else derive(None, result)
