@@ -114,7 +114,7 @@ def test_a_recorded_cost_counts_and_an_unknown_one_is_not_free(server):
     with pytest.raises(ValueError, match="none is recorded for unpriced"):
         found.best(max_cost=1)
     assert found.plot().get_xlabel() == "calls a row"
-    teams = find_team(agents, table(4), cost={"priced": 9, "unpriced": 1}).teams
+    teams = find_team(agents, table(4), cost={"priced": 9, "unpriced": 1}, pair=False).teams
     assert teams.cost.to_dict() == {"priced": 0.025, "unpriced": 1, "vote(priced, unpriced)": 1.025}
 
 
@@ -128,6 +128,9 @@ def test_a_recorded_cost_counts_and_an_unknown_one_is_not_free(server):
         ({"cost": {"a": -1}}, "zero or more"),
         ({"cost": 1}, "dict of prices"),
         ({"key": says("key")}, "plain function"),
+        ({"pair": ("a", "z")}, "'z', which is none of the agents"),
+        ({"pair": ("a", "a")}, "twice"),
+        ({"pair": "a"}, "a cheap and a strong"),
         ({"seed": "x"}, "seed must be"),
     ],
 )

@@ -22,6 +22,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _WITHOUT_COMMAS = re.compile(rf"\[\s*(?:(?:{_QUOTED}|-?[\d.]+(?![\d.]))\s*)+\]")
 # 01/02/2024 is left out, since it is another day in another country.
 _DATE_FORMS = ("%Y/%m/%d", "%B %d, %Y", "%b %d, %Y", "%d %B %Y", "%d %b %Y", "%d-%b-%Y")
+_YEAR = re.compile(r"\d{4}")
 _AMBIGUOUS_DATE = re.compile(r"\d\d?([/.-])\d\d?\1\d{4}")
 _ASKS_FOR_SEVERAL = re.compile(
     r"(^|[.:\n] *|please )(list|sort|rank|enumerate) (?!of |price)"
@@ -168,7 +169,7 @@ def is_near_miss(output: Any, expected: Any) -> bool:
 def _moment(text: str) -> datetime | None:
     with contextlib.suppress(ValueError):
         return datetime.fromisoformat(text)
-    for form in _DATE_FORMS:
+    for form in _DATE_FORMS if _YEAR.search(text) else ():  # trying them all takes longer than a whole call
         with contextlib.suppress(ValueError):
             return datetime.strptime(text, form)
     return None

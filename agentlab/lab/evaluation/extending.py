@@ -102,6 +102,8 @@ def _scorers(old: EvaluationRun, score: Any) -> Scorers:
 
 def _most_alike_first(old: EvaluationRun, new: EvaluationRun, name: str) -> list[str]:
     """Its namesake leads, then the same object, then by the names of their steps. Among equals the latest."""
+    if not old.shares:  # each draws its own replies
+        return [name] * (name in old.patterns)
     if len(old.patterns) == 1:
         return list(old.patterns)
     wanted = {call.name for call in new.plans[name].walk()}

@@ -151,7 +151,9 @@ class EvaluationRun(TableRun):
         return self.earlier is not None and not self._under_way
 
     def structure(self) -> Structure:
-        return Structure.parallel(*self.patterns.values())
+        # A cache knows a run by its structure. With another, a second sample would borrow the first one's reply.
+        steps = self.patterns.values()
+        return Structure.parallel(*(steps if self.shares else {id(step): step for step in steps}.values()))
 
     def part(self, cases: Sequence[Case]) -> "EvaluationRun":
         """A runner for some of its cases, which holds nothing of the others."""

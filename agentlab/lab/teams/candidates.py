@@ -1,8 +1,8 @@
 """The teams that some agents can form, and each as a pattern that can run."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, count
 from typing import Any
 
 from agentlab.core.authoring import note
@@ -11,22 +11,35 @@ from agentlab.core.step import Chain, Step
 from agentlab.core.structure import Structure
 from agentlab.patterns.cascade import Cascade
 from agentlab.patterns.consensus import Consensus
+from agentlab.patterns.router import Router
 
 Key = Callable[[Any], Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Routing:
+    need: Callable[[Any], float]
+    threshold: float  # an input with more need goes to the strong agent
+    percent: int  # of the picking rows that did
 
 
 @dataclass(frozen=True, slots=True)
 class Team:
     members: tuple[str, ...]  # they are always asked, and the earliest wins a tie
     fallback: str | None = None  # is asked unless all the members agree
+    routing: Routing | None = None  # with it, the fallback is asked in place of the one member
 
     @property
     def kind(self) -> str:
+        if self.routing:
+            return "router"
         return "cascade" if self.fallback is not None else "vote" if len(self.members) > 1 else "single"
 
     @property
     def name(self) -> str:
         listed = ", ".join(self.members)
+        if self.routing:
+            return f"route({listed}, or {self.fallback} for {self.routing.percent}%)"
         return {
             "single": listed,
             "vote": f"vote({listed})",
@@ -35,6 +48,10 @@ class Team:
 
     def as_pattern(self, agents: Mapping[str, Step], key: Key) -> Step:
         members = [agents[name] for name in self.members]
+        if self.routing and self.fallback is not None:
+            labels = self.members[0], self.fallback
+            choose = _ByNeed(self.routing, *labels)
+            return Router({label: agents[label] for label in labels}, choose.learned_rule, name=self.name)
         if self.fallback is not None:
             return Cascade([_Agreement(members, key), agents[self.fallback]], unanimous, name=self.name)
         if len(members) > 1:
@@ -52,6 +69,21 @@ def all_teams(names: Sequence[str]) -> Iterator[Team]:
 
 def count_teams(agents: int) -> int:
     return int(2**agents - 1 + agents * (2 ** (agents - 1) - agents))
+
+
+def second_sample(name: str, names: Collection[str]) -> str:
+    """The name in the evaluation of an agent's second answers."""
+    return next(again for n in count(2) if (again := f"{name}#{n}") not in names)
+
+
+@dataclass(frozen=True)
+class _ByNeed:
+    routing: Routing
+    cheap: str
+    strong: str
+
+    def learned_rule(self, input: Any) -> str:
+        return self.strong if self.routing.need(input) > self.routing.threshold else self.cheap
 
 
 class _Agreement(Step):

@@ -16,6 +16,7 @@ from agentlab.views.words.wording import distinct_lines, line
 _KINDS = {
     "vote": ("votes", {"marker": "s", "color": "#0072B2", "alpha": 0.6, "markersize": 6}),
     "cascade": ("cascades", {"marker": "^", "color": "#009E73", "alpha": 0.6, "markersize": 7}),
+    "router": ("routers", {"marker": "D", "color": "#CC79A7", "alpha": 0.8, "markersize": 5}),
     "single": ("single agents", {"marker": "o", "color": "#333333", "markersize": 7}),
 }
 _FRONTIER = "#D55E00"

@@ -15,6 +15,7 @@ from agentlab.lab.evaluation.reports import is_scripted, with_interval
 from agentlab.lab.stats import mean_interval, paired_interval
 from agentlab.lab.teams.answers import AnswerSheet, Column
 from agentlab.lab.teams.candidates import Key, Team, all_teams
+from agentlab.lab.teams.pairs import FEWEST_TO_LEARN, Pair, routers
 from agentlab.views.cards import markup
 from agentlab.views.words.wording import count, money, printable
 
@@ -44,23 +45,34 @@ class TeamSearch:
     """
 
     def __init__(
-        self, evaluation: Evaluation, sheet: AnswerSheet, agents: Mapping[str, Step], key: Key, seed: int
+        self,
+        evaluation: Evaluation,
+        sheet: AnswerSheet,
+        agents: Mapping[str, Step],
+        key: Key,
+        pair: Pair | None,
     ) -> None:
         self.evaluation = evaluation
         self._sheet, self._agents, self._key = sheet, agents, key
-        self._teams = {team.name: team for team in all_teams(list(agents))}
-        # Copies of a row stay in one half and count once, or luck on one would pass for evidence.
-        self._copies = numpy.bincount(sheet.questions)
-        self._held_out = (
-            numpy.random.default_rng(seed).permutation(len(self._copies)) >= len(self._copies) / 2
-        )
+        self._pair, self._held_out = pair, sheet.held_out
+        teams = list(all_teams(list(agents)))
+        if pair:
+            teams += routers(sheet, pair)
+            teams += [Team((pair.cheap, pair.cheap), pair.strong)] * (pair.cheap in sheet.again)
+        self._teams = {team.name: team for team in teams}
+
+    @property
+    def held_out(self) -> pandas.Series:
+        """Whether each row of the data was held out, on its index."""
+        labels = pandas.Index(self.evaluation.rows.row[: len(self._sheet.questions)].tolist())
+        return pandas.Series(self._held_out[self._sheet.questions], labels, name="held_out")
 
     @functools.cached_property
     def teams(self) -> pandas.DataFrame:
-        """One row for each single agent, vote and cascade, by name. The one that `.best()` gives is first.
+        """One row for each single agent, vote, cascade and router, by name. What `.best()` gives is first.
 
         `score`, `cost` and `calls` are means over all rows, and `escalated` counts the rows on which a
-        cascade asked its `fallback`. `picking` is the score on the rows that order the table, and
+        cascade or a router asked its `fallback`. `picking` is the score on the rows that order the table, and
         `held_out` the score on the others, which is the one to report. In these two, rows with the same
         input count as one. `failures` counts the picking rows on which the team had no score. `frontier`
         marks the teams that beat all cheaper ones on the picking rows.
@@ -76,17 +88,21 @@ class TeamSearch:
 
     def _row(self, team: Team) -> tuple[Any, ...]:
         score, cost, calls, failed, escalated = self._sheet.outcome(team)
-        distinct, picking = self._by_question(score), ~self._held_out
-        held_out = distinct[self._held_out].mean() if self._held_out.any() else math.nan
+        (picking, weights), (held_out, held_weights) = self._halves
         return (
-            team.kind, team.members, team.fallback, score.mean(), round(cost.mean(), _DIGITS), calls.mean(),
-            escalated.sum(), failed[picking[self._sheet.questions]].sum(),
-            round(distinct[picking].mean(), _DIGITS), held_out,
+            team.kind, team.members, team.fallback, score.sum() / len(score),
+            round(float(cost.sum()) / len(cost), _DIGITS), calls.sum() / len(calls),
+            numpy.count_nonzero(escalated), numpy.count_nonzero(failed[picking]),
+            round(float(score[picking] @ weights / weights.sum()), _DIGITS),
+            round(float(score[held_out] @ held_weights / held_weights.sum()), _DIGITS) if len(held_out) else math.nan,
         )  # fmt: skip
 
-    def _by_question(self, score: Column) -> Column:
-        means: Column = numpy.bincount(self._sheet.questions, score) / self._copies
-        return means
+    @functools.cached_property
+    def _halves(self) -> list[tuple[Column, Column]]:
+        """The picking and the held-out rows, with weights by which the copies of an input count as one."""
+        questions = self._sheet.questions
+        halves = (numpy.flatnonzero(self._held_out[questions] == is_held) for is_held in (False, True))
+        return [(rows, 1 / self._sheet.copies[questions[rows]]) for rows in halves]
 
     def best(self, max_cost: float | None = None) -> Step:
         """The team that scored highest on the picking rows, as a pattern. Its `.name` is its row in `.teams`.
@@ -114,9 +130,50 @@ class TeamSearch:
             teams = teams[teams.cost <= max_cost]
         return self._teams[teams.index[0]].as_pattern(self._agents, self._key)
 
+    def cheapest(self) -> Step:
+        """The cheapest team that is as good as the best single agent on the picking rows, as a pattern.
+
+        It may be that agent itself. The card says how the two compare on the held-out rows.
+
+        >>> search.teams.loc[search.cheapest().name]
+        """
+        return self._teams[self._cheapest()[0]].as_pattern(self._agents, self._key)
+
+    def _cheapest(self) -> tuple[str, str]:
+        """With the single agent that it has to match."""
+        teams = self.teams
+        single = teams.index[teams.kind == "single"][0]
+        as_good = teams[(teams.picking >= teams.picking[single]) | (teams.index == single)]
+        return str(as_good[_price_column(teams)].idxmin()), single
+
+    def _saving(self) -> list[str]:
+        (name, single), column = self._cheapest(), _price_column(self.teams)
+        price = self.teams[column]
+        if not (self._held_out.any() and price[name] < price[single]):
+            return []
+        return [
+            f"The cheapest that was as good as {single} on the picking rows is {name}, with "
+            f"{price[name] / price[single]:.0%} of its {column}. On the held-out rows their difference is "
+            f"{with_interval(self._gain(name, single), '+.3f')}."
+        ]
+
+    def _pair_remarks(self) -> list[str]:
+        if self._pair is None:
+            return []
+        cheap, strong = self._pair
+        remarks = [f"A router needs {FEWEST_TO_LEARN} picking rows to learn from, so none was tried."]
+        remarks *= "router" not in self.teams.kind.array
+        if cheap not in self._sheet.again:
+            remarks.append(f"{cheap} was not sampled twice, since it does an action or asks a person.")
+        elif not self.teams.escalated[Team((cheap, cheap), strong).name]:
+            remarks.append(
+                f"The two samples of {cheap} never disagreed. A higher temperature would let them."
+            )
+        return remarks
+
     @property
     def winner(self) -> str | None:
-        """The name of the picked vote or cascade, if on the held-out rows it clearly beats every single agent."""
+        """The name of the picked team, if on the held-out rows it clearly beats every single agent."""
         picked: str = self.teams.index[0]
         if self._teams[picked].kind == "single":
             return None
@@ -142,7 +199,9 @@ class TeamSearch:
         return self._gain(name, rival)[1] > 0
 
     def _held_out_scores(self, name: str) -> list[float]:
-        return list(self._by_question(self._sheet.outcome(self._teams[name]).score)[self._held_out].tolist())
+        return list(
+            self._sheet.by_question(self._sheet.outcome(self._teams[name]).score)[self._held_out].tolist()
+        )
 
     def _estimate(self, name: str) -> tuple[float, float, float]:
         return self.teams.held_out[name], *mean_interval(self._held_out_scores(name))
@@ -177,7 +236,8 @@ class TeamSearch:
         teams = self.teams
         names = [
             *teams.index[teams.frontier][:_MOST_SHOWN],
-            teams.index[teams.kind != "single"][0],
+            *teams.index[~teams.kind.duplicated()],
+            self._cheapest()[0],
             *self._agents,
         ]
         head = ["", "picking", "held out (95% interval)", "calls a row", "cost a row", ""]
@@ -192,25 +252,29 @@ class TeamSearch:
             f"All {len(teams):,} candidates are in .teams. A team on the frontier beat all cheaper ones on the "
             "picking rows, where its score is flattered by having been picked."
         ]
-        if copies := int(self._copies.sum()) - len(self._copies):
+        if copies := len(self._sheet.questions) - len(self._held_out):
             remarks.append(f"Rows with the same input count as one, which takes away {count(copies, 'row')}.")
         if unknown := self._unpriced():
             remarks.append(
                 f"Calls stand in for cost, as no price is known for {', '.join(unknown)}. Give cost=."
             )
-        return head, cells, [*remarks, *self._sheet.troubles, *self.evaluation._remarks()]
+        return (
+            head,
+            cells,
+            [*remarks, *self._pair_remarks(), *self._sheet.troubles, *self.evaluation._remarks()],
+        )
 
     def __repr__(self) -> str:
         head, cells, remarks = self._shown()
         table = pandas.DataFrame([row[1:] for row in cells], [row[0] for row in cells], head[1:])
-        return printable("\n".join([*self._verdict(), table.to_string(), *remarks]))
+        return printable("\n".join([*self._verdict(), *self._saving(), table.to_string(), *remarks]))
 
     def _repr_html_(self) -> str:
         (headline, figures), (head, cells, remarks) = self._verdict(), self._shown()
         rows = ([*map(markup.esc, row[:-1]), markup.chips(filter(None, row[-1:]))] for row in cells)
         return markup.panel(
             markup.div(f"<b>{markup.esc(headline)}</b>", kind="name"),
-            markup.div(markup.esc(figures)),
+            *(markup.div(markup.esc(each)) for each in (figures, *self._saving())),
             markup.table(rows, "wnnnnt", head),
             *(markup.div(markup.dim(markup.esc(remark))) for remark in remarks),
         )
