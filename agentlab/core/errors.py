@@ -1,7 +1,7 @@
 """The exceptions that agentlab raises."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agentlab.core.seam import views
@@ -77,6 +77,11 @@ class EditError(RunEndingError, ValueError):
 
 class UnsafeRerunError(RunEndingError, ValueError):
     """A rerun cannot know whether to do an action again. The message names the ways on."""
+
+    # The same for the explorer's buttons: the tool's name, and the arguments of `rerun` that can name the calls.
+    _tool_: str = ""
+    _calls_: Sequence[str] = ()
+    _ways_: Sequence[str] = ()
 
 
 class FormatError(RunEndingError, ValueError):

@@ -9,7 +9,7 @@ from agentlab.core.errors import AgentLabError, as_format_error
 from agentlab.core.generics import Out, Subscriptable
 from agentlab.core.interface import StepInterface
 from agentlab.core.loop import FRAME
-from agentlab.core.seam import views
+from agentlab.core.seam import lab, views
 from agentlab.core.settings import Settings
 from agentlab.core.tracebacks import drop_own_frames
 from agentlab.record.calls import SUCCESSES, Call, stamp_of
@@ -122,19 +122,16 @@ class RecordViews:
         """
         return views.plot_quorum(self.record, ax)
 
-    def explore(self, pattern: StepInterface | None = None) -> "ipywidgets.Widget":
+    def explore(self, pattern: StepInterface | None = None, **blame: Any) -> "ipywidgets.Widget":
         """A debugger: click a call in the graph to read its prompt, reply, time and cost.
 
         pattern: the step that ran. With it you can edit a call's output, fail it or draw it anew, and see
             what that changes. The widget's `.result` is then the run with all your changes.
+        blame: what "Who broke it?" gives to `pattern.blame`, such as `expected`, `score`, `helper` or `budget`.
 
         >>> result.explore(panel)
         """
-        if pattern is None:
-            return views.explore(self)
-        if not (hasattr(pattern, "_start_rerun_") and isinstance(self, Result)):
-            raise TypeError("To edit a run, call explore(pattern) on its Result, with the step that ran.")
-        return views.explore(self, pattern._start_rerun_)
+        return lab.explore(self, pattern, blame)
 
     def to_mermaid(self) -> str:
         """The routing graph as Mermaid text.

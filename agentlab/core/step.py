@@ -171,10 +171,6 @@ class Step(StepInterface, Subscriptable[In, Out]):
         input, rerun = self._rerun_of(result, outputs, fresh, keep, input, items)
         return _warned(await run_async(self, input, raises, budget, [rerun]), rerun.warnings)
 
-    def _start_rerun_(self, result: Result, outputs: Mapping[str, Any], fresh: Iterable[str]) -> Handle:
-        input, rerun = self._rerun_of(result, outputs, fresh, (), _AS_BEFORE)
-        return Handle(self, input, None, [rerun])
-
     def _rerun_of(
         self, result: Result, outputs: Any, fresh: Any, keep: Any, input: Any, items: Any = None
     ) -> tuple[Any, Any]:

@@ -108,9 +108,9 @@ class RecordedToolCalls:
                 if was_stopped(call) and (steps or hidden):
                     unknown.append(call)
             elif steps and not is_kept(call) and all(self._changes(call, step) for step in steps):
-                raise UnsafeRerunError(_changed(call, self._changes(call, steps[0])))
+                raise _changed(call, self._changes(call, steps[0]))
         if unknown:
-            raise UnsafeRerunError(_unknown(unknown[0], [call.id for call in unknown]))
+            raise _unknown(unknown[0], [call.id for call in unknown])
 
     def take(self, call: Call, match: Match, step: StepInterface) -> Call | None:
         """The recorded call that asked the same: the one in its own place, else any that has an outcome."""
@@ -237,10 +237,9 @@ class RecordedToolCalls:
                 await wait_to_be_cut(frame, earlier, paid=True)
             match.repeats_cut = None
 
-    async def _stop(self, frame: Frame, message: str) -> NoReturn:
-        error = UnsafeRerunError(message)
+    async def _stop(self, frame: Frame, error: UnsafeRerunError) -> NoReturn:
         if hands_off := frame.interceptors and frame.interceptors.find(HandsOff):
-            hands_off.block(frame, message)
+            hands_off.block(frame, str(error))
         frame.run.end_after_requests(error)
         await frame.run.await_end(frame.call)
 
@@ -277,33 +276,51 @@ def _name_for(match: Match, call: Call) -> str:
     return call.id if match.earlier and match.earlier.id == call.id else call.name
 
 
-def _changed(call: Call, parts: list[str]) -> str:
+def _unsafe(call: Call, names: list[str], ways: list[str], message: str) -> UnsafeRerunError:
+    error = UnsafeRerunError(message)
+    error._tool_, error._calls_, error._ways_ = call.name, names, ways
+    return error
+
+
+def _changed(call: Call, parts: list[str]) -> UnsafeRerunError:
     what = "its code" if CODE in parts else f"its {clip(', '.join(parts), 100)}"
-    return (
+    return _unsafe(
+        call,
+        [call.name],
+        ["fresh", "keep"],
         f"The tool {call.name!r} has changed since its recorded call ({what}), and it may be an action. "
         f"fresh=[{call.name!r}] does it again, and keep=[{call.name!r}] takes the recorded result. "
-        "If it changes nothing, declare it with read_only=True."
+        "If it changes nothing, declare it with read_only=True.",
     )
 
 
-def _unknown(call: Call, names: list[str]) -> str:
+def _unknown(call: Call, names: list[str]) -> UnsafeRerunError:
     more = f", as {len(names) - 1} more may have" if len(names) > 1 else ""
-    return (
+    return _unsafe(
+        call,
+        names,
+        ["fresh", "outputs"],
         f"{call.name}({clip(call.input, 80)}) was under way when it was cut off, and may have taken effect{more}. "
         f"Check that. Then fresh={names[:20]} does it again, and outputs={{{names[0]!r}: ...}} gives its result "
-        "without running it. If it changes nothing, declare it with read_only=True."
+        "without running it. If it changes nothing, declare it with read_only=True.",
     )
 
 
-def _lost(call: Call, name: str, kind: str) -> str:
-    return (
+def _lost(call: Call, name: str, kind: str) -> UnsafeRerunError:
+    return _unsafe(
+        call,
+        [name],
+        ["fresh", "outputs"],
         f"The result of the tool {call.name!r} holds a {kind}, which a saved run cannot give back. "
-        f"fresh=[{name!r}] does it again, and outputs={{{name!r}: ...}} gives its result without running it."
+        f"fresh=[{name!r}] does it again, and outputs={{{name!r}: ...}} gives its result without running it.",
     )
 
 
-def _named_inside(call: Call, name: str) -> str:
-    return (
+def _named_inside(call: Call, name: str) -> UnsafeRerunError:
+    return _unsafe(
+        call,
+        [name],
+        ["fresh"],
         f"To change a call inside the tool {call.name!r}, the tool has to run again, and it may be an action. "
-        f"fresh=[{name!r}] allows that. If it changes nothing, declare it with read_only=True."
+        f"fresh=[{name!r}] allows that. If it changes nothing, declare it with read_only=True.",
     )

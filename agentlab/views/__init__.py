@@ -24,7 +24,6 @@ _MODULES = {
     "render_error": "cards.error_display",
     "live_view": "live.display",
     "handle_widget": "widgets.background_run",
-    "explore": "widgets.explorer",
     "chat": "widgets.chat",
     "to_otel": "exports.otel",
 }
@@ -48,7 +47,6 @@ if TYPE_CHECKING:
     from agentlab.views.timeline.plot import plot_timeline as plot_timeline
     from agentlab.views.widgets.background_run import handle_widget as handle_widget
     from agentlab.views.widgets.chat import chat as chat
-    from agentlab.views.widgets.explorer import explore as explore
 else:
 
     def __getattr__(name: str) -> object:

@@ -186,7 +186,7 @@ def test_changes_in_the_explorer_are_paid_for_once(notebook, setup, server, tmp_
     lab = notebook(setup + DESK, BUSY, "explorer.result.output", LARGE, subshells=False)
     explorer = lab.widget(0)
     graph, detail = explorer.get_by_role("group", name="Graph"), explorer.get_by_label("Selected call")
-    box, code = explorer.get_by_role("textbox"), explorer.get_by_label("The same in Python")
+    box, code = explorer.get_by_label("Another output"), explorer.get_by_label("The same in Python")
     expect(detail).to_contain_text("Write to Ada")
     for draft, gap in ((2, 0.1), (3, 0.45)):
         lab.press(button(explorer, "Draw anew"), hold=0.06, again_after=gap)
@@ -241,4 +241,72 @@ def test_changes_in_the_explorer_are_paid_for_once(notebook, setup, server, tmp_
     expect(large.locator(".al-part")).to_contain_text("item 217")
     button(large, "Whole run").click()
     expect(large.locator("svg")).to_contain_text("×300")
+    assert not lab.foreign
+
+
+TABLE = """
+def make(fee):
+    def refund(order: int) -> str:
+        log(order)
+        return f"paid, less {fee}"
+
+    clerk = Agent("clerk", tools=[refund], model=Scripted(ToolCall("refund", {"order": 7}), "Paid."))
+    return Chain([clerk, Agent("teller", "teller", model=model)])
+
+sums = [{"input": f"{n} and {n}", "expected": str(2 * n)} for n in range(60)]
+found = evaluate({name: Agent("adder", name, model=model) for name in ("v1", "v2")}, sums)
+found.explore()"""
+SHOP_RUN = """shop = make(0)
+paid = shop.run("Refund it")
+display(paid.explore(shop), paid.explore(make(1)))"""
+
+
+def test_a_table_is_explored_and_each_search_is_paid_for_once(notebook, setup, server, tmp_path):
+    def asked(system, text):
+        return sum((seen.system, seen.last) == (system, text) for seen in server.requests)
+
+    def reply(seen):
+        if seen.system == "teller":
+            return "Sorry." if asked("teller", seen.last) == 1 else "Thanks."
+        slips = seen.system == "v1" and seen.last in ("7 and 7", "55 and 55") and asked("v1", seen.last) == 1
+        return str(2 * int(seen.last.split()[0]) + slips)
+
+    server.reply = reply
+    lab = notebook(setup + TABLE, SHOP_RUN)
+    table = lab.widget(0)
+    rows, row = table.get_by_role("listbox", name="rows"), table.get_by_label("Selected row")
+    table.get_by_label("Which rows").select_option("flipped")
+    expect(row.locator("mark").first).to_have_text("15")
+    rows.press("ArrowDown")
+    expect(row).to_contain_text("55 and 55")
+    lab.press(button(table, "Who broke it? (2 rows)"), hold=0.06, again_after=0.3)
+    expect(table).to_contain_text("To blame: adder 2")
+    table.get_by_label("Which rows").select_option("culprit adder in v1")
+    table.get_by_label("Search the rows").click()
+    lab.type("7 and")
+    expect(rows.get_by_role("option")).to_have_count(1)
+    button(table, "Open the run of v1").press("Enter")
+    run = table.get_by_label("Run of the row")
+    expect(run.get_by_role("button", name="adder")).to_have_accessible_name("adder, ok, to blame")
+    requests = len(server.requests)
+    lab.press(button(run, "Show the proof"))
+    expect(run.get_by_label("Another output")).to_have_value("14")
+    assert "To blame:" in saved_html(lab, 0)
+    lab.reload()
+    expect(table.get_by_label("Search the rows")).to_have_value("7 and")
+    expect(run.get_by_label("The same in Python")).to_contain_text("""found.blame("v1").row(7)""")
+    assert len(server.requests) == requests
+    assert asked("v1", "7 and 7") == asked("v1", "55 and 55") > asked("v1", "8 and 8") == 1
+
+    same, changed = (lab.output(1).locator(".al-widget").nth(number) for number in (0, 1))
+    lab.run(1)
+    same.get_by_label("The output that would be right").click()
+    lab.type("Thanks.\n")
+    expect(same.get_by_role("button", name="teller")).to_have_accessible_name("teller, ok, to blame")
+    lab.press(button(changed, "Draw anew"))
+    expect(changed.get_by_label("An action in doubt")).to_contain_text("'refund' has changed")
+    assert logged(tmp_path) == ["7"]
+    lab.press(button(changed, "Do it again"), hold=0.06, again_after=0.2)
+    expect(changed.get_by_label("The same in Python")).to_contain_text("refund done again")
+    assert logged(tmp_path) == ["7", "7"]
     assert not lab.foreign

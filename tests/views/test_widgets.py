@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 from types import ModuleType
 
 import pytest
@@ -21,8 +22,9 @@ from agentlab import (
     Session,
     ToolCall,
     at_least,
+    parallel,
 )
-from agentlab.views import explore, handle_widget
+from agentlab.views import handle_widget
 
 
 def shown(widget):
@@ -35,7 +37,7 @@ def click(explorer, name):
 
 
 def change(explorer, action, **fields):
-    if action not in ("undo", "redo"):
+    if action in ("edit", "fail", "draw"):
         fields["call"] = explorer.selected["id"]
     error = act(explorer, action, stamp=explorer.stamp, **fields)
     until(lambda: not explorer.running)
@@ -108,10 +110,8 @@ def test_the_python_lines_do_what_the_clicks_did(text):
     for name, action in (("bo", "fail"), ("cy", "draw")):
         click(explorer, name)
         change(explorer, action)
-    variables = {"pattern": pattern, "result": result}
-    exec(explorer.history["code"], variables)
-    assert agentlab.diff(explorer.result, variables["changed"]).first is None
-    assert agentlab.diff(result, variables["changed"]).first is not None
+    assert_python_does_the_same(explorer, pattern=pattern, result=result)
+    assert agentlab.diff(result, explorer.result).first is not None
 
 
 def test_a_late_click_does_not_act_on_another_run():
@@ -143,13 +143,109 @@ def test_json_is_edited_as_json_and_a_slip_is_explained():
     assert explorer.result.output == 42
 
 
-def test_a_rerun_that_is_refused_says_why_and_changes_nothing():
-    def refuse(result, outputs, fresh):
-        raise ValueError("Name it in fresh= or keep=.")
+def shop(paid, *, fee=0, orders=(7,), wait=None):
+    def refund(order: int) -> str:
+        paid.append(order)
+        if wait:
+            wait.wait(60)
+        return f"Paid, less {fee}."
 
-    explorer = explore(says("ada").run("x"), refuse)
-    assert "Name it in fresh= or keep=." in change(explorer, "draw")
-    assert (explorer.result, explorer.history["undo"]) == (None, False)
+    calls = [ToolCall("refund", {"order": order}) for order in orders]
+    return Chain([says("clerk", calls, "Done.", tools=[refund]), says("editor")])
+
+
+def assert_python_does_the_same(explorer, **variables):
+    exec(explorer.history["code"], variables)
+    assert agentlab.diff(explorer.result, variables["changed"]).first is None
+
+
+@pytest.mark.parametrize(("way", "payments"), [("keep", [7]), ("fresh", [7, 7])])
+def test_a_changed_action_holds_a_change_up_until_the_user_has_chosen(way, payments):
+    paid = []
+    result, pattern = shop(paid).run("x"), shop(paid, fee=1)
+    explorer = result.explore(pattern)
+    click(explorer, "editor")
+    edit(explorer, "Mine.")
+    assert "'refund' has changed" in explorer.doubt["text"]
+    assert (explorer.doubt["ways"], explorer.result) == (["fresh", "keep"], None)
+    change(explorer, "settle", way=way)
+    assert (explorer.result.output, explorer.doubt, paid) == ("Mine.", None, payments)
+    assert_python_does_the_same(explorer, result=result, pattern=pattern)
+
+
+def test_each_action_that_was_stopped_is_settled_by_itself():
+    paid, wait = [], threading.Event()
+    pattern = Chain([parallel(shop(paid, wait=wait), shop(paid, orders=[8], wait=wait)), says("last")])
+    handle = pattern.start("x")
+    until(lambda: len(paid) == 2)
+    handle.cancel()
+    result = handle.result(raises=False)
+    wait.set()
+    explorer = result.explore(pattern)
+    assert "may have taken effect" in listed(explorer)[1]
+    edit(explorer, "Mine.")
+    late = explorer.stamp
+    assert '{"order": 8}' in explorer.doubt["text"]
+    change(explorer, "drop")
+    assert explorer.doubt is None
+    act(explorer, "step", by=1)
+    edit(explorer, "It was paid.")
+    assert "Another change came first" in act(explorer, "settle", stamp=late, way="fresh")
+    change(explorer, "settle", way="outputs", text="So was this.")
+    assert (explorer.result.ok, sorted(paid)) == (True, [7, 8])
+    assert_python_does_the_same(explorer, result=result, pattern=pattern)
+
+
+def test_a_doubt_that_comes_up_on_the_way_can_be_settled_too():
+    paid = []
+
+    def refund(order: int) -> str:
+        paid.append(order)
+        return says("teller", "Paid.").run("Pay.").output
+
+    clerk = says("clerk", ToolCall("refund", {"order": 7}), "Done.", tools=[refund])
+    explorer = clerk.run("x").explore(clerk)
+    click(explorer, "teller")
+    edit(explorer, "Mine.")
+    assert (explorer.doubt["ways"], paid) == (["fresh"], [7])
+    change(explorer, "settle", way="fresh")
+    assert (explorer.result.call("refund").output, paid) == ("Mine.", [7, 7])
+
+
+def test_who_broke_it_marks_the_culprit_and_shows_the_proof():
+    chain = Chain([parrot("reader"), says("adder", "5", "4"), parrot("writer")])
+    result = chain.run("2+2")
+    explorer = result.explore(chain, tries=3)
+    for expected, complaint in (("", "did not fail"), ("5", "already right")):
+        change(explorer, "blame", expected=expected)
+        assert complaint in explorer.blame["text"]
+    assert "It should have said 4" in change(explorer, "blame", expected="4")
+    assert explorer.blame["text"].startswith("adder is to blame")
+    assert explorer.graph["spots"][explorer.selected["box"]]["label"] == "adder, ok, scripted, to blame"
+    change(explorer, "prove")
+    assert (explorer.result.output, explorer.blame["proof"]) == ("4", False)
+    assert explorer.history["code"] == (
+        "blamed = pattern.blame(result, tries=3, expected='4')\nchanged = blamed.proof"
+    )
+    assert_python_does_the_same(explorer, pattern=chain, result=result)
+    change(explorer, "undo")
+    assert "to blame" in listed(explorer)[1]
+    with pytest.raises(TypeError, match="no argument 'expect'"):
+        result.explore(chain, expect="4")
+
+
+def test_a_search_for_the_culprit_can_be_stopped():
+    agent = says("ada", ValueError("down"), hang)
+    explorer = agent.run("x", raises=False).explore(agent)
+    act(explorer, "blame", stamp=explorer.stamp, expected="")
+    act(explorer, "stop", run=explorer.running)
+    until(lambda: "did not finish" in explorer.blame["text"])
+
+
+def test_a_reruns_warning_is_shown():
+    explorer = Chain([says("ada"), says("bo")]).run("x").explore(Chain([says("ada"), says("cy")]))
+    click(explorer, "bo")
+    assert "The rerun never came to '1.2'" in edit(explorer, "Mine.")
 
 
 def test_a_rerun_in_the_explorer_can_be_stopped():

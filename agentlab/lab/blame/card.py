@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from agentlab.lab.blame.story import Story
+from agentlab.record.calls import Call
 from agentlab.record.usage import Usage
 from agentlab.views.cards.markup import box, brief, chips, dim, div, esc, fitting, fold, panel, picture, table
 from agentlab.views.drawing.scene import Scene
@@ -20,21 +21,15 @@ _ROOM = 400_000  # bytes of all rows of a table
 NOBODY = "(no culprit found)"
 
 
+def flags_of(story: Story) -> dict[Call, str]:
+    return {story.culprit: "to blame"} if story.culprit else dict.fromkeys(story.finding.together, "together")
+
+
 def marked_scene(story: Story) -> Scene:
     """The run's graph, with a flag on the culprit."""
     diagram = diagram_of(story.root)
-    flags = (
-        {story.culprit: "to blame"} if story.culprit else dict.fromkeys(story.finding.together, "together")
-    )
-    boxes = {call: box for box in diagram.top.walk() for call in box.calls}
-    for call, flag in flags.items():
-        if shown := next((boxes[each] for each in call.lineage() if each in boxes), None):
-            shown.flag = flag
-    scene = diagram_scene(diagram)
-    for shape in scene.shapes:
-        if shape.role == "flag":
-            shape.fill = STYLES["failed"].colour
-    return scene
+    diagram.flag(flags_of(story))
+    return diagram_scene(diagram)
 
 
 def spending(usage: Usage) -> str:
@@ -49,8 +44,11 @@ def blame_card(story: Story, usage: Usage) -> str:
 
 
 def _evidence(story: Story) -> list[str]:
-    parts = [div(esc(remark)) for remark in story.remarks]
-    parts.append(picture(scene_svg(marked_scene(story), "The run's graph, with the culprit marked")))
+    return grounds(story, picture(scene_svg(marked_scene(story), "The run's graph, with the culprit marked")))
+
+
+def grounds(story: Story, graph: str = "") -> list[str]:
+    parts = [*(div(esc(remark)) for remark in story.remarks), graph]
     for each in story.contrasts():
         parts.append(
             _quote("failed", each.wrong_caption, each.wrong) + _quote("ok", each.right_caption, each.right)

@@ -1,16 +1,16 @@
 """From what the user gave to the one run in which all searches are made."""
 
 import warnings
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from agentlab.core.authoring import current_call
 from agentlab.core.budget import Budget
 from agentlab.core.checks import check_count
-from agentlab.core.errors import BudgetError
+from agentlab.core.errors import BudgetError, RunCancelledError
 from agentlab.core.frame import current_frame
 from agentlab.core.history import outside_history
-from agentlab.core.launch import refuse_on_loop
+from agentlab.core.launch import Handle, refuse_on_loop
 from agentlab.core.member import run_members
 from agentlab.core.result import Result, checked, unwrap
 from agentlab.core.settings import check_budget, check_model
@@ -64,16 +64,30 @@ class Inquiry(Generic[T]):
             return self._ended(error)
         return self._ended(None)
 
+    def start(self) -> Handle:
+        with outside_history():
+            return self._searches.start("", budget=self._budget)
+
+    def answer_of(self, handle: Handle) -> T:
+        """Once the run that `start` gave has ended."""
+        try:
+            handle.result()
+        except (BudgetError, RunCancelledError) as error:
+            return self._answer(_cause(error))
+        return self._answer(None)
+
     def _ended(self, error: BaseException | None) -> T:
         if self._searches.record:
             make_way(self._searches.record)
         if error is None:
             return self._answer(None)
-        cause = (
-            str(error).partition(". ")[0] + "." if isinstance(error, BudgetError) else "It was interrupted."
-        )
+        cause = _cause(error)
         warnings.warn(f"blame stopped early, and gives what it has. {cause}", stacklevel=4)
         return self._answer(cause)
+
+
+def _cause(error: BaseException) -> str:
+    return str(error).partition(". ")[0] + "." if isinstance(error, BudgetError) else "It was interrupted."
 
 
 class _Searches(Step):
@@ -209,12 +223,16 @@ def inquire_table(
     helper: Any,
     tries: int,
     budget: Budget | None,
+    only: Collection[int] | None = None,
 ) -> Inquiry[TableBlame]:
-    """`score` names the scorer among the evaluation's own, whose grades then hold."""
+    """`score` names the scorer among the evaluation's own, whose grades then hold.
+
+    `only` has the positions of the cases to search, if not all.
+    """
     finished = {
         position: answer
         for (position, of), answer in sorted(runner.answers.items())
-        if of == name and answer.grade.status != "unfinished"
+        if of == name and answer.grade.status != "unfinished" and (only is None or position in only)
     }
     _check_options(truth, helper, tries, budget, step, [each.result.record for each in finished.values()])
     searches = []
@@ -229,6 +247,10 @@ def inquire_table(
     def table(stopped: str | None) -> TableBlame:
         right = set(run.right)
         wrong = [(each.trials.case, Blame(each, stopped)) for each in searches if each not in right]
+        if known := score or (len(runner.scorers) == 1 and next(iter(runner.scorers))):  # for the explorer
+            runner.blames |= {
+                (case.position, name, known): blame for case, blame in wrong if not blame.stopped
+            }
         return TableBlame(name, wrong, runner, len(finished), run.record, stopped)
 
     return Inquiry(run, budget, table)

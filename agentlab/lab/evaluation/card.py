@@ -13,6 +13,7 @@ from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.answers import Answer
 from agentlab.lab.evaluation.reports import with_interval
 from agentlab.lab.evaluation.runner import EvaluationRun
+from agentlab.lab.evaluation.scoring import full_marks
 from agentlab.lab.evaluation.tables import score_columns
 from agentlab.record.text import to_text
 from agentlab.views.cards.html_card import card_html, document
@@ -54,8 +55,7 @@ class Display:
         ]
         scores = {score for *_, score in scored}
         self._is_graded = not scores <= {0, 1}
-        # Marks on an open scale have no "right", so there the best that was given stands for it.
-        full = 1 if all(0 <= each <= 1 for each in scores) else max(scores)
+        full = full_marks(scores)
         found: dict[tuple[Any, ...], _Wrong] = {}
         for case, name, answer, score in scored:
             if score < full or answer.grade.status != "ok":

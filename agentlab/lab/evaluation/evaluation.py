@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
+from agentlab.core.checks import check_count
 from agentlab.core.result import Result
 from agentlab.core.seam import lab
 from agentlab.core.settings import check_budget
@@ -29,6 +30,7 @@ from agentlab.store.files import PathLike, write_file
 from agentlab.views.words.wording import count
 
 if TYPE_CHECKING:
+    import ipywidgets
     import pandas
     from matplotlib.axes import Axes
 
@@ -305,6 +307,45 @@ class Evaluation(Report):
         """
         subject = self._subject(name, pattern, score)
         return await lab.inquire_table(self._runner, *subject, truth, helper, tries, budget).arun()
+
+    def explore(
+        self,
+        patterns: "Mapping[str, StepLike] | None" = None,
+        *,
+        score: Any = None,
+        truth: Mapping[str, Any] | None = None,
+        helper: Any = None,
+        tries: int = 5,
+        budget: Budget | None = None,
+    ) -> "ipywidgets.Widget":
+        """A debugger for the table: filter and search its rows, compare two answers, and open a row's run.
+
+        patterns: the patterns by name, which a loaded evaluation needs for changing a run and for blame.
+        score: the name of the score by which a row is wrong; by default the first. Or the scorer, which blame
+            needs for a loaded evaluation, unless its score is "exact".
+        truth, helper, tries, budget: what "Who broke it?" gives to `blame`.
+
+        >>> evaluation.explore()
+        """
+        runner = self._runner
+        if not isinstance(patterns, Mapping | None):
+            raise TypeError(
+                f"patterns must be a dict by name, as in {{{next(iter(runner.patterns))!r}: pattern}}."
+            )
+        check_count("tries", tries)
+        check_budget(budget)
+        steps = {name: step for name, step in runner.patterns.items() if not storage.is_lost(step)}
+        steps |= {self._pattern_name(name): as_step(step) for name, step in (patterns or {}).items()}
+        is_name = isinstance(score, str) and (score != "exact" or score in runner.scorers)
+        shown = self._score_name(score if is_name else None)
+
+        def inquire(name: str, only: Collection[int]) -> Any:
+            _, step, scorer, _ = self._subject(name, steps[name], score)
+            return lab.inquire_table(runner, name, step, scorer, shown, truth, helper, tries, budget, only)
+
+        given = {"score": score, "truth": truth, "helper": helper, "tries": tries, "budget": budget}
+        options = {name: value for name, value in given.items() if value not in (None, 5)}  # not the defaults
+        return lab.TableExplorer(self, runner, steps, shown, inquire, options)
 
     def _subject(
         self, name: str, pattern: "StepLike | None", score: Any

@@ -118,6 +118,7 @@ class EvaluationRun(TableRun):
         self.index: Any = None  # of the table's rows that have cases. A file of format version 2 lacks it
         self.running = list(patterns if running is None else running)
         self.answers: Answers = {}
+        self.blames: dict[tuple[int, str, str], Any] = {}  # the latest `Blame` by position, pattern and score
         self.unfinished: Answers = {}  # where an answer is missing: the record from which to go on
         self.earlier: Earlier | None = None
         self.hands_off = False  # a row that would start an action or ask a person fails as blocked

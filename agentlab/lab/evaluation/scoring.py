@@ -68,6 +68,12 @@ def failure_score(scores: Iterable[float]) -> float:
     return 2 * min([0.0, *scores])
 
 
+def full_marks(scores: Iterable[float]) -> float:
+    """The score of a right answer. Marks on an open scale have no "right", so there it is the best that was given."""
+    given = set(scores)
+    return 1 if all(0 <= each <= 1 for each in given) else max(given)
+
+
 def settle(grades: Iterable[Grade]) -> None:
     """Work out the scores that depend on all the others: a failure's, and a judge's marks without a scale."""
     # Equal answers may share one grade, which must not be scaled twice.

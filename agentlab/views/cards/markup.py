@@ -85,9 +85,9 @@ def dim(*parts: str) -> str:
     return body and f'<small class="al-dim">{body}</small>'
 
 
-def mark(status: str) -> str:
+def mark(status: str, title: str = "") -> str:
     style = STYLES[status]
-    return f'<b style="color:{style.colour}" title="{style.label}">{esc(style.mark)}</b>'
+    return f'<b style="color:{style.colour}" title="{esc(title or style.label)}">{esc(style.mark)}</b>'
 
 
 def badge(status: str) -> str:

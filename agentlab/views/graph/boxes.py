@@ -1,6 +1,6 @@
 """What the routing graph is made of, before any geometry: boxes, the frames around them, and links."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from agentlab.record.calls import Call
@@ -47,3 +47,10 @@ class Link:
 class Diagram:
     top: Box  # never drawn itself; Input is its first child and Output its last
     links: list[Link]
+
+    def flag(self, flags: Mapping[Call, str]) -> None:
+        """Put each word on the box of its call, or else on the nearest box around that."""
+        boxes = {call: box for box in self.top.walk() for call in box.calls} if flags else {}
+        for call, flag in flags.items():
+            if shown := next((boxes[each] for each in call.lineage() if each in boxes), None):
+                shown.flag = flag

@@ -1,5 +1,6 @@
 """The routing graph with the places that can be clicked. `front/graph.js` shows it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from agentlab.record.calls import Call
@@ -13,12 +14,13 @@ from agentlab.views.words.wording import line, status_word
 
 
 class GraphMap:
-    """A box is known by its number. With `changes`, those that differ have a flag."""
+    """A box is known by its number. With `changes`, those that differ have a flag, as those with `flags` do."""
 
-    def __init__(self, root: Call, changes: Changes | None = None) -> None:
+    def __init__(self, root: Call, changes: Changes | None, flags: Mapping[Call, str]) -> None:
         diagram = diagram_of(root)
         if changes:
             changes.flag(diagram)
+        diagram.flag(flags)
         scene, places = placed_scene(diagram)
         self.svg = scene_svg(scene, f"Routing graph of {root.name}")
         ran = {box: [call for call in box.calls if call.status != "planned"] for box in places}

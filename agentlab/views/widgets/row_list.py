@@ -40,7 +40,13 @@ class RowList(Generic[Row]):
         self.kept, self._first = kept, 0
 
     def find(self, filter: str, search: str) -> None:
+        filter = filter if filter in self._filters else ""  # a late choice may name one that has gone
         self.narrow(filter=filter, search=search, among=self._among, title=self._title)
+
+    def offer(self, filters: Mapping[str, Callable[[Row], bool]]) -> None:
+        """Other filters. The chosen one stays, if they have its name."""
+        self._filters = filters
+        self.find(self._filter, self._search)
 
     def turn(self, by: int) -> None:
         if 0 <= self._first + by * _PAGE < len(self.kept):

@@ -1,55 +1,24 @@
-"""The runs that an explorer holds: the one that it was given, and one more for each change."""
+"""One of the runs that an explorer holds, ready to be shown."""
 
-import json
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentlab.record.calls import FAILURES, Call
 from agentlab.record.comparison import compare
-from agentlab.record.host import shell
 from agentlab.record.places import Placed, placed_calls
 from agentlab.views.cards.markup import brief, chips, dim, mark
 from agentlab.views.diff.changes import Changes
 from agentlab.views.listing import listed_calls
 from agentlab.views.widgets.graph_map import GraphMap
 from agentlab.views.widgets.row_list import RowList
-from agentlab.views.words.wording import line, shown_output, shown_status, tags
-
-
-@dataclass(frozen=True)
-class Change:
-    """What a click asks of a rerun. `how` is "edited", "failed" or "drawn anew"."""
-
-    row: Placed
-    how: str
-    output: Any = None
-    typed: str | None = None  # the text from which the output was read
-
-    @property
-    def outputs(self) -> dict[str, Any]:
-        return {} if self.how == "drawn anew" else {self.row.call.id: self.output}
-
-    @property
-    def fresh(self) -> list[str]:
-        return [] if self.outputs else [self.row.call.id]
-
-    @property
-    def words(self) -> str:
-        item = "" if self.row.item is None else f" of item {line(self.row.item, 30)}"
-        return f"{line(self.row.name)}{item} {self.how}"
-
-    def code(self, pattern: str, result: str) -> str:
-        """By the call's id, since a name would stand for all its calls."""
-        which = json.dumps(self.row.call.id)
-        argument = f"outputs={{{which}: {self.output!r}}}" if self.outputs else f"fresh=[{which}]"
-        return f"changed = {pattern}.rerun({result}, {argument}, raises=False)  # {self.words}"
+from agentlab.views.words.wording import shown_output, shown_status, tags
 
 
 class Version:
-    """One run, ready to be shown. That of a change is compared with the run that it started from."""
+    """A rerun is compared with the run `before`, which it started from."""
 
-    def __init__(self, result: Any, change: Change | None = None, before: "Version | None" = None) -> None:
-        self.result, self.change = result, change
+    def __init__(self, result: Any, before: "Version | None" = None, warnings: Sequence[str] = ()) -> None:
+        self.result, self.warnings = result, warnings
         self.root: Call = result.record
         self.changes = Changes(compare(before.root, self.root)) if before else None
         pairs = self.changes.comparison.pairs if self.changes else []
@@ -66,10 +35,20 @@ class Version:
             filters["changed"] = lambda row: row.call in self._differing
         self.list = RowList(rows, self._line, _texts, filters)
         self._maps: dict[Call, GraphMap] = {}
+        self._flags: Mapping[Call, str] = {}
+
+    def flag(self, flags: Mapping[Call, str]) -> None:
+        """Mark these calls, each with its word, in the graph and the list."""
+        if flags != self._flags:
+            self._flags, self._maps = flags, {}
+
+    def place_of(self, id: str) -> str:
+        """An id from the root on, which holds in a rerun too if the root is a row or an item of a larger run."""
+        return id.removeprefix(self.root.id)
 
     def map_of(self, part: Call) -> GraphMap:
         if part not in self._maps:
-            self._maps[part] = GraphMap(part, self.changes)
+            self._maps[part] = GraphMap(part, self.changes, self._flags)
         return self._maps[part]
 
     def rows_of(self, calls: list[Call]) -> set[int]:
@@ -81,7 +60,7 @@ class Version:
         call = row.call
         item = "" if row.item is None else f"item {brief(row.item, 30)}"
         flags = [
-            *filter(None, [self._differing.get(call)]),
+            *filter(None, [self._flags.get(call), self._differing.get(call)]),
             *(tag for tag in tags(call) if tag != "scripted"),
         ]
         said = dim(brief(call.error or shown_output(call) or "", 80))
@@ -93,9 +72,3 @@ class Version:
 def _texts(row: Placed) -> list[str | None]:
     item = None if row.item is None else f"item {row.item}"
     return [row.name, item, row.call.error, row.call.output, row.call.input]
-
-
-def variable_of(value: object, otherwise: str) -> str:
-    """What the notebook calls this object."""
-    variables = dict(getattr(shell(), "user_ns", {})) if value is not None else {}
-    return next((name for name, each in variables.items() if each is value and name[0] != "_"), otherwise)

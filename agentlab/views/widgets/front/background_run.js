@@ -8,5 +8,5 @@ export default widget((link) => {
     if (!running && controls.contains(document.activeElement)) link.root.focus({ preventScroll: true });
     controls.hidden = !running;
   });
-  link.root.append(controls, questionForm(link), link.notice, link.html("body"));
+  link.root.append(controls, questionForm(link), link.notice(), link.html("body"));
 });

@@ -65,7 +65,7 @@ export default widget((link) => {
       make("div", { class: "al-log", role: "log", tabindex: 0, "aria-label": "Conversation" }, log),
       make("div", { class: "al-row" }, box, button("Send", send, { class: "al-primary" }), stopButton(link)),
       questionForm(link, box),
-      link.notice,
+      link.notice(),
     ),
   );
 });

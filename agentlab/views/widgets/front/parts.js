@@ -67,18 +67,19 @@ export function settling(changed) {
   };
 }
 
-/** One view's line to the kernel. Its `root` holds the view, and its `notice` tells of delays and refusals. */
+/** One view's line to the kernel. Its `root` holds the view. */
 export class Link {
   #model;
   #onPending = [];
   #patience;
   #poll;
   #drafts;
+  #notices = [];
+  #refused = false;
 
   constructor(model, el) {
     this.#model = model;
     this.pending = []; // the actions that the kernel has yet to handle
-    this.notice = make("div", { class: "al-notice", role: "status" });
     // Without the last attribute, JupyterLab would take the keys for its own commands.
     this.root = make("div", {
       class: "al-widget tex2jax_ignore mathjax_ignore",
@@ -118,6 +119,12 @@ export class Link {
     return element;
   }
 
+  /** An element that tells of delays and refusals. */
+  notice() {
+    this.#notices.push(make("div", { class: "al-notice", role: "status" }));
+    return this.#notices.at(-1);
+  }
+
   onPending(listener) {
     this.#onPending.push(listener);
   }
@@ -148,14 +155,17 @@ export class Link {
     if (error) this.#tell(error, true);
     if (!this.pending.length) {
       clearTimeout(this.#patience);
-      if (!this.notice.classList.contains("al-refused")) this.#tell("");
+      if (!this.#refused) this.#tell("");
     }
     for (const listener of this.#onPending) listener();
   }
 
   #tell(text, refused = false) {
-    this.notice.textContent = text;
-    this.notice.classList.toggle("al-refused", refused);
+    this.#refused = refused;
+    for (const notice of this.#notices) {
+      notice.textContent = text;
+      notice.classList.toggle("al-refused", refused);
+    }
   }
 
   /** What was typed and not yet used, by key. It outlasts a reload of the page, but not its tab. */

@@ -48,7 +48,7 @@ export default widget((link) => {
       make("div", { class: "al-row" }, message, route, stopButton(link)),
       teaching,
       link.html("outcome", { class: "al-outcome" }),
-      link.notice,
+      link.notice(),
       make("div", {}, make("small", { class: "al-dim" }, hint)),
       ...described,
       link.html("notes"),

@@ -3,22 +3,23 @@ import { button, enable, make, reveal } from "./parts.js";
 
 const TYPING_MS = 200;
 
-/** It sends the actions "find", "turn", "step" and "widen". `pick` gets the number of a row. */
-export function rowList(link, noun, pick) {
+/** It sends "find", "turn", "step" and "widen", each after `scope`. `pick` gets the number of a row. */
+export function rowList(link, noun, pick, scope = "") {
+  const send = (action, fields) => link.send(scope + action, fields);
   const search = make("input", { type: "search", placeholder: "Search", "aria-label": `Search the ${noun}` });
   const filter = make("select", { "aria-label": `Which ${noun}` });
   const list = make("div", { class: "al-rows", role: "listbox", tabindex: 0, "aria-label": noun });
   const range = make("small", { class: "al-dim al-grow" });
-  const widen = button("Show all", () => link.send("widen"));
-  const earlier = button("‹", () => link.send("turn", { by: -1 }), { "aria-label": "Earlier page" });
-  const later = button("›", () => link.send("turn", { by: 1 }), { "aria-label": "Later page" });
+  const widen = button("Show all", () => send("widen"));
+  const earlier = button("‹", () => send("turn", { by: -1 }), { "aria-label": "Earlier page" });
+  const later = button("›", () => send("turn", { by: 1 }), { "aria-label": "Later page" });
   const prefix = `al-row-${crypto.getRandomValues(new Uint32Array(1))}`;
   let typing = null;
 
   function find() {
     clearTimeout(typing);
     typing = null;
-    link.send("find", { filter: filter.value, search: search.value });
+    send("find", { filter: filter.value, search: search.value });
   }
 
   search.addEventListener("input", () => {
@@ -30,7 +31,7 @@ export function rowList(link, noun, pick) {
     const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!by) return;
     event.preventDefault();
-    link.send("step", { by });
+    send("step", { by });
   });
 
   function option({ number, html }) {
@@ -50,7 +51,7 @@ export function rowList(link, noun, pick) {
     ),
     show(page) {
       // While the user is ahead of the kernel, the boxes are theirs.
-      if (typing === null && !link.isPending("find")) {
+      if (typing === null && !link.isPending(`${scope}find`)) {
         const options = page.filters.map((name) => make("option", {}, name));
         filter.replaceChildren(make("option", { value: "" }, "all"), ...options);
         filter.value = page.filter;
