@@ -4,11 +4,14 @@ from collections import Counter
 from types import CellType, CodeType
 from typing import Any
 
+from agentlab.core.fingerprint import Fingerprint
 from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function
 from agentlab.core.run import Run
 from agentlab.models.base import Model, OnText, Reply, Request, ToolCall
 from agentlab.record.text import describe, to_text
+
+_NUMBERS = (int, float, bool)
 
 
 class Scripted(Model):
@@ -33,6 +36,7 @@ class Scripted(Model):
         self._played = 0
         # Taken now, since a function's state changes as it runs.
         self._captured = [text for reply in replies for text in _captured_texts(reply)]
+        self._numbers = [number for reply in replies for number in _captured_numbers(reply)]
 
     def __repr__(self) -> str:
         return f"Scripted({', '.join(map(repr, self.replies))})"
@@ -85,6 +89,11 @@ def script_of(model: Model) -> list[Any] | None:
     return [*map(_script_line, model.replies), *model._captured] if isinstance(model, Scripted) else None
 
 
+def numbers_of(model: Model) -> list[float]:
+    """These tell scripts apart too, but files of format version 2 do not have them."""
+    return model._numbers if isinstance(model, Scripted) else []
+
+
 def _script_line(reply: Any) -> Any:
     code = getattr(reply, "__code__", None)
     if isinstance(code, CodeType):
@@ -100,6 +109,16 @@ def _captured_texts(reply: Any) -> list[str]:
     cells = getattr(reply, "__closure__", None) or ()
     values = [*(getattr(reply, "__defaults__", None) or ()), *map(_content, cells)]
     return [value for value in values if type(value) is str]
+
+
+def _captured_numbers(reply: Any) -> list[float]:
+    """Without counters, which the function itself assigns."""
+    cells = getattr(reply, "__closure__", None) or ()
+    variables = zip(reply.__code__.co_freevars if cells else (), map(_content, cells), strict=True)
+    numbers = {name: value for name, value in variables if type(value) in _NUMBERS}
+    settings = Fingerprint(reply, only_fixed=True).parts if numbers else {}
+    defaults = [value for value in getattr(reply, "__defaults__", None) or () if type(value) in _NUMBERS]
+    return [*defaults, *(value for name, value in numbers.items() if name in settings)]
 
 
 def _content(cell: CellType) -> Any:

@@ -46,7 +46,7 @@ class RecordedReplies:
         return found
 
     def _is_free(self, found: Exchange, of: Call, call: Call, exchange: Exchange) -> bool:
-        same = found.settings == exchange.settings if found.settings else of.model == call.model
+        same = found.settings in _forms(exchange) if found.settings else of.model == call.model
         return same and not is_other_code(found.code, exchange.code) and id(found) not in self._runs.taken
 
     def _own(self, call: Call, match: Match, exchange: Exchange) -> Exchange | None:
@@ -60,11 +60,10 @@ class RecordedReplies:
 
     def _spare(self, call: Call, exchange: Exchange) -> Exchange | None:
         keys: list[tuple[Any, ...]] = [
-            (call.name, exchange.messages, exchange.settings),
-            (call.name, exchange.messages, None),
+            (call.name, exchange.messages, form) for form in (*_forms(exchange), None)
         ]
         if call.name in self._new_names:
-            keys.append((None, exchange.messages, exchange.settings))
+            keys += [(None, exchange.messages, form) for form in _forms(exchange)]
         for key in keys:
             spare = self._by_request.get(key, [])
             while spare:
@@ -72,6 +71,12 @@ class RecordedReplies:
                 if self._is_free(found, other, call, exchange):
                     return found
         return None
+
+
+def _forms(exchange: Exchange) -> tuple[str, str]:
+    """Its settings, and those as format version 2 had them: without the numbers of a script."""
+    settings = exchange.settings or ""
+    return settings, settings.partition("-")[0]
 
 
 def outcome_of(exchange: Exchange) -> Outcome:

@@ -393,3 +393,19 @@ def test_it_goes_on_in_other_processes_within_its_budget(server, desk, asked):
         later = done.rerun({"v2": desk.replace("writer", instructions="Write!")}, executor=pool)
     assert asked() == later.usage.calls == 8
     assert later.transcript.call.is_unique
+
+
+def test_a_script_with_other_numbers_is_another_model(kept):
+    def pupil(knows):
+        asked = 0
+
+        def reply(messages):
+            nonlocal asked
+            asked += 1
+            return "paid" if int(messages[-1]["content"].split()[-1]) < knows else "no"
+
+        return Agent("pupil", model=Scripted(reply))
+
+    found = kept(run({"v1": pupil(0)})).rerun({"same": pupil(0), "better": pupil(8)})
+    assert found.summary.score.tolist() == [0, 0, 0.5]
+    assert found.usage.calls == len(FEW)

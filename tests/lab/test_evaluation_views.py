@@ -3,7 +3,9 @@
 import copy
 import datetime
 import functools
+from pathlib import Path
 
+import numpy
 import pandas
 import pytest
 from helpers import parrot, says
@@ -214,3 +216,31 @@ def test_the_page_has_the_plot_the_wrong_rows_and_their_runs(kept, tmp_path):
     ):
         assert part in page
     assert ("<script" in page, "<i>" in page, page.count("<style>")) == (False, False, 2)
+
+
+@pytest.mark.parametrize(
+    "value", [numpy.eye(2), pandas.DataFrame({"a": [1, 2]}), pandas.Series([1]), {1}, (1, 2), None]
+)
+def test_any_output_fits_in_a_cell(kept, value, tmp_path):
+    @step
+    def make(_):
+        note(kept=value)
+        return value
+
+    found = kept(evaluate({"v1": make}, DATA, score=lambda *_: 0))
+    assert [type(cell) for cell in found.steps("v1").make] == [type(value)] * 4
+    assert len(found.rows.kept) == len(found.transcript) == 4
+    assert "4 rows with a wrong answer" in found._repr_html_()
+
+
+def test_an_evaluation_from_an_earlier_release_has_the_same_tables_and_can_be_rerun(tmp_path):
+    old = agentlab.load(Path(__file__).parents[1] / "formats" / "evaluation-v2.json")
+    name = old.summary.index[0]
+    assert old.steps(name).index.tolist() == old.rows.row[old.rows.pattern == name].tolist()
+    assert set(old.transcript.pattern) == set(old.summary.index)
+    later = old.rerun({"new": says("new", "?")}, score=lambda output, expected: output == "?")
+    assert later.summary.score.to_dict() == dict.fromkeys(old.summary.index, 0) | {"new": 1}
+    later.save(tmp_path / "later.json")
+    assert agentlab.load(tmp_path / "later.json").parent == old.id
+    with pytest.raises(ValueError, match="without the table's other columns"):
+        old.rerun(score=lambda output, row: 1)

@@ -10,6 +10,7 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from agentlab.core.budget import Budget
+from agentlab.core.errors import BudgetError
 from agentlab.core.loop import FRAME
 from agentlab.core.settings import snapshot
 from agentlab.lab.evaluation import storage
@@ -62,6 +63,8 @@ class Report:
                     runner.wind_up()
                     settle(answer.grade for answer in runner.answers.values())
             except BaseException as error:
+                if isinstance(error, BudgetError):  # that run is only the engine behind the report
+                    error.args = (str(error).replace("last_result()", "last_evaluation()"),)
                 error.add_note(self._way_on)
                 with contextlib.suppress(Exception):  # the error matters more than the card
                     self._show_as_stopped()
