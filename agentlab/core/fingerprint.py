@@ -12,6 +12,7 @@ import enum
 import functools
 import hashlib
 import inspect
+import re
 import sysconfig
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Mapping
@@ -27,6 +28,7 @@ _DEEPEST = 4  # helpers of helpers, and attributes of attributes
 _MOST_VALUES = 5_000  # in one setting. A larger one is known by its size
 _MOST_CELLS = 100_000  # likewise for a table
 _MOST_STATES = 256
+_SHORTEST_KEY = 16
 FIXED = (
     str,
     bytes,
@@ -37,6 +39,8 @@ FIXED = (
     datetime.date,
     datetime.time,
     datetime.timedelta,
+    datetime.tzinfo,
+    re.Pattern,
 )
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
 # Variables and objects that were seen to change while a tool ran. Each is held, so that its id stays its own.
@@ -47,7 +51,7 @@ class _Code(NamedTuple):
     digest: str
     names: frozenset[str]  # of the global variables and attributes that it uses
     globals: frozenset[str]
-    assigned: frozenset[str]
+    assigned: frozenset[str]  # variables outside it, and attributes with a dot in front
 
 
 def _digest(text: str | bytes) -> str:
@@ -73,7 +77,7 @@ def _read(code: CodeType) -> _Code:
         elif each.opname in ("STORE_GLOBAL", "STORE_ATTR") or (
             each.opname == "STORE_DEREF" and each.argval in code.co_freevars
         ):
-            assigned.add(each.argval)
+            assigned.add("." * (each.opname == "STORE_ATTR") + each.argval)
     return _Code(_digest(repr(steps)), frozenset(names), frozenset(used), frozenset(assigned))
 
 
@@ -102,13 +106,16 @@ class Fingerprint:
     def __init__(self, function: Any, *, only_fixed: bool = False) -> None:
         self.parts: dict[str, str] = {}
         self.found: list[Any] = []  # the values that the code reads
+        self.names: set[str] = set()  # of the global variables and attributes that the code uses
         self._function, self._only_fixed = function, only_fixed
         self._places: dict[str, tuple[object, str, Any]] = {}  # holder, name and value of each setting
         self._assigned: set[str] = set()
         self._seen: set[tuple[int, int]] = set()
         self._follow(CODE, function, 0)
         for path, (holder, name, value) in self._places.items():
-            if name in self._assigned or (id(holder), name) in _states or id(value) in _states:
+            if name in self._assigned:  # which makes it state for the tools that only read it, too
+                _note_state((id(holder), name), holder)
+            if (id(holder), name) in _states or id(value) in _states:
                 continue
             with contextlib.suppress(Exception):  # another thread changes it, so it is state
                 if (text := self._text(value)) is not None:
@@ -121,12 +128,14 @@ class Fingerprint:
         now = Fingerprint(self._function)
         for path, (holder, name, value) in self._places.items():
             if path in self.parts and self.parts[path] != now.parts.get(path):
-                _states[id(holder), name] = holder
+                _note_state((id(holder), name), holder)
                 if not isinstance(value, FIXED):
-                    _states[id(value)] = value
-        while len(_states) > _MOST_STATES:
-            _states.popitem(last=False)
+                    _note_state(id(value), value)
         return {path: part for path, part in self.parts.items() if now.parts.get(path) == part}
+
+    def objects(self) -> set[int]:
+        """The ids of what the code works on, state included. Two shops' tools differ in these alone."""
+        return {id(value) for _, _, value in self._places.values() if _can_change(value)}
 
     def _follow(self, path: str, function: Any, depth: int) -> None:
         given: tuple[Any, ...] = ()
@@ -154,6 +163,7 @@ class Fingerprint:
         own = is_users(function)
         self.parts[path] = read.digest if own else _digest(code.co_name)
         self._assigned |= read.assigned
+        self.names |= read.names
         positional = code.co_varnames[: code.co_argcount]
         arguments = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
         arguments |= (function.__kwdefaults__ or {}) | dict(zip(positional, given, strict=False)) | keywords
@@ -172,7 +182,8 @@ class Fingerprint:
     def _setting(
         self, path: str, holder: object, name: str, value: Any, names: frozenset[str], depth: int
     ) -> None:
-        if is_secret(name) or depth > _DEEPEST:  # a new key makes no other tool, and a digest can be guessed
+        # A new key makes no other tool, and a digest can be guessed.
+        if _is_key(name.lstrip("."), value) or depth > _DEEPEST:
             return
         path = f"{path} " if path == CODE else path
         self.found.append(value)
@@ -189,7 +200,7 @@ class Fingerprint:
             self._places[path] = holder, name, value
             return
         # An object of the user's own counts by those of its attributes that the code names.
-        for attribute in sorted(names | {"__call__", "execute"}):
+        for attribute in sorted(names | {"__call__", "execute", *["__init__"] * isinstance(value, type)}):
             inner = inspect.getattr_static(value, attribute, _states)
             if isinstance(inner, property):
                 inner = inner.fget
@@ -198,7 +209,7 @@ class Fingerprint:
             elif isinstance(inner, staticmethod | classmethod) or inspect.ismemberdescriptor(inner):
                 inner = getattr(value, attribute, _states)
             if inner is not _states:
-                self._setting(f"{path}.{attribute}", value, attribute, inner, names, depth + 1)
+                self._setting(f"{path}.{attribute}", value, f".{attribute}", inner, names, depth + 1)
 
     def _text(self, value: Any) -> str | None:
         if isinstance(value, ModuleType | type):
@@ -209,6 +220,27 @@ class Fingerprint:
             return _Text().of(value)
         except OverflowError:
             return f"{type(value).__name__} of {len(value) if hasattr(value, '__len__') else 'many'}"
+
+
+def _note_state(key: Hashable, held: object) -> None:
+    _states[key] = held
+    _states.move_to_end(key)
+    if len(_states) > _MOST_STATES:
+        _states.popitem(last=False)
+
+
+def _can_change(value: Any) -> bool:
+    return not (isinstance(value, (*FIXED, tuple, frozenset, ModuleType, type)) or callable(value))
+
+
+def _is_key(name: str, value: Any) -> bool:
+    """`key="price"` is a setting like any other."""
+    return is_secret(name) and not (name in ("key", "token") and len(str(value)) < _SHORTEST_KEY)
+
+
+def reports_usage(function: Any) -> bool:
+    """Whether its code, or that of the user's functions that it calls, names `report_usage`."""
+    return "report_usage" in Fingerprint(function, only_fixed=True).names
 
 
 def _attributes(value: Any) -> Mapping[str, Any]:
@@ -226,7 +258,9 @@ class _Text:
         self._left -= 1
         if self._left < 0:
             raise OverflowError
-        if isinstance(value, FIXED):
+        if isinstance(value, re.Pattern):  # its repr is cut short
+            return f"{value.pattern!r} {value.flags}"
+        if isinstance(value, FIXED) and type(value).__repr__ is not object.__repr__:
             return redact(repr(value))
         if id(value) in self._open:
             return "..."
@@ -239,7 +273,9 @@ class _Text:
         kind = type(value)
         if isinstance(value, dict):
             pairs = (
-                (key, part) for key, part in value.items() if not (isinstance(key, str) and is_secret(key))
+                (key, part)
+                for key, part in value.items()
+                if not (isinstance(key, str) and _is_key(key, part))
             )
             return ", ".join(f"{self.of(key)}: {self.of(part)}" for key, part in pairs)
         if isinstance(value, list | tuple | deque):
@@ -259,7 +295,9 @@ class _Text:
         if (
             is_ours(kind)
             or dataclasses.is_dataclass(kind)
-            or (hasattr(kind, "model_fields") and is_users(kind))
+            or hasattr(kind, "model_fields")
+            or is_users(kind)
+            or kind is SimpleNamespace
         ):
             return self.of(
                 {name: part for name, part in _attributes(value).items() if not name.startswith("_")}

@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import copy
-import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 from agentlab.core.budget import Budget, charge, refusal
 from agentlab.core.clock import Clock
 from agentlab.core.errors import AgentLabError, NestingError, RunCancelledError, RunEndingError
-from agentlab.core.fingerprint import Fingerprint, is_ours
+from agentlab.core.fingerprint import Fingerprint, is_ours, reports_usage
 from agentlab.core.input_copies import input_copy
 from agentlab.core.interceptors import Interceptor, Interceptors, through
 from agentlab.core.interface import StepInterface
@@ -51,10 +51,17 @@ class Event:
 def actor_of(step: StepInterface, actors: dict[int, Any]) -> int:
     """A number for the object behind a step. `actors` keeps the object alive, so that it stays unique."""
     thing = step.graph_identity()
-    # Each access to a bound method makes a new object.
-    key = hash((id(thing.__self__), id(thing.__func__))) if inspect.ismethod(thing) else id(thing)
-    actors[key] = thing
+    actors[key := identity_of(thing)] = thing
     return key
+
+
+def identity_of(thing: Any) -> int:
+    # Each access to a bound method makes a new object.
+    return hash((id(thing.__self__), id(thing.__func__))) if type(thing) is MethodType else id(thing)
+
+
+class _PaidFunctions(dict[int, tuple[Any, bool]]):
+    """Whether each function of a run reports usage. It is held, so that its id stays its own."""
 
 
 def kind_of(step: StepInterface) -> str:
@@ -233,7 +240,25 @@ class Frame:
             value = input_copy(value)
         if self.in_agent and self.call.kind == "function":
             return self.take_effect(step, lambda: step.execute(value))
+        if self.call.kind == "function" and not self.run.clock.virtual and self.is_paid(step._code_()):
+            return self._paid_work(step, value)
         return step.execute(value)
+
+    def is_paid(self, function: Any) -> bool:
+        known = self.run.state(_PaidFunctions)
+        if (key := identity_of(function)) not in known:
+            known[key] = function, reports_usage(function)
+        return known[key][1]
+
+    async def _paid_work(self, step: StepInterface, value: Any) -> Any:
+        """Its settings are looked at before and after, as a tool's are, to tell them from its state."""
+        fingerprint = Fingerprint(step._code_())
+        try:
+            return await step.execute(value)
+        finally:
+            settings = fingerprint.without_state()
+            if self.call.marks.reports:
+                write(self.call, fingerprint=settings)
 
     def _intercepted(self, step: StepInterface, value: Any) -> Awaitable[Any]:
         chain, call = self.interceptors, self.call

@@ -22,6 +22,11 @@ async def call_function(function: Callable[[Any], Any], value: Any) -> Any:
     return await output if inspect.isawaitable(output) else output
 
 
+def is_paid(function: Any) -> bool:
+    """Whether a user's function reports usage."""
+    return current_frame().is_paid(function)
+
+
 def function_name(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func

@@ -1,7 +1,8 @@
 """Each of the user's functions gets its own copy of its input, so that a change in place stays with it.
 
 Data is copied: containers, tables, arrays, images, and objects that compare by value or are the user's own.
-What has an identity, such as a connection, a lock or a generator, is passed as it is, also inside data.
+A resource, such as a connection, a lock or a generator, is passed as it is, also inside data. So is a
+library's object that is no container.
 """
 
 import copy
@@ -11,10 +12,10 @@ from collections import deque
 from types import MemberDescriptorType
 from typing import Any
 
-from agentlab.core.fingerprint import FIXED, is_ours, is_users
+from agentlab.core.fingerprint import FIXED, is_users
 
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
-_SIGNS_OF_IDENTITY = ("__call__", "__next__", "__del__", "__await__")
+_SIGNS_OF_A_RESOURCE = ("__next__", "__del__", "__await__", "__exit__", "__aexit__", "close", "put_nowait")
 
 
 def input_copy(value: Any) -> Any:
@@ -29,7 +30,7 @@ def input_copy(value: Any) -> Any:
 class _Copier:
     def __init__(self) -> None:
         self._copies: dict[int, tuple[Any, Any]] = {}  # the original is held, so that its id stays its own
-        self._identities = 0  # how many things were met that cannot be copied
+        self._resources = 0  # how many were met
 
     def copy(self, value: Any) -> Any:
         kind: Any = type(value)
@@ -42,20 +43,20 @@ class _Copier:
             changed = any(new is not old for new, old in zip(parts, value, strict=True))
             return tuple.__new__(kind, parts) if changed else value
         treatment = _treatment(kind)
-        if treatment == "fixed":
+        if treatment == "as it is":
             return value
-        if treatment != "identity":
-            before = self._identities
+        if treatment != "resource":
+            before = self._resources
             try:
-                made = self._filled(value)
+                made = copy.deepcopy(value) if treatment == "container" else self._filled(value)
             except (TypeError, ValueError, AttributeError, OSError, copy.Error):  # it refuses to be copied
                 pass
             else:
                 # An object around a connection or a lock is one thing too.
-                if treatment == "value" or before == self._identities:
+                if treatment != "own" or before == self._resources:
                     return made
         self._copies.pop(id(value), None)
-        self._identities += 1
+        self._resources += 1
         return value
 
     def _filled(self, value: Any) -> Any:
@@ -98,17 +99,22 @@ class _Copier:
 
 @functools.lru_cache(maxsize=1024)
 def _treatment(kind: Any) -> str:
-    """One of "fixed", "identity", "value", and "own", which is data only if all that it holds is."""
-    if issubclass(kind, (*FIXED, type, frozenset)):
-        return "fixed"
-    if is_ours(kind) or any(sign in vars(base) for base in kind.__mro__ for sign in _SIGNS_OF_IDENTITY):
-        return "identity"
-    if kind.__eq__ is not object.__eq__ and not issubclass(kind, BaseException):
+    """How to pass it on. An object of the user's "own" is data unless it holds a "resource"."""
+
+    def has(*names: str) -> bool:
+        return any(name in vars(base) for base in kind.__mro__ for name in names)
+
+    if issubclass(kind, (*FIXED, type, frozenset, BaseException)) or has("__call__"):
+        return "as it is"
+    if has("_is_data_") or (kind.__eq__ is not object.__eq__ and not has("__del__")):
         return "value"
-    own = kind is not object and all(
+    if kind is not object and all(
         is_users(base) or base.__module__ in ("abc", "typing") for base in kind.__mro__[:-1]
-    )
-    return "own" if own and not hasattr(kind, "__exit__") else "identity"
+    ):
+        return "resource" if has("__next__", "__del__", "__exit__", "__aexit__") else "own"
+    if has(*_SIGNS_OF_A_RESOURCE):
+        return "resource"
+    return "container" if has("__len__") and has("__setitem__", "clear") else "as it is"
 
 
 @functools.lru_cache(maxsize=1024)

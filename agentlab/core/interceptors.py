@@ -43,6 +43,10 @@ class Interceptor:
         """The rule by which the call's quorum is to be judged."""
         return rule
 
+    def for_started_run(self, call: Call) -> "Interceptor | None":
+        """One for a run of its own, which the call begins with `start`."""
+        return None
+
     def closed(self, call: Call) -> None:
         """The call has ended, however it did, and so have all below it."""
 

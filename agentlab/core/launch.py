@@ -356,6 +356,9 @@ class Handle:
     ) -> None:
         if (frame := FRAME.get()) and frame.run.clock.virtual:
             raise RunEndingError("start() would begin a real run inside a simulation. Use arun() there.")
+        if frame and frame.interceptors:
+            guards = (each.for_started_run(frame.call) for each in frame.interceptors.chain)
+            adding = [*adding, *filter(None, guards)]
         self._finished: Future[None] = Future()
         self._launch = Launch(
             step,

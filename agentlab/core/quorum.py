@@ -46,6 +46,8 @@ class QuorumResult(Subscriptable[Out]):
     >>> MoA(proposers, aggregator=lambda quorum: max(quorum.succeeded, key=len))
     """
 
+    _is_data_ = True  # so that a function gets its own copy
+
     def __init__(self, outcomes: Iterable[Outcome], input: Any = None, question: Any = None) -> None:
         self.outcomes = list(outcomes)
         self.input = input

@@ -1,6 +1,7 @@
 """Counts the requests under way against a cap on cost or tokens, by what their like have used so far."""
 
 import asyncio
+from collections import defaultdict
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -12,7 +13,7 @@ from agentlab.models.spending import Price
 from agentlab.record.calls import Attempt
 
 _FEW = 3  # requests at once, of which nothing is known
-_OTHER_AGENT = 20  # how much more than its model's dearest request an agent's first one may use
+_OTHER_AGENT = 20  # once a few agents have used a model: how much dearer another's first request may be
 # A user's model may run agents. Their requests must not wait for the one that waits for them.
 _inside_request = ContextVar("agentlab_inside_request", default=False)
 
@@ -24,6 +25,7 @@ class _Account:
     under_way: "dict[Reservation, float | None]" = field(default_factory=dict)  # None where nothing is known
     # By model and agent, and by model alone: the most that a request used, and the longest prompt.
     seen: dict[tuple[str, str | None], tuple[float, int]] = field(default_factory=dict)
+    agents: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by model
     waiting: list[asyncio.Future[None]] = field(default_factory=list)
 
     def expected(self, model: str, agent: str | None, size: int) -> float | None:
@@ -36,7 +38,8 @@ _accounts: "WeakKeyDictionary[Budget, dict[str, _Account]]" = WeakKeyDictionary(
 
 
 class Reservation:
-    def __init__(self, model: str, agent: str, size: int) -> None:
+    def __init__(self, model: str, agent: str, size: int, *, races: bool) -> None:
+        self._races = races
         self.attempt: Attempt | None = None  # once it is sent
         self._model, self._agent, self._size = model, agent, size
         self._accounts: list[tuple[str, _Account]] = []
@@ -53,15 +56,18 @@ class Reservation:
         if (amount := account.expected(self._model, self._agent, self._size)) is not None:
             return has_room, amount
         like = account.expected(self._model, None, self._size)
-        if like is not None and like * _OTHER_AGENT <= left:
+        if like is not None and like * _OTHER_AGENT <= left and len(account.agents[self._model]) >= _FEW:
             return has_room, like * _OTHER_AGENT
-        return has_room and unknown < _FEW, None
+        # A runner that is held back would lose its race.
+        is_runner = self._races and all(each._agent != self._agent for each in account.under_way)
+        return has_room and (unknown < _FEW or is_runner), None
 
     def release(self) -> None:
         _inside_request.set(False)
         for cap, account in self._accounts:
             del account.under_way[self]
             if (used := _used(self.attempt, cap)) is not None:
+                account.agents[self._model].add(self._agent)
                 for key in (self._model, self._agent), (self._model, None):
                     most, longest = account.seen.get(key, (0.0, 1))
                     account.seen[key] = max(most, used), max(longest, self._size)
@@ -90,7 +96,8 @@ async def reserve(frame: Frame, model: str, request: Request, price: Price) -> R
     ]
     if not caps or _inside_request.get():
         return None
-    reservation = Reservation(model, frame.call.name, len(str(request.messages)))
+    races = any(call.tally and call.tally.wait == "quorum" for call in frame.call.lineage())
+    reservation = Reservation(model, frame.call.name, len(str(request.messages)), races=races)
     while True:
         claims = [
             (

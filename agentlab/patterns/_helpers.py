@@ -3,7 +3,7 @@
 from typing import Any
 
 from agentlab.agents.judging import ANSWER, Form, verdict_in
-from agentlab.core.functions import call_function
+from agentlab.core.functions import call_function, is_paid
 from agentlab.core.result import unwrap
 from agentlab.core.step import Step, as_step, is_step
 from agentlab.record.text import to_data
@@ -17,8 +17,8 @@ def as_helper(thing: Any, slot: str) -> Any:
 
 
 async def apply(helper: Any, input: Any) -> Any:
-    if isinstance(helper, Step):
-        return (await helper.arun(input)).output
+    if isinstance(helper, Step) or is_paid(helper):  # paid work gets a row, so that a rerun can reuse it
+        return (await as_step(helper).arun(input)).output
     return unwrap(await call_function(helper, unwrap(input)[0]))[0]
 
 

@@ -17,7 +17,7 @@ from agentlab.core.quorum import Quorum
 from agentlab.core.result import Result
 from agentlab.core.step import Step
 from agentlab.models.client import Asking, SimulationError
-from agentlab.models.limits import OrderedSemaphore, admit
+from agentlab.models.limits import OrderedSemaphore, admit, keep_pace
 from agentlab.models.scripted import Scripted
 from agentlab.record.calls import SUCCESSES, Call, Exchange, Tally
 from agentlab.record.recorded_errors import rebuild_error
@@ -128,6 +128,7 @@ class AsRecorded(Replayer):
                 try:
                     if self.limits:
                         await admit(frame, model, self.limits[2].get(model), held)
+                        await keep_pace(frame)
                     elif earlier and earlier.exchanges:
                         waited = sum(each.queued for each in earlier.attempts)
                         await self.pass_time(frame, waited / len(earlier.exchanges))

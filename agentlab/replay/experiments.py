@@ -6,17 +6,17 @@ from collections.abc import Awaitable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from agentlab.agents.tools.tool import Tool, approved_call, run_approved, would_run
+from agentlab.agents.tools.tool import Tool, approved_call, arguments_received, run_approved, would_run
 from agentlab.core.errors import RunEndingError
-from agentlab.core.fingerprint import Fingerprint
-from agentlab.core.frame import Frame, current_frame, own_copy
+from agentlab.core.fingerprint import Fingerprint, changes
+from agentlab.core.frame import Frame, current_frame, identity_of, own_copy
 from agentlab.core.interceptors import Interceptor, Proceed
 from agentlab.core.interface import StepInterface
 from agentlab.core.member import members_around
 from agentlab.core.result import unwrap
 from agentlab.record.calls import Call, Tally
 from agentlab.record.recorded_errors import rebuild_error
-from agentlab.record.text import clip, describe
+from agentlab.record.text import capture, clip, describe
 from agentlab.record.writer import write
 
 
@@ -25,7 +25,21 @@ def request_of(call: Call) -> Hashable:
     arguments = call.input
     if call.kind == "tool" and call.input_data:
         arguments = json.dumps(json.loads(call.input_data), sort_keys=True)
-    return call.name, call.kind == "human", call.marks.server, arguments
+    is_text = call.kind == "function" and call.input_data is None  # "1" is not 1
+    return call.name, call.kind == "human", call.marks.server, arguments, is_text
+
+
+def deed_of(call: Call, tool: StepInterface) -> Hashable:
+    """Equal for calls of which this tool would get the same, however the model spelled the arguments."""
+    given = call.input_value if call.kind == "tool" else {"input": call.input_value}
+    text, data, _ = capture(arguments_received(tool, given))
+    if data is not None:
+        text = json.dumps(json.loads(data, parse_float=_whole_if_it_is), sort_keys=True)
+    return call.name, call.marks.server, text
+
+
+def _whole_if_it_is(number: str) -> float:
+    return int(value) if (value := float(number)).is_integer() else value
 
 
 class BlockedError(RunEndingError):
@@ -35,8 +49,12 @@ class BlockedError(RunEndingError):
 class HandsOff(Interceptor):
     """Ends a trial before an action or a question that no record answers. The trial must be a member."""
 
-    def __init__(self) -> None:
+    def __init__(self, preface: str = "") -> None:
         self._top: Call | None = None
+        self._preface = preface
+
+    def for_started_run(self, call: Call) -> Interceptor:
+        return HandsOff()
 
     def opened(self, call: Call) -> None:
         self._top = self._top or call
@@ -53,7 +71,7 @@ class HandsOff(Interceptor):
 
     def block(self, frame: Frame, reason: str) -> NoReturn:
         trial = next(member for member in members_around(frame) if member.call is self._top)
-        trial.cut("failed", BlockedError(reason))
+        trial.cut("failed", BlockedError(self._preface + reason))
         raise asyncio.CancelledError
 
 
@@ -87,6 +105,7 @@ class LeaveOut(Interceptor):
 
 @dataclass(slots=True)
 class _Done:
+    version: dict[str, str]
     task: "asyncio.Task[None] | None" = None  # while it is under way
     seconds: float = 0.0
     ended: bool = False
@@ -98,7 +117,8 @@ class ActOnce(Interceptor):
     """For a simulation: an action runs in the first trial that asks for it. The others get its outcome and time."""
 
     def __init__(self) -> None:
-        self._done: dict[Hashable, _Done] = {}
+        self._done: dict[Hashable, list[_Done]] = {}  # by the deed, for each tool of that name
+        self._versions: dict[int, tuple[Any, dict[str, str]]] = {}
         self.under_way = 0
 
     def stand_in(self, call: Call, step: StepInterface, input: Any) -> Awaitable[Any] | None:
@@ -113,15 +133,19 @@ class ActOnce(Interceptor):
 
     def forget_tasks(self) -> None:
         """At the end of a trial. An action that is still under way then would never end."""
-        for done in self._done.values() if self.under_way else ():
-            done.task = None
+        for namesakes in self._done.values() if self.under_way else ():
+            for done in namesakes:
+                done.task = None
         self.under_way = 0
 
     async def _once(self, frame: Frame, step: StepInterface, input: Any) -> Any:
         approved = await approved_call(step, input) if isinstance(step, Tool) else None
-        key = request_of(frame.call), *Fingerprint(step._code_(), only_fixed=True).parts.values()
-        if (done := self._done.get(key)) is None:
-            done = self._done[key] = _Done()
+        code = step._code_()
+        if (key := identity_of(code)) not in self._versions:
+            self._versions[key] = code, Fingerprint(code).parts
+        version, namesakes = self._versions[key][1], self._done.setdefault(deed_of(frame.call, step), [])
+        if (done := next((each for each in namesakes if not changes(each.version, version)), None)) is None:
+            namesakes.append(done := _Done(version))
             work = (
                 run_approved(step, approved)
                 if isinstance(step, Tool) and approved

@@ -200,6 +200,15 @@ class Rerun(Replayer):
                     write_output(copies[call], edit)
         write(top, leftovers=[copies[each] for each in self._runs.tops if each in copies])
 
+    def for_started_run(self, call: Call) -> Interceptor | None:
+        match = self._matches[call]
+        if match.earlier is None or match.fresh:
+            return None
+        return HandsOff(
+            f"{call.name} begins a run with start(), which is not in the record, so a rerun cannot tell what it "
+            f"has done. Use run() there, or let it act again with fresh=[{call.name!r}]. "
+        )
+
     def clock_for(self, call: Call, *, own_tasks: bool) -> Clock:
         match = self._matches[call]
         if own_tasks and match.task_clock:

@@ -2,23 +2,25 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import Any, NoReturn
 
+from agentlab.agents.agent import Agent
 from agentlab.agents.tools.tool import Tool, approved_call, approver_of, would_run
 from agentlab.core.errors import UnsafeRerunError
 from agentlab.core.fingerprint import CODE, Fingerprint, changes
 from agentlab.core.frame import Frame
 from agentlab.core.interceptors import Proceed
 from agentlab.core.interface import StepInterface
+from agentlab.core.step import Step
 from agentlab.record.calls import Call
 from agentlab.record.recorded_errors import rebuild_error
 from agentlab.record.text import clip
 from agentlab.record.writer import copy_outcome, shown_as_replayed, write
 from agentlab.replay.cut_offs import pass_time, wait_to_be_cut
 from agentlab.replay.earlier_runs import EarlierRuns, Match, ends_the_run, was_stopped
-from agentlab.replay.experiments import HandsOff, request_of
+from agentlab.replay.experiments import HandsOff, deed_of, request_of
 from agentlab.replay.members import steps_inside
 from agentlab.replay.recorded_values import output_of
 from agentlab.store.typed_values import NotRestorableError
@@ -47,7 +49,8 @@ class RecordedToolCalls:
             call.name for call in self.calls if call.marks.reports and call.marks.fingerprint
         }
         self._indexed = set(self.calls)
-        self._versions: dict[tuple[int, bool], tuple[StepInterface, dict[str, str]]] = {}
+        self._versions: dict[int, tuple[StepInterface, Fingerprint]] = {}
+        self._by_deed: dict[Hashable, dict[Hashable, list[Call]]] = {}  # as each tool reads the arguments
         self.acting: set[Call] = set()  # the actions that this rerun has let run, while they are under way
         self.acted: set[str | None] = set()  # the agents whose actions it has run
         self.doubtful: dict[str, None] = {}  # undeclared tools that were reused after such an action
@@ -61,11 +64,25 @@ class RecordedToolCalls:
         return found
 
     @cached_property
+    def _inside(self) -> list[Step]:
+        return list(steps_inside(self._top))
+
+    @cached_property
     def _steps(self) -> dict[str, list[StepInterface]]:
         found: dict[str, list[StepInterface]] = defaultdict(list)
-        for step in steps_inside(self._top):
+        for step in self._inside:
             if step.kind in ("tool", "function"):
                 found[step.name].append(step)
+                Fingerprint(step._code_(), only_fixed=True)  # what one assigns is no setting of the others
+        return found
+
+    @cached_property
+    def _held(self) -> dict[tuple[str | None, str], list[StepInterface]]:
+        """The tools by their agent's name and their own."""
+        found: dict[tuple[str | None, str], list[StepInterface]] = defaultdict(list)
+        for agent in self._inside:
+            for tool in agent.tools if isinstance(agent, Agent) else ():
+                found[agent.name, tool.name].append(tool)
         return found
 
     @cached_property
@@ -80,17 +97,23 @@ class RecordedToolCalls:
                 }
         return found
 
-    def _version(self, step: StepInterface, *, only_fixed: bool = False) -> dict[str, str]:
-        if (key := (id(step), only_fixed)) not in self._versions:
-            self._versions[key] = step, Fingerprint(step._code_(), only_fixed=only_fixed).parts
-        return self._versions[key][1]
+    def _version(self, step: StepInterface) -> Fingerprint:
+        if id(step) not in self._versions:
+            _ = self._steps  # they tell what is state
+            self._versions[id(step)] = step, Fingerprint(step._code_())
+        return self._versions[id(step)][1]
 
     def _changes(self, earlier: Call, step: StepInterface) -> list[str]:
         if not earlier.marks.fingerprint:  # an earlier release noted none
             return []
-        return changes(
-            self._settings[_tool_of(earlier)], self._version(step, only_fixed=not earlier.marks.effect)
-        )
+        return changes(self._settings[_tool_of(earlier)], self._version(step).parts)
+
+    def _works_elsewhere(self, call: Call, earlier: Call, step: StepInterface) -> bool:
+        """Whether the record is of another agent's namesake, such as the same method of another object."""
+        owner = _agent_of(earlier)
+        theirs = self._held.get((owner, step.name)) if owner != _agent_of(call) else None
+        own = self._version(step).objects() if theirs else set()
+        return bool(theirs) and all(self._version(each).objects() != own for each in theirs or ())
 
     def refuse_unknown(self, is_settled: Callable[[Call], bool], is_kept: Callable[[Call], bool]) -> None:
         """Before anything is spent, stop for the actions that the rerun could neither reuse nor repeat."""
@@ -122,11 +145,26 @@ class RecordedToolCalls:
         spare = (
             each for each in reversed(others) if each.marks.effect or not (call.is_tool or _unfinished(each))
         )
-        for found in itertools.chain(own, spare):
+        for found in itertools.chain(own, spare, self._spelled_otherwise(call, step)):
             if id(found) not in taken and not self._is_anothers(found, step):
                 taken.add(id(found))
                 return found
         return None
+
+    def _spelled_otherwise(self, call: Call, step: StepInterface) -> Iterator[Call]:
+        """Recorded calls of which the tool got the same, as with 20.0 for 20 or a default written out."""
+        if not call.is_tool:
+            return
+        if (key := (call.name, _schema_of(step))) not in self._by_deed:
+            deeds = self._by_deed[key] = {}
+            for each in reversed(self.calls):
+                if each.name == call.name and each.marks.effect:
+                    deeds.setdefault(deed_of(each, step), []).append(each)
+        if self._by_deed[key]:
+            found = self._by_deed[key].get(deed_of(call, step), [])
+            while found and id(found[-1]) in self._runs.taken:
+                found.pop()
+            yield from reversed(found)
 
     def _is_anothers(self, earlier: Call, step: StepInterface) -> bool:
         """Two tools may have one name. The record is the other's if that is still there as it was."""
@@ -168,6 +206,8 @@ class RecordedToolCalls:
     async def _holds(self, frame: Frame, match: Match, step: StepInterface, earlier: Call) -> bool:
         """Whether the recorded outcome stands. If not, the tool is read-only and can simply run again."""
         changed = [] if match.keep else self._changes(earlier, step)
+        if not (changed or match.keep) and self._works_elsewhere(frame.call, earlier, step):
+            changed = [f"object is not that of {_agent_of(earlier)}'s"]
         if _unfinished(earlier):
             await self._cut_again(frame, match, earlier)
             if not step.read_only:
@@ -197,7 +237,7 @@ class RecordedToolCalls:
             if call.marks.fingerprint and self._changes(
                 earlier, step
             ):  # kept, so it is this version's from now on
-                now = self._version(step)
+                now = self._version(step).parts
                 write(call, fingerprint={name: now[name] for name in call.marks.fingerprint if name in now})
 
     async def ask(self, frame: Frame, match: Match, step: StepInterface, proceed: Proceed) -> Any:
@@ -253,6 +293,10 @@ class RecordedToolCalls:
             self.acting.remove(call)
             if call.marks.effect:
                 self.acted.add(_agent_of(call))
+
+
+def _schema_of(step: StepInterface) -> str:
+    return str(step.schema) if isinstance(step, Tool) else ""
 
 
 def _tool_of(call: Call) -> tuple[int, str, str | None]:

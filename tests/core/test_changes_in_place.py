@@ -2,12 +2,14 @@
 
 import copy
 import dataclasses
+import logging
 import random
 import sqlite3
 import threading
 from collections import defaultdict, deque, namedtuple
 from types import SimpleNamespace
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pydantic
@@ -45,6 +47,8 @@ HOLDERS = {
     "dataclass": (Slotted, lambda value: value.tags),
     "pydantic": (lambda tags: Typed(tags=tags), lambda value: value.tags),
     "own class": (Plain, lambda value: value.tags),
+    "own class with a logger": (lambda tags: Plain([tags, logging.getLogger()]), lambda value: value.tags[0]),
+    "graph": (lambda tags: nx.Graph(tags=tags), lambda value: value.graph["tags"]),
     "namespace": (lambda tags: SimpleNamespace(tags=tags), lambda value: value.tags),
     "cell": (lambda tags: pd.DataFrame({"tags": [tags, None]}, index=[7, 7]), lambda value: value.tags.iloc[0]),
     "series": (lambda tags: pd.Series({"n": 1, "tags": tags}), lambda value: value["tags"]),
@@ -143,6 +147,12 @@ def test_the_users_table_array_and_image_stay_as_they_were():
     step(lambda each: each.fill(1)).run(array)
     step(lambda each: each.thumbnail((8, 8))).run(image)
     assert (list(table.tags), array.sum(), image.size) == ([["a"], ["b"]], 0, (64, 64))
+
+
+def test_an_aggregator_changes_its_own_copy_of_the_question():
+    given = {"tags": []}
+    agentlab.MoA(proposers=[len], aggregator=lambda quorum: quorum.question["tags"].append("x")).run(given)
+    assert given == {"tags": []}
 
 
 def test_a_copy_equals_its_table():

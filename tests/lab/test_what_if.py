@@ -152,6 +152,12 @@ def test_requests_queue_as_they_would(server, kept):
     assert what_if(kept(result), min_success=5).seconds[0] == pytest.approx(max(lanes), abs=0.02)
 
 
+def test_requests_keep_their_pace(server):
+    with agentlab.configure(requests_per_minute=300):
+        result = at_least(3, *(Agent(name, **server.model()) for name in "abcd")).run("x")
+    assert what_if(result, wait="quorum").seconds[0] >= 0.4  # the third request leaves then
+
+
 def test_a_replayed_run_is_judged_by_its_recorded_times(server, tmp_path):
     server.play(Answer("fine", delay=0.05))
     team = at_least(1, Chain([Agent(name, name, **server.model()) for name in "ab"]))

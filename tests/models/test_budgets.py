@@ -58,6 +58,21 @@ def test_a_roomy_cap_keeps_the_full_width(namesakes):
     assert model.log["most"] == 32
 
 
+def test_a_cheap_agent_does_not_vouch_for_a_dear_one():
+    model = Priced()
+    cheap = Agent("cheap", model=model, input_cost_per_token=1e-9, output_cost_per_token=1e-9)
+    budget = Budget(cost=0.01)
+    (MapReduce(cheap) >> MapReduce(Agent("dear", model=model))).run(ITEMS, budget=budget, raises=False)
+    assert budget.spent.calls == len(ITEMS) + 3
+
+
+def test_a_budget_holds_back_no_runner(server):
+    server.reply = lambda seen: Answer("ok", delay=0 if "fast" in str(seen.body) else 60)
+    runners = [Agent(name, name, **server.model()) for name in ("a", "b", "c", "fast")]
+    result = agentlab.race(*runners).run("q", budget=Budget(tokens=10_000, seconds=30))
+    assert result.call("fast").ok
+
+
 def test_a_token_cap_stops_a_model_that_counts_none(server):
     server.reply = lambda seen: Answer("ok", usage={})
     for options in {"model": Priced(tokens=None)}, server.model():

@@ -1,5 +1,6 @@
 """Tool: a function that a model may call."""
 
+import contextlib
 import inspect
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -128,6 +129,14 @@ def _bind(tool: Tool, input: Any) -> tuple[Callable[[], Any], dict[str, Any]]:
     if not isinstance(input, dict):
         raise ValueError("The arguments are not a valid JSON object.")
     return tool._parameters.bind(tool._function, input)
+
+
+def arguments_received(step: StepInterface, arguments: Any) -> Any:
+    """What the tool's function would get for them: converted, and with its defaults."""
+    if isinstance(step, Tool):
+        with contextlib.suppress(Exception):  # the call itself will report it
+            return _bind(step, arguments)[1]
+    return arguments
 
 
 async def approved_call(tool: Tool, input: Any) -> Callable[[], Any]:

@@ -4,13 +4,17 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from agentlab.agents.agent import Agent
 from agentlab.core.checks import check_count
 from agentlab.core.step import Step, StepLike, as_step
 from agentlab.lab.simulation.simulate import prepare, run_trials
-from agentlab.lab.workers import run_jobs
+from agentlab.lab.workers import check_executor, run_jobs
+from agentlab.replay.experiments import ActOnce
 from agentlab.replay.faults import check_seed
+from agentlab.replay.members import steps_inside
 from agentlab.replay.samples import Samples
 
 if TYPE_CHECKING:
@@ -47,9 +51,14 @@ def _built(build: Callable[..., StepLike], settings: dict[str, Any]) -> Step:
         raise
 
 
+def _may_act(pattern: Step) -> bool:
+    agents = (step for step in steps_inside(pattern) if isinstance(step, Agent))
+    return any(not tool.read_only for agent in agents for tool in agent.tools)
+
+
 def _simulate(job: tuple[Any, ...]) -> tuple[dict[str, float], list[str]]:
-    trials, *experiment = job
-    simulation = run_trials(prepare(*experiment), trials)
+    trials, actions, *experiment = job
+    simulation = run_trials(replace(prepare(*experiment), actions=actions or ActOnce()), trials)
     return simulation._figures(), simulation.notes
 
 
@@ -70,7 +79,8 @@ def sweep(
 
     build: a function from the settings to a pattern.
     input, trials, seed, like: as in `simulate`; all combinations share them.
-    executor: a `concurrent.futures` executor that spreads the combinations over workers.
+    executor: a `concurrent.futures` executor that spreads the combinations over workers. Patterns whose
+        tools may be actions stay in this process, so that each action is done once.
     grid: each setting with the list of its values. `expected=` and `score=` are those of `simulate`,
         unless `build` has a parameter of that name.
 
@@ -93,8 +103,12 @@ def sweep(
     # All are built first, so that a bad combination shows before the long part.
     steps = [_built(build, settings) for settings in combinations]
     shared = prepare(steps[0], input, seed, None if like is None else Samples(like), expected, score)
+    actions = None
+    if any(map(_may_act, steps)):  # all combinations share what was done, which workers could not
+        check_executor(executor)
+        actions, executor = ActOnce(), None
     jobs: list[Any] = [
-        (trials, step, shared.input, shared.seed, shared.samples, expected, score) for step in steps
+        (trials, actions, step, shared.input, shared.seed, shared.samples, expected, score) for step in steps
     ]
     figures, notes = zip(*run_jobs(_simulate, jobs, executor, spends=False), strict=True)
     return as_table(combinations, figures, notes, trials)
