@@ -24,9 +24,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", nargs="?", choices=PACKAGES, help="run only this part")
     parser.add_argument("--rounds", type=int, default=3, help="samples of each measure (3)")
-    parser.add_argument(
-        "--model", default=DEFAULT, help="a SmolLM2 model for the local part (the default model)"
-    )
+    parser.add_argument("--model", default=DEFAULT, help="for the local part: local/smollm3, or a SmolLM2")
+    measures = local_model.MEASURES
+    parser.add_argument("--only", nargs="+", choices=measures, default=measures, help="of the local part")
     given = parser.parse_args()
     parts = [given.part] if given.part else list(PACKAGES)
     if given.rounds < 1:
@@ -44,7 +44,7 @@ def main() -> None:
     if "solo" in parts:
         clients.solo_main(given.rounds)
     if "local" in parts:
-        local_model.main(given.rounds, given.model)
+        local_model.main(given.rounds, given.model, given.only)
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"\n{machine}, Python {platform.python_version()}.\n{', '.join(versions)}.")
     print(f"Medians of {given.rounds} rounds; the run took {time.perf_counter() - began:.0f} s.")

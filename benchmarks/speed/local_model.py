@@ -84,6 +84,7 @@ JOBS: dict[str, Job] = {
     "a session of six turns": six_turns,
     "the README's panel": panel,
 }
+MEASURES = [*(job.__name__ for job in JOBS.values()), "memory"]
 
 
 def version_once_up(url: str, server: subprocess.Popen[bytes]) -> str:
@@ -130,31 +131,36 @@ def timed(job: Job, model: Any, seed: str) -> tuple[float, int, int]:
     )
 
 
-def race(models: dict[str, Any], rounds: int) -> Iterator[list[str]]:
+def race(models: dict[str, Any], jobs: dict[str, Job], rounds: int) -> Iterator[list[str]]:
     """The engines take turns, so that a busy spell hits both."""
     samples = defaultdict(list)
     for model in models.values():
         agent("warm", "Be brief.", model, 8).run("Name a river.")
     for number in range(rounds):
         say(f"Local model: round {number + 1} of {rounds}")
-        for title, job in JOBS.items():
+        for title, job in jobs.items():
             for name in list(models)[:: -1 if number % 2 else 1]:
                 samples[title, name].append(timed(job, models[name], f"{title} {number}"))
-    for title in JOBS:
+    for title in jobs:
         ours, theirs = ([*map(statistics.median, zip(*samples[title, name], strict=True))] for name in models)
         tokens = (f"{ours[at]:.0f} and {theirs[at]:.0f}" for at in (1, 2))
         yield [title, f"{ours[0]:.2f} s", f"{theirs[0]:.2f} s", f"{ours[0] / theirs[0]:.2f}", *tokens]
 
 
-def main(rounds: int, model: str) -> None:
+def beside_ollama(model: str, jobs: dict[str, Job], rounds: int) -> None:
     from agentlab.models.local.conversion import converted  # it needs the local extra
 
     if not (files := converted(model, hub.locate(model))):
         sys.exit(f"{model} cannot be converted to GGUF, so Ollama could not run the same file.")
-    with ollama(files[0], model) as (peer, endpoint), configure(progress=False, cache=None):
-        rows = list(race({"agentlab": model, peer: endpoint}, rounds))
+    with ollama(files[0], model) as (peer, endpoint), configure(progress=False, cache=None, timeout=None):
+        rows = list(race({"agentlab": model, peer: endpoint}, jobs, rounds))
     print_table([model.rpartition("/")[2], "agentlab", peer, "ratio", "tokens in", "tokens out"], rows)
-    if "SmolLM2" not in model:
+
+
+def main(rounds: int, model: str, measures: list[str]) -> None:
+    if jobs := {title: job for title, job in JOBS.items() if job.__name__ in measures}:
+        beside_ollama(model, jobs, rounds)
+    if "memory" not in measures or "SmolLM2" not in model:
         return  # filling a larger model's context window would take hours
     say("Local model: a kernel's memory")
     peaks = [f"{megabytes / 1000:.2f} GB" for megabytes in solo("local_kernel", model)]
