@@ -30,6 +30,7 @@ from agentlab.record.calls import Call, is_other_code
 from agentlab.record.writer import shown_as_replayed
 from agentlab.replay.cache_miss import explain_miss
 from agentlab.replay.cut_offs import HoldBack
+from agentlab.replay.experiments import HandsOff
 from agentlab.store.cache_file import (
     CacheFile,
     Cut,
@@ -150,6 +151,12 @@ class _Lookup:
         self._keep_copy(replace(borrowed, sample=self.entry.sample, request=self.entry.request))
         return borrowed
 
+    def find_earlier_draw(self) -> Entry | None:
+        """A trial's new sample is never borrowed. In the modes that play a recording back, it gets its own."""
+        chain, own = self.frame.interceptors, self.recorded.get(self.entry.sample)
+        plays_back = self.mode in ("replay", "reuse") and chain and chain.find(HandsOff)
+        return own if plays_back and own and self._usable(own) else None
+
     def _usable(self, entry: Entry) -> bool:
         return bool(entry.reply or self.cut_member(entry) or (entry.error and self.mode == "replay"))
 
@@ -221,7 +228,7 @@ class Cache(Interceptor):
         frame = current_frame()
         with as_format_error():
             lookup = _Lookup(frame, asking, self._samples)
-            entry = None if asking.fresh else lookup.find()
+            entry = lookup.find_earlier_draw() if asking.fresh else lookup.find()
         asking.exchange.cache_entry = f"{lookup.entry.key} {lookup.entry.sample}"
         if entry and entry.cut and (member := lookup.cut_member(entry)):
             await _cut_again(frame, member, entry.cut)

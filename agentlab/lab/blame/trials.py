@@ -42,7 +42,9 @@ class Trial:
         if self.changing.change.anew and not self.blocked:
             return False
         ran = (call for call in self.result.record.walk() if call.origin not in ("reused", "edited"))
-        return not any(call.attempts or call.marks.draws or call.marks.effect for call in ran)
+        return not any(
+            call.attempts or call.origin == "cached" or call.marks.draws or call.marks.effect for call in ran
+        )
 
 
 @dataclass(eq=False)
