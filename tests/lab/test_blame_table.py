@@ -18,7 +18,7 @@ from agentlab import Budget, Router, Scripted, Tool, ToolCall, evaluate
 STALE, MISROUTED = range(10), range(10, 15)
 TICKETS = pandas.DataFrame(
     {"text": [str(n) for n in range(30)], "price": [100 + n for n in range(30)]},
-    index=[f"t{n}" for n in range(30)],
+    index=pandas.Index([f"t{n}" for n in range(30)], name="ticket"),
 ).assign(answer=lambda table: table.price.astype(str))
 SPOILED = {f"t{n}": "lookup" for n in STALE} | {f"t{n}": "router" for n in MISROUTED}
 
@@ -56,6 +56,7 @@ def test_a_stale_tool_spoils_ten_rows_and_the_router_five(truth):
     found = evaluation.blame("v1", truth=truth)
     assert found.summary["rows"].to_dict() == {"lookup": 10, "router": 5}
     assert found.rows.agent.to_dict() == SPOILED
+    pandas.testing.assert_index_equal(found.rows.index, TICKETS.index[:15])
     for label, row in found.rows.iterrows():
         assert evaluation.result("v1", label).call(row.call).name == row.agent
         assert found.proof(label).output == TICKETS.answer[label]

@@ -35,7 +35,7 @@ class TableBlame:
     ) -> None:
         self._name, self._answers, self._record = name, answers, record
         self._done = [(case, blame) for case, blame in wrong if not blame.stopped]
-        self._wrong = len(wrong)
+        self._runner, self._wrong = runner, len(wrong)
         self._repeats, self._labels_repeat = runner.repeats, any(case.occurrence for case in runner.cases)
         self._noun = "row" if runner.repeats == 1 else "answer"
         self.stopped = stopped
@@ -48,8 +48,10 @@ class TableBlame:
         """
         import pandas
 
+        from agentlab.lab.evaluation.tables import table_index
+
         cells = [[each.call, each.agent, each.reason] for _, each in self._done]
-        index = pandas.Index([case.label for case, _ in self._done])
+        index = table_index(self._runner, [case for case, _ in self._done])
         rows = pandas.DataFrame(cells, index, ["call", "agent", "reason"], dtype=object)
         for column, needed in (("occurrence", self._labels_repeat), ("repeat", self._repeats > 1)):
             if needed:
