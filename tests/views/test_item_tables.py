@@ -35,7 +35,8 @@ def test_a_failed_or_reduced_run_has_its_items_too():
         MapReduce(int, missing="skip").run(table, raises=False),
         MapReduce(int, sum, missing="skip", min_success=1).run(table),
     ):
-        assert [row[-1][:20] for row in cells(result)[1:]] == ["✓ ok", "✕ failed ValueError:", "skipped"]
+        shown = [[cell[:10] for cell in row[-2:]] for row in cells(result)[1:]]
+        assert shown == [["1", "✓ ok"], ["ValueError", "✕ failed"], ["", "skipped"]]
 
 
 def test_labels_fields_and_cells_stay_text():

@@ -61,6 +61,7 @@ _DOCUMENT = """<!doctype html>
  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title>
 <style>:root{{color-scheme:light dark}}body{{max-width:56em;margin:2em auto;padding:0 1em}}
+body:has(.al-answer th){{max-width:90em}}body:has(.al-answer th) .al.al{{max-width:none}}
 body .al .al-answer{{max-height:none}}</style>
 </head><body>
 {card}

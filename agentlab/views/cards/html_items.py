@@ -18,11 +18,17 @@ def items_table(holder: Call, most: int, opening: int, length: int, room: int) -
     """The first `most` items, in `room` bytes. A text shows its `opening`, and unfolds to `length` characters."""
     rows = item_rows(holder, most)
     columns = list(_columns(rows))
+    # An error stands in place of the output, in its widest column.
+    outputs = [values for name, values in columns[1:] if name != "route"] or [columns[-1][1]]
+    widest = max(outputs, key=_width)
+    for at, row in enumerate(rows):
+        if row.call and row.call.error:
+            widest[at] = row.call.error
 
     def cell(value: Any) -> str:
         if isinstance(value, dict) and value:
             lines = (
-                div(dim(brief(name, 40) + ":"), folded_text(part, opening, length))
+                div(folded_text(part, opening, length, lead=dim(brief(name, 40) + ":") + " "))
                 for name, part in value.items()
             )
             return "".join(fitting(lines, 6 * length))
@@ -32,7 +38,7 @@ def items_table(holder: Call, most: int, opening: int, length: int, room: int) -
         [
             dim(brief(row.label, 40)),
             *(cell(values[at]) for _, values in columns),
-            _status(row, opening, length),
+            f"{badge(row.status)} {chips(row.tags)}" if row.call else dim(row.status),
         ]
         for at, row in enumerate(rows)
     )
@@ -43,12 +49,11 @@ def items_table(holder: Call, most: int, opening: int, length: int, room: int) -
             break
         shown.append(cells)
     kinds = "".join(_kind(values) for _, values in columns)
-    last = "w" if any(row.call and row.call.error for row in rows) else "t"
     head = ["item", *(brief(name, 40) for name, _ in columns), "status"]
     assert holder.items is not None
     left_out = len(holder.items.labels) - len(shown)
     more = div(dim(f"… and {left_out:,} more in <code>.items</code>")) if left_out else ""
-    return table(shown, f"t{kinds}{last}", head) + more
+    return table(shown, f"t{kinds}t", head) + more
 
 
 def _columns(rows: list[ItemRow]) -> Iterator[tuple[str, list[Any]]]:
@@ -69,20 +74,26 @@ def _columns(rows: list[ItemRow]) -> Iterator[tuple[str, list[Any]]]:
 def _kind(values: list[Any]) -> str:
     if all(each is None or type(each) in (int, float) for each in values):
         return "n"
-    return "t" if all(len(to_text(each)) <= _NARROW for each in values) else "w"
+    return "t" if _width(values) <= _NARROW else "w"
 
 
-def folded_text(value: Any, opening: int, length: int) -> str:
+def _width(values: list[Any]) -> int:
+    """The characters of a column's longest line."""
+    lines = (
+        line
+        for each in values
+        for line in (
+            map("{0[0]}: {0[1]}".format, each.items()) if isinstance(each, dict) else [to_text(each)]
+        )
+    )
+    return max(map(len, lines), default=0)
+
+
+def folded_text(value: Any, opening: int, length: int, lead: str = "") -> str:
+    """`lead` is HTML that stands before it."""
     text = to_text(value)
     whole = esc(shorten(text, length)).replace("\n", "<br>")
     if len(text) <= opening and text.count("\n") < 6:
-        return whole and f"<bdi>{whole}</bdi>"
-    return f'<details><summary><bdi>{brief(text, opening)}</bdi></summary><div dir="auto">{whole}</div></details>'
-
-
-def _status(row: ItemRow, opening: int, length: int) -> str:
-    if row.call is None:
-        return dim(row.status)
-    return " ".join(
-        filter(None, [badge(row.status), chips(row.tags), div(folded_text(row.call.error, opening, length))])
-    )
+        return lead + (whole and f"<bdi>{whole}</bdi>")
+    summary = f"<summary>{lead}<bdi>{brief(text, opening)}</bdi></summary>"
+    return f'<details>{summary}<div dir="auto">{whole}</div></details>'
