@@ -110,36 +110,36 @@ def refuse_missing_cells(value: Any) -> None:
 
 
 class Template(template.Template):
-    """Its fields are a row's columns, and `{item}` for the whole."""
+    """Its fields are a row's columns, and `{item}` for the whole. As in a chain, `{input.city}` is a cell too."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._warned: set[str] = set()
+        self._of_input = {braced: each for braced, each in self.fields(["input"]).items() if each.path}
+
+    def _fields_among(self, columns: Iterable[Any]) -> dict[str, template.Field]:
+        return self._of_input | self.fields({*map(str, columns), "item"})
 
     def warn_of_unknown(self, columns: Iterable[Any]) -> None:
-        if complaint := self.complaint(dict.fromkeys([*map(str, columns), "item"])):
+        if complaint := self.complaint(dict.fromkeys([*map(str, columns), "item", *self._of_input])):
             warnings.warn(f"{complaint} It is sent as it stands.", stacklevel=2)
 
-    def _values(self, item: Any, columns: list[str]) -> dict[str, Any]:
-        named = {str(name): cell for name, cell in item.items()} if isinstance(item, dict) else {}
-        return {"item": item, **(named or dict.fromkeys(columns, item))}
-
     def check(self, item: Any, columns: list[str]) -> None:
-        known = self._values(item, columns)
-        if not self.fields(known):
+        named = _named_cells(item, columns)
+        if not self._fields_among(named):
             raise ValueError(
                 f"The template {self.text!r} has no field to fill, so every item would get the same prompt. "
-                f"Use one of: {', '.join('{' + name + '}' for name in known)}."
+                f"Use one of: {', '.join('{' + name + '}' for name in {'item': None} | named)}."
             )
 
     def uses(self, column: Any, row: dict[Any, Any]) -> bool:
-        fields = self.fields({"item", *map(str, row)}).values()
-        whole = set() if "item" in row else {field.path for field in fields if field.name == "item"}
+        fields = self._fields_among(row).values()
+        whole = {field.path for field in fields if field.name in ("item", "input") and field.name not in row}
         return any(field.name == str(column) for field in fields) or "" in whole or reads(whole, column)
 
     def fill(self, item: Any, columns: list[str]) -> str:
-        values = self._values(item, columns)
-        fields = self.fields(values)
+        named = _named_cells(item, columns)
+        values, fields = {"item": item, "input": item, **named}, self._fields_among(named)
         # Plain text has no fields, so `{title.length}` beside `{title}` is a part of the prompt.
         plain = {braced for braced, each in fields.items() if each.path and type(values[each.name]) is str}
         if plain and len(plain) < len(fields):
@@ -152,6 +152,11 @@ class Template(template.Template):
                     stacklevel=2,
                 )
         return self.substitute(values, fields)
+
+
+def _named_cells(item: Any, columns: list[str]) -> dict[str, Any]:
+    named = {str(name): cell for name, cell in item.items()} if isinstance(item, dict) else {}
+    return named or dict.fromkeys(columns, item)
 
 
 def reads(paths: Iterable[str], column: Any) -> bool:

@@ -171,7 +171,10 @@ def test_a_template_reaches_nothing_private_and_calls_nothing():
 
 def test_only_the_cells_that_a_template_reads_must_be_there():
     table = pd.DataFrame({"city": ["Lima", None], "note": [None, "x"]})
-    for job in (MapReduce(Chain(["{input.city}"])), MapReduce(str, map_fn="{item.city}")):
+    for job in (
+        MapReduce(Chain(["{input.city}"])),
+        *(MapReduce(str, map_fn=each) for each in ("{item.city}", "{input.city}")),
+    ):
         assert list(job.run(table[:1]).output) == ["Lima"]
         with pytest.raises(ValueError, match="Row 1 has no value in column 'city'"):
             job.run(table)

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -273,3 +274,12 @@ def test_a_chosen_item_is_not_taken_from_the_cache(server, tmp_path):
     job = desk(server)
     with agentlab.configure(cache=tmp_path / "cache.jsonl"):
         assert job.rerun(job.run(TICKETS), items="a").usage.calls == 2
+
+
+@pytest.mark.parametrize("name", ["dates", "frame", "repeated", "series"])
+def test_a_run_that_the_first_release_saved(name):
+    old = agentlab.load(Path(__file__).parents[1] / "formats" / "tables-v1" / f"{name}.json")
+    last = old.items.index[-1]
+    again = MapReduce(lambda _: "anew", missing="keep").rerun(old, items=[last])
+    expected = ["anew" if label == last else output for label, output in old.items.output.items()]
+    assert list(again.items.output) == expected
