@@ -17,7 +17,7 @@ from agentlab.lab.evaluation.scoring import full_marks
 from agentlab.lab.evaluation.tables import score_columns
 from agentlab.record.text import to_text
 from agentlab.views.cards.html_card import card_html, document
-from agentlab.views.cards.html_items import folded_text
+from agentlab.views.cards.html_items import column_kind, folded_text
 from agentlab.views.cards.markup import CSS, badge, brief, dim, div, esc, fitting, fold, panel, table
 from agentlab.views.words.wording import clock, count, line, money, printable
 
@@ -160,9 +160,12 @@ class Display:
         columns: dict[str, tuple[str, Callable[[_Wrong], str]]] = {
             "row": ("t", lambda each: dim(brief(self._label(each.case), 40))),
             "pattern": ("t", lambda each: brief(", ".join(each.names))),
-            "input": ("w", lambda each: text(each.case.input)),
-            "output": ("w", outcome),
-            "expected": ("w", lambda each: text(each.case.expected)),
+            "input": (column_kind([each.case.input for each in listed]), lambda each: text(each.case.input)),
+            "output": (column_kind([each.answer.error or each.said for each in listed]), outcome),
+            "expected": (
+                column_kind([each.case.expected for each in listed]),
+                lambda each: text(each.case.expected),
+            ),
             "score": ("n", lambda each: f"{each.score:.3g}"),
         }
         unneeded = {
@@ -177,7 +180,7 @@ class Display:
             if (room := room - sum(map(len, cells))) < 0:
                 break
             rows.append(cells)
-        body = table(rows, "".join(kind for kind, _ in columns.values()), list(columns))
+        body = table(rows, "".join(letter for letter, _ in columns.values()), list(columns))
         return body and div(f"<b>{self._heading(len(rows))}</b>", body)
 
 

@@ -169,7 +169,7 @@ class ByFunction:
             asked.remove("result")
         self.extras = asked
         if asked:
-            values = iter(["expected"] if others == ["expected"] and plain[0] in asked else self._positional)
+            values = iter(["expected"] if others == ["expected"] else self._positional)
             self._positional = []
             for name in plain:
                 if (value := name if name in asked else next(values, None)) is None:

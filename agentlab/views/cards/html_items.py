@@ -48,7 +48,7 @@ def items_table(holder: Call, most: int, opening: int, length: int, room: int) -
         if room < 0:
             break
         shown.append(cells)
-    kinds = "".join(_kind(values) for _, values in columns)
+    kinds = "".join(column_kind(values) for _, values in columns)
     head = ["item", *(brief(name, 40) for name, _ in columns), "status"]
     assert holder.items is not None
     left_out = len(holder.items.labels) - len(shown)
@@ -71,7 +71,7 @@ def _columns(rows: list[ItemRow]) -> Iterator[tuple[str, list[Any]]]:
         yield "output", outputs
 
 
-def _kind(values: list[Any]) -> str:
+def column_kind(values: list[Any]) -> str:
     if all(each is None or type(each) in (int, float) for each in values):
         return "n"
     return "t" if _width(values) <= _NARROW else "w"
