@@ -55,9 +55,6 @@ class Cases(list[Case]):
         return Cases(samples, self.skipped, self.index_of_rows)
 
 
-own_copy = input_copy
-
-
 class _GapError(Exception):
     """The row lacks the cell that is named in `args`."""
 

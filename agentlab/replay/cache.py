@@ -222,6 +222,24 @@ class Cache(Interceptor):
     def _samples(self) -> _Samples:
         return _Samples(self._step)
 
+    def settle_shared(self, asking: Asking, shared: Outcome) -> Outcome:
+        """For a reply that another pattern got. The cache may hold one that this pattern drew by itself.
+
+        A replay must give that one, since the later recordings rest on it. Otherwise the shared one takes its place.
+        """
+        if asking.model.scripted or shared.reply is None or shared.error:
+            return shared
+        with as_format_error():
+            lookup = _Lookup(current_frame(), asking, self._samples)
+        own = lookup.recorded.get(lookup.entry.sample)
+        if own is None or own.reply is None:
+            return shared
+        if lookup.mode == "replay":
+            return _outcome_of(own, asking, must_replay=True) or shared
+        if own.reply != _stored(shared.reply):
+            lookup.record_reply(shared.reply, shared.seconds)
+        return shared
+
     async def around_request(self, call: Call, asking: Asking, proceed: Proceed) -> Any:
         if asking.model.scripted:
             return await proceed()

@@ -14,6 +14,7 @@ from agentlab.models.client import Asking
 from agentlab.models.scripted import Scripted
 from agentlab.record.calls import Call, Exchange, is_other_code
 from agentlab.record.writer import shown_as_replayed, write
+from agentlab.replay.cache import Cache
 from agentlab.replay.cut_offs import pass_time, wait_to_be_cut
 from agentlab.replay.earlier_runs import ends_the_run, was_stopped
 from agentlab.replay.replies import outcome_of
@@ -113,7 +114,11 @@ class Sharing(Interceptor):
                 else:
                     await wait_to_be_cut(frame, sample.call, paid=True)
             if sample.exchange.ended:
-                return outcome_of(sample.exchange)
+                shared, cache = (
+                    outcome_of(sample.exchange),
+                    frame.interceptors and frame.interceptors.find(Cache),
+                )
+                return cache.settle_shared(asking, shared) if cache else shared
         # A further sample must not be an earlier evaluation's over again, which the cache may hold.
         if had := {each.exchange.reply for each in self._samples_for(asking) if not each.is_new}:
             accept = asking.accept

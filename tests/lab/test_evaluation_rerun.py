@@ -30,6 +30,7 @@ from agentlab import (
     parallel,
     race,
 )
+from agentlab.lab.evaluation.evaluate import evaluate_apart
 
 FEW = TICKETS[:8]
 
@@ -296,6 +297,32 @@ def test_a_stopped_rerun_still_draws_anew_what_it_was_told_to(desk, asked, kept)
     done = kept(last_evaluation()).rerun({"v1": desk, "v2": desk})
     assert asked() == 20
     assert done.flips("v1", "v2").empty
+
+
+def test_a_cache_gives_no_sample_twice_and_replays_what_was_shared(server, desk, asked, tmp_path):
+    clerk, writer = Agent("clerk", "Look in books", model=model_at(server.url)), desk.steps[-1]
+    other = clerk.replace("clerk", instructions="Look in files")
+    with agentlab.configure(cache=tmp_path / "cache.jsonl"):
+        run({"v1": other >> writer, "v2": clerk >> writer})
+        found = run({"v1": clerk >> writer, "v2": clerk >> writer})
+        assert found.steps("v1").equals(found.steps("v2"))
+        more = found.rerun({"v3": parallel(clerk, clerk)}, score=anything)
+        assert all(len(set(pair)) == 2 for pair in more.steps("v3").clerk)
+    asked()
+    with agentlab.configure(cache=tmp_path / "cache.jsonl", cache_mode="replay"):
+        assert run({"v1": clerk >> writer, "v2": clerk >> writer}).steps("v2").equals(found.steps("v2"))
+    assert asked() == 0
+
+
+def test_a_replay_keeps_the_samples_that_patterns_drew_apart(desk, asked, tmp_path):
+    """As they did in the caches of earlier releases."""
+    with agentlab.configure(cache=tmp_path / "cache.jsonl"):
+        apart = evaluate_apart(
+            {"v1": desk, "v2": desk}, FEW, "text", "answer", "exact", None, missing="error"
+        )
+    assert asked() == 6 * len(FEW)
+    with agentlab.configure(cache=tmp_path / "cache.jsonl", cache_mode="replay"):
+        assert run({"v1": desk, "v2": desk}).steps("v2").equals(apart.steps("v2"))
 
 
 def clerk_with(tool, instructions="Refund."):

@@ -10,6 +10,7 @@ from agentlab.core.checks import check_count
 from agentlab.core.errors import BudgetError, RunCancelledError
 from agentlab.core.frame import current_frame
 from agentlab.core.history import outside_history
+from agentlab.core.input_copies import input_copy
 from agentlab.core.launch import Handle, refuse_on_loop
 from agentlab.core.member import run_members
 from agentlab.core.result import Result, checked, unwrap
@@ -19,7 +20,7 @@ from agentlab.lab.blame.answer import Blame
 from agentlab.lab.blame.search import Search
 from agentlab.lab.blame.table import TableBlame
 from agentlab.lab.blame.trials import FULL_MARKS, CannotBlameError, Trials
-from agentlab.lab.cases import Case, own_copy
+from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import Scorer, as_scorer, reads_row
 from agentlab.record.calls import Call, Items
@@ -266,7 +267,7 @@ def _true_values(truth: Mapping[Any, Any], case: Case) -> dict[str, Any]:
     for name, source in truth.items():
         if callable(source):
             try:
-                value = source(own_copy(row))
+                value = source(input_copy(row))
             except Exception as error:
                 error.add_note(f"The function in truth= for {name!r} raised this for row {case.label!r}.")
                 raise

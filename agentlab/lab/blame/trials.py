@@ -8,9 +8,10 @@ from typing import Any
 
 from agentlab.core.authoring import fan_out
 from agentlab.core.errors import RunEndingError
+from agentlab.core.input_copies import input_copy
 from agentlab.core.result import Result, checked
 from agentlab.core.step import Step
-from agentlab.lab.cases import Case, own_copy
+from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.scoring import SCORE, Judge, Scorer, grade
 from agentlab.record.calls import SUCCESSES, Call
 from agentlab.record.text import clip
@@ -110,7 +111,7 @@ class Trials:
     async def retrace(self) -> tuple[Retracing, Result, str | None]:
         """Rerun it with no change, which costs nothing. The text says where it does not go as recorded."""
         retracing, root = Retracing(), self.result.record
-        again = await retracing.run(self.step, self.result, own_copy(self.case.input))
+        again = await retracing.run(self.step, self.result, input_copy(self.case.input))
         if isinstance(again.error, BlockedError):
             return retracing, again, str(again.error)
         reached, later = {call.name for call in again.record.walk()}, retracing.later
@@ -157,7 +158,7 @@ class Trials:
                 self.experiments.append(experiment)
             self._draws -= 1
             steps.append(
-                _TrialStep(self, experiment, RowDraws(self._draws, self._salt), own_copy(self.case.input))
+                _TrialStep(self, experiment, RowDraws(self._draws, self._salt), input_copy(self.case.input))
             )
         for each in await fan_out((step, "") for step in steps):
             checked(each)
