@@ -114,10 +114,8 @@ class Sharing(Interceptor):
                 else:
                     await wait_to_be_cut(frame, sample.call, paid=True)
             if sample.exchange.ended:
-                shared, cache = (
-                    outcome_of(sample.exchange),
-                    frame.interceptors and frame.interceptors.find(Cache),
-                )
+                shared = outcome_of(sample.exchange)
+                cache = frame.interceptors.find(Cache) if frame.interceptors else None
                 return cache.settle_shared(asking, shared) if cache else shared
         # A further sample must not be an earlier evaluation's over again, which the cache may hold.
         if had := {each.exchange.reply for each in self._samples_for(asking) if not each.is_new}:

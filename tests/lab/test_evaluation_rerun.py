@@ -314,15 +314,14 @@ def test_a_cache_gives_no_sample_twice_and_replays_what_was_shared(server, desk,
     assert asked() == 0
 
 
-def test_a_replay_keeps_the_samples_that_patterns_drew_apart(desk, asked, tmp_path):
+def test_a_replay_keeps_the_samples_that_patterns_drew_apart(server, desk, asked, tmp_path):
     """As they did in the caches of earlier releases."""
+    both = {"v1": desk, "v2": desk_at(server.url)}
     with agentlab.configure(cache=tmp_path / "cache.jsonl"):
-        apart = evaluate_apart(
-            {"v1": desk, "v2": desk}, FEW, "text", "answer", "exact", None, missing="error"
-        )
+        apart = evaluate_apart(both, FEW, "text", "answer", "exact", None, missing="error")
     assert asked() == 6 * len(FEW)
     with agentlab.configure(cache=tmp_path / "cache.jsonl", cache_mode="replay"):
-        assert run({"v1": desk, "v2": desk}).steps("v2").equals(apart.steps("v2"))
+        assert run(both).steps("v2").equals(apart.steps("v2"))
 
 
 def clerk_with(tool, instructions="Refund."):
