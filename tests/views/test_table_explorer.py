@@ -29,6 +29,7 @@ def adder(**slips):
 
 
 def listed(explorer, filter="", search=""):
+    assert filter in ("", *explorer.table["filters"])
     assert not act(explorer, "table_find", filter=filter, search=search)
     return [words(row["html"]).split("row ")[1].split()[0] for row in explorer.table["rows"]]
 
@@ -200,6 +201,23 @@ def test_the_culprits_that_blame_has_found_are_there_at_once():
     found.blame("v1")
     explorer = found.explore()
     assert (listed(explorer, "culprit writer"), explorer.sides["shown"][0]["unsearched"]) == (["z"], 0)
+
+
+def test_a_rerun_keeps_the_culprits_of_the_answers_that_stand():
+    found = evaluate({"v1": flaky_adder([])}, SUMS)
+    found.blame("v1")
+    assert listed(found.rerun({"v2": adder()}).explore(), "culprit writer in v1") == ["z"]
+    assert found.rerun({"v1": adder(of_4="9")}).explore().table["filters"] == ["wrong", "failed"]
+
+
+def test_a_row_without_a_culprit_is_searched_again_with_more_help():
+    found = evaluate({"v1": adder(of_2="5")}, SUMS)
+    found.blame("v1")
+    assert listed(found.explore(), "culprit (not found)") == ["x"]
+    explorer = found.explore(truth={"adder": "expected"})
+    act(explorer, "blame_all", pattern=0)
+    wait_for(explorer)
+    assert (listed(explorer, "culprit adder"), explorer.sides["shown"][0]["unsearched"]) == (["x"], 0)
 
 
 def test_an_evaluation_can_still_be_pickled_after_blame():

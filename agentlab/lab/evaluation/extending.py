@@ -29,6 +29,8 @@ def next_run(old: EvaluationRun, patterns: Any, changes: Changes, score: Any) ->
             new.answers[position, name] = Answer(
                 answer.result, answer.output, grade, answer.judging, new="nothing"
             )
+    if score is None:  # an answer that stands keeps its culprit
+        new.blames = {key: blame for key, blame in old.blames.items() if key[:2] in new.answers}
     forebears = {name: _most_alike_first(old, new, name) for name in running}
     new.earlier = earlier = Earlier(rows, forebears, {}, same_scorers=score is None, goes_on=not changes)
     for case, name in itertools.product(old.cases, new.patterns):

@@ -63,6 +63,9 @@ class TableExplorer(Explorer):
         rows = count(len(runner.cases) // runner.repeats, "row")
         super().__init__(f"<Explorer of {', '.join(runner.patterns)}: {rows}>", options)
         self._inquire = inquire
+        # With more help than the default, a search that found no culprit is worth making again.
+        helped = not options.keys().isdisjoint(["truth", "helper", "tries"])
+        self._unexplained = {each for each in runner.blames.values() if helped and each.agent is None}
         self._remarks: dict[str, str] = {}  # on each pattern's latest search
         self._evaluation, self._runner, self._patterns, self._score = evaluation, runner, patterns, score
         self._names = list(runner.patterns)
@@ -319,7 +322,8 @@ class TableExplorer(Explorer):
         if name not in self._patterns or self._verdicts(name)[case.position] not in ("wrong", "failed"):
             return False
         score = self._runner.answers[case.position, name].grade.scores[self._score]
-        return score < FULL_MARKS and not self._blame_of(case, name)
+        blame = self._blame_of(case, name)
+        return score < FULL_MARKS and (blame is None or blame in self._unexplained)
 
     def _unsearched(self, name: str) -> set[int]:
         return {case.position for case in self._runner.cases if self._is_unsearched(case, name)}
