@@ -27,6 +27,22 @@ editor = says("editor", "Aeroelastic flutter, not resonance, brought it down in 
 panel = MoA(proposers=members, aggregator=editor, min_success=3, name="panel")
 lost = panel.run({QUESTION!r}, raises=False)
 lost.explore(panel)"""
+EVALUATED = """import random
+rng, prices = random.Random(1), {"kettles": 25, "toasters": 40, "blenders": 65}
+tickets = [
+    {"input": f"What do {n} {goods} cost?", "expected": n * price}
+    for n in range(2, 22) for goods, price in prices.items()
+]
+def looks_up(slips):
+    def reply(messages):
+        *_, n, goods, _ = messages[-1]["content"].split()
+        return f"{n} at {prices[goods] + 5 * (rng.random() < slips)} each"
+    return Scripted(reply)
+def multiply(messages):
+    n, _, price, _ = messages[-1]["content"].split()
+    return str(int(n) * int(price) + (rng.random() < 0.08))
+desk = Agent("lookup", model=looks_up(0.2)) >> Agent("cashier", model=Scripted(multiply))
+evaluate({"v1": desk, "v2": desk.replace("lookup", model=looks_up(0))}, tickets).explore()"""
 
 
 def agent(name: str, seconds: float, reply: Any = "Aeroelastic flutter.") -> Agent:
@@ -64,7 +80,7 @@ def photograph_explorer() -> None:
     import jupyter_lab
 
     with tempfile.TemporaryDirectory() as folder, jupyter_lab.started(Path(folder)) as lab:
-        notebook = lab.open(EXPLORED)
+        notebook = lab.open(EXPLORED, EVALUATED)
         notebook.page.set_viewport_size({"width": 1200, "height": 1600})
         explorer = notebook.widget(0).locator(".al").first
         explorer.get_by_role("button", name="critic").click()
@@ -72,6 +88,12 @@ def photograph_explorer() -> None:
         explorer.get_by_role("button", name="Use this output").click()
         explorer.get_by_role("button", name="Undo").click(trial=True)  # waits until it could be pressed
         pack(io.BytesIO(explorer.screenshot()), "explorer.png")
+        table = notebook.widget(1).locator(".al").first
+        table.get_by_role("button", name="Who broke it?").first.click()
+        table.get_by_text("The search spent").wait_for()
+        table.get_by_label("Which rows").select_option("culprit lookup in v1")
+        table.get_by_label("Selected row").get_by_text("lookup is to blame").wait_for()
+        pack(io.BytesIO(table.screenshot()), "table-explorer.png")
 
 
 def main() -> None:
