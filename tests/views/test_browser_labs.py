@@ -50,7 +50,7 @@ def drive_the_made_up_quorum(lab, tmp_path):
     expect(lab.locator(".widget-slider", has_text="error rate").locator(".widget-readout")).to_have_text(
         "0.3"
     )
-    expect(lab).to_contain_text("4 of 5 holds in 9")
+    expect(lab).to_contain_text("4 of 5 holds in 100.0%")
     set_slider(lab, "error rate", "30%")
     expect(lab).to_contain_text("error_rate=0.3)")
     set_slider(lab, "shared outage", "100")
