@@ -75,6 +75,16 @@ def pack(full: io.BytesIO, name: str) -> None:
     Image.open(full).convert("RGB").quantize(256, dither=Image.Dither.NONE).save(IMAGES / name, optimize=True)
 
 
+def blame() -> Axes:
+    """The README's example."""
+    readings = Scripted("3 chairs at $40, a table at $210", "3 chairs at $40, a table at $120")
+    adder = Agent("adder", model=Scripted(lambda chat: "330" if "210" in chat[-1]["content"] else "240"))
+    writer = Agent("writer", model=Scripted(lambda chat: f"You owe ${chat[-1]['content']}."))
+    billing = Agent("reader", model=readings) >> adder >> writer
+    wrong = billing.run("Three chairs at $40 each and a table at $120. What do I owe?")
+    return billing.blame(wrong, expected="You owe $240.").plot()
+
+
 def photograph_explorer() -> None:
     sys.path.insert(0, str(IMAGES.parents[1] / "tests" / "support"))
     import jupyter_lab
@@ -119,6 +129,7 @@ def main() -> None:
     lost = strict.run(QUESTION, raises=False)
     mended = strict.rerun(lost, outputs={"critic": "It was not resonance."})
     save(agentlab.diff(lost, mended).plot(), "diff.png")
+    save(blame(), "blame.png")
     photograph_explorer()
 
 
