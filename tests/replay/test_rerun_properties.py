@@ -155,3 +155,18 @@ def test_a_stopped_rerun_forgets_no_reply(seed, tmp_path):
         latest = through_a_file(latest, tmp_path) if rng.random() < 0.5 else latest
     again = rerun(pattern, latest)
     assert (again.ok, str(again), world.answered, world.paid) == (result.ok, str(result), {}, paid)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_items_that_are_kept_ask_nothing_and_stay_whole(seed, tmp_path):
+    builder = SteadyBuilder(seed)
+    job = al.MapReduce(built(builder), min_success=0)
+    result = through_a_file(run(job, input=["a", "b"]), tmp_path)
+    del builder.requests[:], builder.tool_uses[:]
+    again = through_a_file(job.rerun(result, items=[]), tmp_path)
+    assert [*builder.requests, *builder.tool_uses] == []
+    columns = ["call", "path", "item", "agent", "status", "input", "output", "error"]
+    assert again.transcript[columns].equals(result.transcript[columns])
+    assert set(again.graph.edges) == set(result.graph.edges)
+    assert set(al.diff(result, again).rows.why) == {""}
+    assert departures(builder, job, result, again) == []
