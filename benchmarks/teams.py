@@ -61,7 +61,7 @@ def recorded_teams(data: pandas.DataFrame, splits: int, plot: Path | None) -> No
     print(f"Assumed prices: {PRICES}")
     print(f"Right alone, of {rows:,}:", ", ".join(f"{teams.score[each] * rows:,.0f}" for each in PRICES))
     print(f"Somebody is right on {answers.groupby('row').score.max().sum():,.0f}.")
-    for name in CHECKED:
+    for name in dict.fromkeys([*CHECKED, search.cheapest().name]):
         print(f"{name}: {teams.score[name] * rows:,.0f} right, {teams.escalated[name]:,} escalated")
     print(f"\n{search}\nThe file has one answer a model, so a second sample repeats the first.\n")
 
