@@ -244,3 +244,20 @@ def test_an_evaluation_from_an_earlier_release_has_the_same_tables_and_can_be_re
     assert agentlab.load(tmp_path / "later.json").parent == old.id
     with pytest.raises(ValueError, match="without the table's other columns"):
         old.rerun(score=lambda output, row: 1)
+
+
+def test_a_file_holds_no_column_of_credentials(tmp_path):
+    data = DATA.assign(password="hunter", stripe_key="sk_live_51abcDEF", key="B")
+    evaluate({"v1": desk()}, data).save(tmp_path / "found.json")
+    columns = set()
+    agentlab.load(tmp_path / "found.json").rerun(score=lambda row: columns.update(row) or 1)
+    assert columns == {"input", "expected", "plan", "key"}
+    assert "hunter" not in (tmp_path / "found.json").read_text("utf-8")
+
+
+def test_a_column_that_is_too_large_to_save_does_not_cost_the_answers(tmp_path, monkeypatch):
+    monkeypatch.setattr("agentlab.store.files.MAX_FILE_BYTES", 100_000)
+    found = evaluate({"v1": desk()}, DATA.assign(scan="x" * 200_000))
+    with pytest.warns(UserWarning, match="without the table's other columns"):
+        found.save(tmp_path / "found.json")
+    assert agentlab.load(tmp_path / "found.json").summary.equals(found.summary)

@@ -96,8 +96,8 @@ def _scorers(old: EvaluationRun, score: Any) -> Scorers:
     check_score_names(list(scorers))
     if old.cases[0].row is None and any(map(reads_row, scorers.values())):
         raise ValueError(
-            "The scorer takes `row`, but this evaluation was saved in format version 2, without the table's other "
-            "columns. Use output and expected only, or evaluate the table again."
+            "The scorer takes `row`, but this evaluation was saved without the table's other columns, as all were "
+            "in format version 2. Use output and expected only, or evaluate the table again."
         )
     return scorers
 

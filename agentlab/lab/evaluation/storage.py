@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,12 +19,13 @@ from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import Grade, Scorer, exact
 from agentlab.record.files import with_files
 from agentlab.record.recorded_errors import rebuild_error
+from agentlab.record.secrets import is_secret, looks_random
 from agentlab.record.stamps import Stamp
 from agentlab.record.text import capture, describe, to_data
 from agentlab.record.usage import Usage, usage_of
 from agentlab.replay.rerun import is_failure
 from agentlab.store.codec import FILE, MAPPING, NUMBER, TEXT, WHOLE, Codec, Type, one_of
-from agentlab.store.files import PathLike
+from agentlab.store.files import PathLike, StorageError
 from agentlab.store.heads import HEAD
 from agentlab.store.saved_runs import decode_file, encode_file, read_calls, save_file, saved_calls
 from agentlab.store.shared_parts import SharedParts
@@ -57,14 +59,37 @@ def check_not_lost(pattern: Step, scorer: Scorer) -> None:
 
 
 def save(runner: EvaluationRun, skipped: Sequence[Any], path: PathLike) -> None:
+    def write(columns: Sequence[Any]) -> None:
+        save_file(path, "This evaluation", lambda: _text(runner, skipped, columns), read)
+
+    columns = [name for name in runner.cases[0].row or () if not _holds_credentials(name, runner.cases)]
     with as_format_error():
-        save_file(path, "This evaluation", lambda: _text(runner, skipped), read)
+        try:
+            write(columns)
+        except StorageError:
+            if not columns:
+                raise
+            write(
+                ()
+            )  # a column of pictures that nothing reads must not cost the answers, which were paid for
+            warnings.warn(
+                f"{path} was saved without the table's other columns, which would not fit in it. After load(), "
+                "a scorer cannot take `row`. Drop the large columns before you evaluate.",
+                stacklevel=3,
+            )
 
 
-def _text(runner: EvaluationRun, skipped: Sequence[Any]) -> str:
+def _holds_credentials(column: Any, cases: Sequence[Case]) -> bool:
+    name = str(column)
+    if is_secret(name) and name.lower() not in ("key", "token", "sig"):  # in a table those are mostly data
+        return True
+    cells = (case.row[column] for case in cases if case.row)
+    return any(isinstance(cell, str) and looks_random(name, cell) for cell in cells)
+
+
+def _text(runner: EvaluationRun, skipped: Sequence[Any], columns: Sequence[Any]) -> str:
     parts = SharedParts()
-    columns = list(runner.cases[0].row or ())
-    rows = [parts.pack(_saved_row(case)) for case in runner.cases[:: runner.repeats]]
+    rows = [parts.pack(_saved_row(case, columns)) for case in runner.cases[:: runner.repeats]]
     return encode_file(
         FORMAT,
         parts,
@@ -82,12 +107,12 @@ def _text(runner: EvaluationRun, skipped: Sequence[Any]) -> str:
     )
 
 
-def _saved_row(case: Case) -> dict[str, Any]:
+def _saved_row(case: Case, columns: Sequence[Any]) -> dict[str, Any]:
     saved: dict[str, Any] = {
         name: _saved_cell(getattr(case, name)) for name in ("label", "input", "expected")
     }
-    if case.row is not None:
-        saved["cells"] = list(map(_saved_cell, case.row.values()))
+    if case.row and columns:
+        saved["cells"] = [_saved_cell(case.row[name]) for name in columns]
     return saved
 
 
