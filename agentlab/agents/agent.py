@@ -139,7 +139,7 @@ class Agent(Step):
     @property
     def kind(self) -> str:  # type: ignore[override]
         # A turn that can time out, or be followed by another agent's, is a call inside a group.
-        return "group" if self.handoffs or self.timeout else "agent"
+        return "group" if self._handoffs or self.timeout else "agent"
 
     @property
     def handoffs(self) -> list[Any]:
@@ -215,7 +215,7 @@ class Agent(Step):
     async def _answer(self, input: Any) -> Any:
         may_abstain = isinstance(input, Conversation) and input.may_abstain and self.ignore_trigger_prompt
         system = [
-            await self._instructions_for(input),
+            self.instructions if type(self.instructions) is str else await self._instructions_for(input),
             self._silence_rule() if may_abstain else None,
             self._output.rules if self._output else None,
         ]
@@ -266,10 +266,11 @@ class Agent(Step):
     ) -> Any:
         toolbox = (
             await Toolbox.open(self.tools, self._targets())
-            if (self.tools or self.handoffs) and not bound
+            if (self.tools or self._handoffs) and not bound
             else _NO_TOOLS
         )
-        messages = with_guidance(messages, self.tools)
+        if self.tools:
+            messages = with_guidance(messages, self.tools)
         if toolbox.handoffs:
             offer({target.name: target for target in toolbox.handoffs.values()})
         # A constrained reply could be neither a tool call nor an abstention.

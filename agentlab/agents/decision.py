@@ -162,26 +162,26 @@ class Chooser:
             clear += (1 - clear) * _MARGIN_OVER_AN_ANSWER
         if any(score >= clear for score in scores.values()):
             return label
-        marks.by = FOLLOW_UP
+        write(current_frame().call, by=FOLLOW_UP)
         return speaker
 
     async def _pick_by_examples(
         self, text: str, choices: Mapping[str, str], rules: str, earlier: Sequence[str]
     ) -> str | None:
-        marks, options = current_frame().call.marks, self.options if self.model is None else {}
+        call, options = current_frame().call, self.options if self.model is None else {}
         for reading in filter(str.strip, topics.readings(text)):
             asked = topics.asked(reading, earlier) if earlier else reading
-            scores, least, marks.nearest = await self.learner.score(asked, choices, options)
-            marks.scores, marks.threshold = scores, least
+            scores, least, nearest = await self.learner.score(asked, choices, options)
+            write(call, scores=scores, threshold=least, nearest=nearest)
             if passing := sum(score >= least for score in scores.values()):
                 if passing == 1 or self.model is None:
                     best = matching.winner(scores, least, None)
                     return best if best in choices else matching.catch_all(choices)
                 break
         if self.model is not None and text.strip():
-            marks.handed_over = True
+            write(call, handed_over=True)
             return await self._ask_model(text, choices, rules)
-        if marks.scores is None:
+        if call.marks.scores is None:
             raise DecisionError(
                 "The input has no text to compare with the examples. For images, give a model= that can see."
             )
@@ -206,13 +206,13 @@ async def _match(
     text: str, choices: Mapping[str, str], earlier: Sequence[str]
 ) -> tuple[str | None, dict[str, float]] | None:
     """`matching.match` for the first reading of the text that fits a label, else for the last."""
-    marks, matched = current_frame().call.marks, None
+    call, matched = current_frame().call, None
     for reading in topics.readings(text):
         if (matched := await matching.match(reading, dict(choices), earlier=earlier)) is None:
-            marks.scores = marks.threshold = None
+            write(call, scores=None, threshold=None)
             break
-        marks.scores, marks.threshold = matched[1], matching.threshold(choices)
-        if max(marks.scores.values()) >= marks.threshold:
+        write(call, scores=matched[1], threshold=(least := matching.threshold(choices)))
+        if max(matched[1].values()) >= least:
             break
     return matched
 

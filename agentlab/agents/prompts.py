@@ -225,6 +225,10 @@ def last_prompt(value: Any) -> str:
 
 
 def as_messages(system: Sequence[str | None], value: Any) -> list[Message]:
+    if type(value) is str:  # the usual case, in short
+        asked: Message = {"role": "user", "content": value}
+        rules = "\n\n".join(filter(None, system))
+        return [{"role": "system", "content": rules}, asked] if rules else [asked]
     value = as_conversation(value)
     brought = value.rules if isinstance(value, Conversation) else ()
     if brought:  # those of an earlier run's messages hold the agent's own

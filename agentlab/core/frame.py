@@ -20,7 +20,7 @@ from agentlab.core.result import ItemSources, Result, unwrap
 from agentlab.core.run import Cuttable, Run
 from agentlab.record.calls import KINDS, MAX_DEPTH, Attempt, Call
 from agentlab.record.text import capture
-from agentlab.record.writer import add_attempt, add_usage, end_call, write, write_output
+from agentlab.record.writer import add_attempt, add_usage, adopt, end_call, write, write_output
 from agentlab.store.typed_values import is_json, only_the_type, typed_form
 
 # Characters. A longer value keeps its types only as a run's input, or where it was paid for.
@@ -179,7 +179,7 @@ class Frame:
         if type(sources) is ItemSources and sources.value_id == id(value):
             frame.item_sources = sources.of_item
         if parent:
-            parent.children.append(call)
+            adopt(call)
             frame.in_agent = self.in_agent or parent.kind == "agent"
             if self is not parent.frame:
                 frame.task = self.task

@@ -151,7 +151,12 @@ class Activity:
     __slots__ = ("_busy", "_members", "_waiting")
 
     def __init__(self, frame: Frame, *, waiting: bool) -> None:
-        self._members = list(members_around(frame))
+        self._members: list[Member] = []
+        member: Any = frame.member
+        while member is not None:
+            if member.group is not None:  # the others have no timeout
+                self._members.append(member)
+            member = member.outer
         self._waiting, self._busy = int(waiting), int(not waiting)
 
     def _count(self, sign: int) -> None:

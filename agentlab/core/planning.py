@@ -11,7 +11,7 @@ from agentlab.core.structure import Structure
 from agentlab.record.calls import MAX_DEPTH, Call
 from agentlab.record.places import inner_path, placed_calls
 from agentlab.record.secrets import redact
-from agentlab.record.writer import write
+from agentlab.record.writer import adopt, write
 
 Ends = tuple[list[Call], list[Call]]  # the rows that take a part's input, and those that give its output
 
@@ -31,8 +31,7 @@ class _Planner:
         id = f"{parent.id}.{len(parent.children) + 1}" if parent else "1"
         call = Call(id, step.name, kind_of(step), actor_of(step, self.actors), parent, status="planned")
         write(call, description=redact(step.description_for_models()))
-        if parent:
-            parent.children.append(call)
+        adopt(call)
         step.describe_plan(call)
         hidden = any(step is outer for outer in self.open) or (step.kind == "agent" and not self.tools)
         structure = None if hidden else step.structure()

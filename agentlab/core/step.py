@@ -25,6 +25,7 @@ from agentlab.record.calls import Call
 from agentlab.record.lambdas import lambda_code
 from agentlab.record.template import Template
 from agentlab.record.writer import write
+from agentlab.store.garbage import full_passes_put_off
 
 if TYPE_CHECKING:
     import networkx
@@ -147,8 +148,9 @@ class Step(StepInterface, Subscriptable[In, Out]):
 
         >>> mended = panel.rerun(result, outputs={"critic": "The deck was too light."})
         """
-        input, rerun = self._rerun_of(result, outputs, fresh, keep, input, items)
-        return _warned(run_blocking(self, input, raises, budget, [rerun]), rerun.warnings)
+        with full_passes_put_off():
+            input, rerun = self._rerun_of(result, outputs, fresh, keep, input, items)
+            return _warned(run_blocking(self, input, raises, budget, [rerun]), rerun.warnings)
 
     async def arerun(
         self,
@@ -168,8 +170,9 @@ class Step(StepInterface, Subscriptable[In, Out]):
 
         >>> mended = await panel.arerun(result, fresh=["critic"])
         """
-        input, rerun = self._rerun_of(result, outputs, fresh, keep, input, items)
-        return _warned(await run_async(self, input, raises, budget, [rerun]), rerun.warnings)
+        with full_passes_put_off():
+            input, rerun = self._rerun_of(result, outputs, fresh, keep, input, items)
+            return _warned(await run_async(self, input, raises, budget, [rerun]), rerun.warnings)
 
     def _rerun_of(
         self, result: Result, outputs: Any, fresh: Any, keep: Any, input: Any, items: Any = None

@@ -112,7 +112,7 @@ class Reply:
 
     def __post_init__(self) -> None:
         self.text, self.tool_calls = self.text or "", list(self.tool_calls or ())  # SDKs give None for both
-        self.thinking, self.truncated = to_text(self.thinking or ""), bool(self.truncated)
+        self.thinking, self.truncated = to_text(self.thinking) if self.thinking else "", bool(self.truncated)
         self.provider_fields = self.provider_fields or {}
         if not isinstance(self.provider_fields, dict):
             raise TypeError("The provider_fields of a Reply must be a dict.")
@@ -120,6 +120,8 @@ class Reply:
             raise TypeError(f"The text of a Reply must be a string, not {type(self.text).__name__}.")
         if self.tool_calls and not all(isinstance(call, ToolCall) for call in self.tool_calls):
             raise TypeError("The tool_calls of a Reply must be a list of ToolCall(name, arguments, id).")
+        if self.tokens_in is self.tokens_out is self.cost is None:
+            return
         for name in ("tokens_in", "tokens_out", "cost"):
             if (amount := getattr(self, name)) is not None:
                 if not (isinstance(amount, Real) and 0 <= float(amount) < math.inf):
@@ -129,8 +131,11 @@ class Reply:
 
 def known_amounts(recorded: Any) -> dict[str, Any]:
     """The tokens and cost of a recording, for its `Reply`. A count such as -1 says that it is unknown."""
-    amounts = {name: getattr(recorded, name) for name in ("tokens_in", "tokens_out", "cost")}
-    return {name: each if each is not None and 0 <= each < 1e300 else None for name, each in amounts.items()}
+    amounts = {}
+    for name in ("tokens_in", "tokens_out", "cost"):
+        if (amount := getattr(recorded, name)) is not None and 0 <= amount < 1e300:
+            amounts[name] = amount
+    return amounts
 
 
 class Model:

@@ -22,20 +22,20 @@ from agentlab.record.calls import Exchange, Origin
 from agentlab.record.prompt import prompt_of
 from agentlab.record.secrets import redact
 from agentlab.record.text import describe, is_deeper_than, to_data, to_text
-from agentlab.record.writer import add_usage, set_exchange_origin, write
+from agentlab.record.writer import add_exchange, count_replayed, set_exchange_origin, write
 from agentlab.store.typed_values import is_json
 
 Accept = Callable[[Reply], object]
 
 _EMBEDDER = Embedder()
-_PLAIN = (str, int, float, bool)
+_PLAIN = frozenset({str, int, float, bool})
 
 
 class SimulationError(RunEndingError):
     """A simulated run reached a real model."""
 
 
-class _KnownSettings(dict[tuple[int, str], tuple[dict[str, Any], str, str, Model]]):
+class _KnownSettings(dict[tuple[int, str], tuple[dict[str, Any], str, str, Any, Model]]):
     """For a run's usual requests, whose options are plain values. Each model is held, so that its id stays its own."""
 
 
@@ -61,26 +61,26 @@ class Asking:
         """All but the messages that changes the reply. The exchange gets its digests."""
         if self._settings is None:
             model, request, known = self.model, self.request, self.run.state(_KnownSettings)
-            plain = all(type(each) in _PLAIN for each in request.options.values())
-            key = (
-                (id(model), repr(request.options))
-                if plain and not (request.tools or request.schema)
-                else None
-            )
+            given = request.options
+            plain = not (request.tools or request.schema) and _PLAIN.issuperset(map(type, given.values()))
+            key = (id(model), repr(given)) if plain else None
             if key is None or (found := known.get(key)) is None:
                 settings = request_settings(model, request)
                 options = digest([settings.get(name) for name in ("options", "tools", "schema")], 6)
                 suffix = f"-{digest(numbers, 8)}" if (numbers := numbers_of(model)) else ""
-                found = settings, digest([settings, script_of(model)], 12) + suffix, options, model
+                whole = digest([settings, script_of(model)], 12) + suffix
+                found = settings, whole, options, self._code(), model
                 if key:
                     known[key] = found
-            self._settings, self.exchange.settings, self.exchange.options, _ = found
-            if model._finds_settings:
-                codes = self.run.state(_KnownCode)
-                self.exchange.code, _ = codes.get(id(model)) or codes.setdefault(
-                    id(model), (code_of(model), model)
-                )
+            exchange = self.exchange
+            self._settings, exchange.settings, exchange.options, exchange.code, _ = found
         return self._settings
+
+    def _code(self) -> Any:
+        if not (model := self.model)._finds_settings:
+            return None
+        codes = self.run.state(_KnownCode)
+        return (codes.get(id(model)) or codes.setdefault(id(model), (code_of(model), model)))[0]
 
 
 @dataclass(slots=True)
@@ -139,33 +139,34 @@ async def _ask(
     run, call = frame.run, frame.call
     if frame.over:
         await refuse_if_over(frame)
-    exchange = Exchange(prompt_of(map(_redacted, request.messages)))
+    messages = list(map(_as_recorded, request.messages))
+    exchange = Exchange(prompt_of(messages))
     exchange.model, exchange.provider = model.name, provider_of(model)
     exchange.embeds = isinstance(model, EmbeddingModel)
-    asking = Asking(run, model, _with_text_parts_joined(request), exchange, live, accept)
+    for message in messages:
+        if type(message.get("content")) is list:
+            request = _with_text_parts_joined(request)
+            break
+    asking = Asking(run, model, request, exchange, live, accept)
     if not run.clock.virtual:  # there it would only slow the trials down
         asking.settings()
     if model.slots:
         run.slots[model.name] = model.slots
     before = call.model, call.exchanges
-    write(
-        call,
-        model=model.name,
-        exchanges=(*call.exchanges, exchange),
-        scripted=call.marks.scripted or model.scripted,
-    )
-    send = functools.partial(_send, frame, asking, stream)
-    hooks = frame.interceptors.around_request if frame.interceptors else ()
-    outcome: Outcome | None = await through(hooks, send, call, asking)
+    add_exchange(call, exchange, scripted=model.scripted)
+    if frame.interceptors and (hooks := frame.interceptors.around_request):
+        outcome: Outcome | None = await through(
+            hooks, functools.partial(_send, frame, asking, stream), call, asking
+        )
+    else:
+        outcome = await _send(frame, asking, stream)
     if outcome is None:
         write(call, model=before[0], exchanges=before[1])
         return None
     _keep(exchange, outcome)
-    if (reply := outcome.reply) and outcome.origin:
-        add_usage(call, reply.tokens_in, reply.tokens_out, reply.cost)
+    reply = outcome.reply
     if outcome.origin:
-        set_exchange_origin(call, exchange, outcome.origin)
-        write(call, seconds=call.seconds + outcome.seconds)
+        count_replayed(call, exchange, outcome.origin)
     if outcome.error:
         raise outcome.error
     if outcome.origin and stream and reply and reply.text:
@@ -228,6 +229,13 @@ def _keep(exchange: Exchange, outcome: Outcome) -> None:
         )
 
 
+def _as_recorded(message: Message) -> Message:
+    if len(message) == 2 and type(text := message.get("content")) is type(role := message.get("role")) is str:
+        return {"role": role, "content": redact(text)}  # nearly all are of this form
+    recorded: Message = _redacted(message)
+    return recorded
+
+
 def _redacted(value: Any) -> Any:
     """A copy in plain JSON types that shares its strings, among which may be whole files."""
     if isinstance(value, str):
@@ -246,6 +254,4 @@ def _with_text_parts_joined(request: Request) -> Request:
             return {**message, "content": "\n\n".join(part["text"] for part in parts)}
         return message
 
-    if any(isinstance(message.get("content"), list) for message in request.messages):
-        return replace(request, messages=list(map(joined, request.messages)))
-    return request
+    return replace(request, messages=list(map(joined, request.messages)))

@@ -40,7 +40,7 @@ class LiveRequest:
         # litellm's names for it, taken over so that two layers of retries cannot multiply.
         self.retries: Any = options.pop("num_retries", options.pop("max_retries", frame.run.settings.retries))
         options.pop("stream", None)  # whoever listens decides that
-        self.request = request if model.scripted else replace(request, options=options)
+        self.request = request if model.scripted or not request.options else replace(request, options=options)
         self.concessions = Concessions(model, self.request)
         self.seconds = 0.0  # without the time in our own queues
         self.last: Reply | None = None

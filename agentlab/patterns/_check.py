@@ -10,6 +10,7 @@ from agentlab.core.functions import function_name
 from agentlab.core.step import Step
 from agentlab.core.structure import Structure
 from agentlab.patterns._helpers import holds
+from agentlab.record.writer import write
 
 
 def is_judge(test: Any) -> bool:
@@ -38,5 +39,5 @@ class Check(Decision):
 
     async def _choose(self, input: Any) -> str:
         if not isinstance(self.test, Step):
-            current_call().record.marks.by = f"function {function_name(self.test)}"
+            write(current_call().record, by=f"function {function_name(self.test)}")
         return self.verdicts[0 if await holds(self.test, input, self.form) else 1]

@@ -29,6 +29,7 @@ from agentlab.patterns._table import (
 )
 from agentlab.record.calls import Items
 from agentlab.record.tables import is_gap, is_missing
+from agentlab.record.writer import write
 
 # Items under way at once, unless max_concurrency is higher. It bounds threads and memory, not requests.
 _WINDOW = 256
@@ -162,7 +163,7 @@ class MapReduce(Step):
             raise ValueError("Every row has a missing cell and was skipped, so there are no items.")
         if needed > len(prepared):
             raise ValueError(f"min_success is {needed}, but there are only {len(prepared)} items. Lower it.")
-        current_call().record.items = items
+        write(current_call().record, items=items)
         if items.skipped:
             note(skipped=[items.labels[position] for position in items.skipped])
         plain = self.map_fn is None or isinstance(self.map_fn, str)

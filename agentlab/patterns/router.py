@@ -19,6 +19,7 @@ from agentlab.patterns._helpers import apply, as_helper
 from agentlab.reading.choices import read_choice
 from agentlab.reading.replies import UnreadableError
 from agentlab.record.text import clip, to_text
+from agentlab.record.writer import write
 
 
 @adjustable
@@ -135,7 +136,7 @@ class Router(Step):
             return await self._chooser.pick(input, choices)
         speaks = isinstance(classifier, Step) and classifier.kind != "function"
         if not isinstance(classifier, Step):
-            current_call().record.marks.by = f"function {function_name(classifier)}"
+            write(current_call().record, by=f"function {function_name(classifier)}")
         # A pattern may need a row or a list as it is, so only text carries the labels to one.
         is_told = speaks and (isinstance(input, str) or _reads_prompts(classifier))
         rules = f"Reply with one of these names, or with none:\n{menu(choices)}"
@@ -162,7 +163,7 @@ class Router(Step):
             raise decision.error
         label = default if decision.output is None else decision.output
         if label is not None:
-            decision.record.marks.chosen = [label]
+            write(decision.record, chosen=[label])
         return label, decision
 
     async def execute(self, input: Any) -> Any:

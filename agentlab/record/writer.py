@@ -19,6 +19,12 @@ def write(call: Call, **facts: Any) -> None:
         setattr(call.marks if name in _MARKS else call, name, fact)
 
 
+def adopt(call: Call) -> None:
+    """Enter a new call among its parent's."""
+    if call.parent:
+        call.parent.children.append(call)
+
+
 def show_input_as(call: Call, text: str) -> None:
     """Show the input as the step read it. The value stays, so that the call can be run again."""
     call.input = text
@@ -57,10 +63,23 @@ def add_usage(call: Call, tokens_in: int | None, tokens_out: int | None, cost: f
         call.cost = (call.cost or 0.0) + cost
 
 
+def add_exchange(call: Call, exchange: Exchange, *, scripted: bool) -> None:
+    call.model, call.exchanges = exchange.model, (*call.exchanges, exchange)
+    if scripted:
+        call.marks.scripted = True
+
+
+def count_replayed(call: Call, exchange: Exchange, origin: Origin) -> None:
+    """The call shows what the request used when it was live."""
+    add_usage(call, exchange.tokens_in, exchange.tokens_out, exchange.cost)
+    set_exchange_origin(call, exchange, origin)
+    call.seconds += exchange.seconds
+
+
 def set_exchange_origin(call: Call, exchange: Exchange, origin: Origin) -> None:
     """A call counts as replayed only if all its requests were."""
     exchange.cached = origin in ("cached", "reused")
-    if not exchange.cached or all(each.cached for each in call.exchanges):
+    if not exchange.cached or len(call.exchanges) == 1 or all(each.cached for each in call.exchanges):
         call.origin = origin
 
 

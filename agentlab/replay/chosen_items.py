@@ -15,7 +15,7 @@ from agentlab.record.places import item_label
 from agentlab.record.recorded_errors import rebuild_error
 from agentlab.record.tables import is_missing
 from agentlab.record.text import to_data
-from agentlab.record.writer import copy_whole, write
+from agentlab.record.writer import adopt, copy_whole, write
 from agentlab.replay.earlier_runs import EarlierRuns, Match, Selection, was_stopped
 from agentlab.replay.item_outputs import ItemOutputs
 
@@ -234,7 +234,7 @@ class ChosenItems:
                 call = Call(f"{holder.id}.{number}", "", "group", 0, holder, holder.start, item=position)
                 write(call, sources=holder.sources, batch=1)
                 self._kept[call] = self._calls.get(self._was[position])
-                holder.children.append(call)
+                adopt(call)
             if call and call not in self._seconds and (earlier := self._kept.get(call)):
                 self._copy(earlier, call)
                 write(call, status=earlier.status, error=earlier.error)

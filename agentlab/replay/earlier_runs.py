@@ -93,6 +93,9 @@ class EarlierRuns:
             most |= own
 
     def pair(self, call: Call) -> Match:
+        if len(self.pairings) == 1:
+            only = self.pairings[0].pair(call)
+            return Match(only, [only] if only else [])
         found = [earlier for pairing in self.pairings if (earlier := pairing.pair(call))]
         if len(found) > 1:
             return Match(next((each for each in found if not was_stopped(each)), found[0]), found)

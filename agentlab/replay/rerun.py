@@ -107,6 +107,8 @@ class Rerun(Replayer):
         self._named = {each for call in (*self._edits.calls, *self._fresh.calls) for each in call.lineage()}
         if self._items:
             self._named |= self._items.readings()
+        self._names_calls = bool(self._fresh or self._keep)
+        self._has_edits = bool(self._edits)
         self._replies = RecordedReplies(runs)
         self._tools = RecordedToolCalls(runs, step, self._named)
         self._matches: dict[Call, Match] = {}
@@ -148,9 +150,10 @@ class Rerun(Replayer):
 
     def opened(self, call: Call) -> None:
         match = self._matches[call] = self._runs.pair(call)
-        named = bool(self._fresh) and self._fresh.value_for(call, match.candidates) is True
-        match.fresh, match.redo = named, named and (call.kind == "tool" or call.frame.in_agent)
-        match.keep = bool(self._keep) and self._keep.value_for(call, match.candidates) is True
+        if self._names_calls:
+            named = self._fresh.value_for(call, match.candidates) is True
+            match.fresh, match.redo = named, named and (call.kind == "tool" or call.frame.in_agent)
+            match.keep = self._keep.value_for(call, match.candidates) is True
         parent = call.parent
         if parent is None or (above := self._matches.get(parent)) is None:
             self._top = call
@@ -255,12 +258,16 @@ class Rerun(Replayer):
         except Exception:
             await self._end_in_order(frame, match, ok=False)
             raise
-        await self._end_in_order(frame, match, ok=type(output) is not Result or output.ok)
+        ok = type(output) is not Result or output.ok
+        if ok and match.earlier and not self._had_rivals(match.earlier):
+            self._runs.ending.add(call)
+        else:
+            await self._end_in_order(frame, match, ok=ok)
         return output
 
     def _edit(self, call: Call, match: Match, step: StepInterface) -> Any:
         """One that is given now, or one that the earlier run had, as long as the call is the same."""
-        if self._edits:
+        if self._has_edits:
             candidates = match.candidates
             if call.parent and call.parent.kind == "tool":  # a yes is for the arguments that it was given for
                 candidates = [
@@ -300,6 +307,16 @@ class Rerun(Replayer):
             return step.accept_edit(own_copy(edit))
         except Exception as error:  # as the call's own failure, a quorum would swallow it
             raise EditError(f"outputs= cannot be the output of {call.name!r}. {describe(error)}") from None
+
+    @staticmethod
+    def _had_rivals(earlier: Call) -> bool:
+        """False where it is plain that its success cancelled nobody."""
+        parent = earlier.parent
+        if parent is None or earlier.status == "cancelled" or parent.kind == "function":
+            return True
+        return (
+            parent.tally.wait != "all" if parent.tally else earlier.id.count(".") > parent.id.count(".") + 1
+        )
 
     async def _end_in_order(self, frame: Frame, match: Match, *, ok: bool) -> None:
         earlier = match.earlier

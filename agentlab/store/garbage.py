@@ -2,7 +2,11 @@
 
 import contextlib
 import gc
+import threading
 from collections.abc import Iterator
+
+_NEVER = 1 << 30
+_holding = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -16,3 +20,18 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+@contextlib.contextmanager
+def full_passes_put_off() -> Iterator[None]:
+    """For work that may take long, such as a rerun. Young garbage is still collected."""
+    if not _holding.acquire(blocking=False):
+        yield
+        return
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, _NEVER)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*gc.get_threshold()[:2], old)
+        _holding.release()

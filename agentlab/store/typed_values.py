@@ -95,7 +95,7 @@ def is_json(value: Any, depth: int = 0) -> bool:
     """Whether its JSON gives back the very same value."""
     kind = type(value)
     if kind is list:
-        return depth < 50 and all(is_json(part, depth + 1) for part in value)
+        return depth < 50 and all(type(part) is str or is_json(part, depth + 1) for part in value)
     if kind is dict:
         plain = depth < 50 and _TYPE not in value
         return plain and all(type(key) is str and is_json(part, depth + 1) for key, part in value.items())

@@ -16,7 +16,7 @@ from agentlab.patterns.session.turns import Turn
 from agentlab.record.calls import Call
 from agentlab.record.marks import Marks
 from agentlab.record.text import capture, clip
-from agentlab.record.writer import write
+from agentlab.record.writer import adopt, write, write_output
 
 Pair = tuple[str | None, str]
 
@@ -99,22 +99,22 @@ class _Spoken:
     def as_call(self, name: str, present: list[str]) -> Call:
         """The turn as a session records it, so that views show it and saving keeps it."""
         heard, _, files = capture(self.message)
-        turn = Call("1", name, "pattern", 0, input=heard, status="ok", marks=Marks(present=present))
-        turn.files = files
+        turn = Call(
+            "1", name, "pattern", 0, input=heard, status="ok", files=files, marks=Marks(present=present)
+        )
         for number, (speaker, text) in enumerate(self.replies, 1):
-            reply = Call(f"1.{number}", speaker, "agent", 0, turn, input=heard, status="ok")
-            reply.output, _, reply.files = capture(text)
-            write(reply, origin="given")
-            turn.children.append(reply)
+            reply = Call(f"1.{number}", speaker, "agent", 0, turn, input=heard, status="ok", origin="given")
+            write_output(reply, text)
+            adopt(reply)
         answers = turn.children[:1]
         if self.in_dialogue or len(dict(self.replies)) < len(self.replies):
             answers = turn.children[-1:]
             for earlier, later in pairwise(turn.children):
-                later.sources, later.input = (earlier,), earlier.output or ""
-        turn.outlets = answers
+                write(later, sources=(earlier,), input=earlier.output or "")
+        write(turn, outlets=answers)
         if answers:
             replies = {reply.name: reply.output for reply in turn.children}
-            turn.output, turn.facts = answers[0].output, {"responder": answers[0].name, "replies": replies}
+            write(turn, output=answers[0].output, facts={"responder": answers[0].name, "replies": replies})
         return turn
 
 

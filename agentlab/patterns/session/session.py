@@ -66,8 +66,8 @@ class _Play(Step):
                 "A turn is one message. Give those before it as Session(agents, history=messages)."
             )
         turn = current_call()
-        turn.record.marks.present = list(session.agents)
-        turn.record.input, turn.record.input_data = redact(text), None  # as a resumed session must send it
+        write(turn.record, present=list(session.agents))
+        write(turn.record, input=redact(text), input_data=None)  # as a resumed session must send it
         session._turns.append(Turn(turn, text, session._origin))
         session._stamp = replace(session._stamp, tags=turn.tags)
         try:
@@ -454,7 +454,7 @@ class Session(RecordViews):
             if result.ok and (abstains or not as_heard(result.record).strip()):
                 for call in (result.record, *result.record.producers):
                     if call.id.startswith(result.record.id):
-                        call.status = "ignored"
+                        write(call, status="ignored")
             return False
 
         results = await fan_out(jobs, until=mark_silence)
@@ -478,7 +478,7 @@ class Session(RecordViews):
             f"The {turns:,} turns that were sent do not fit. Send fewer with Session(agents, history=session, "
             f"window={min(turns // 2, 20)}), or set session.window."
         )
-        reply.record.error = f"{reply.record.error} {remedy}"
+        write(reply.record, error=f"{reply.record.error} {remedy}")
         return remedy
 
     def _name_of(self, who: Any) -> str:

@@ -9,6 +9,7 @@ from agentlab.core.result import Result, recorded_result
 from agentlab.patterns._speakers import as_heard
 from agentlab.record.calls import Call
 from agentlab.record.joining import join_runs
+from agentlab.record.writer import write
 
 
 class Said(NamedTuple):
@@ -78,17 +79,17 @@ class _Actors:
         for call in top.walk():
             namesakes = self._namesakes.setdefault((origin, call.name), {})
             rank = namesakes.setdefault(call.actor, len(namesakes))
-            call.actor = self._numbers.setdefault((call.name, rank), len(self._numbers) + 1)
+            write(call, actor=self._numbers.setdefault((call.name, rank), len(self._numbers) + 1))
             if offer := call.offered:
                 if id(offer) not in self._offers:
                     self._offers[id(offer)] = {
                         route: self.renumber(_copy(plan), origin) for route, plan in offer.items()
                     }
-                call.offered = self._offers[id(offer)]
+                write(call, offered=self._offers[id(offer)])
         return top
 
 
 def _copy(plan: Call) -> Call:
     (copy,) = join_runs(plan.name, [recorded_result(plan, 0.0)]).children
-    copy.parent = None
+    write(copy, parent=None)
     return copy
