@@ -8,7 +8,6 @@ from agentlab.core.errors import RunEndingError
 from agentlab.core.frame import Frame, current_frame
 from agentlab.core.interceptors import Interceptor, Proceed
 from agentlab.core.interface import StepInterface
-from agentlab.core.member import run_members
 from agentlab.core.result import Result, unwrap
 from agentlab.models.client import Asking, Outcome, ask
 from agentlab.record.calls import Call
@@ -19,7 +18,7 @@ from agentlab.replay.draws import RowDraws
 from agentlab.replay.earlier_runs import Match
 from agentlab.replay.experiments import HandsOff
 from agentlab.replay.recorded_values import output_of
-from agentlab.replay.rerun import Rerun
+from agentlab.replay.rerun import Rerun, trial
 from agentlab.store.typed_values import NotRestorableError
 
 
@@ -36,11 +35,6 @@ class Change:
     helped: Sequence[Call] = ()  # their requests go to `helper`
     helper: Any = None
     outputs: Mapping[Call, Any] = field(default_factory=dict)
-
-
-class _Rerun(Rerun):
-    def match_of(self, call: Call) -> Match:
-        return self._matches[call]
 
 
 class Changing(Interceptor):
@@ -60,9 +54,7 @@ class Changing(Interceptor):
 
     async def run(self, step: StepInterface, result: Result, input: Any) -> Result:
         outputs = {call.id: value for call, value in self.change.outputs.items()}
-        rerun = _Rerun(step, result.record, outputs, [call.id for call in self._named])
-        (again,) = await run_members([(step, input)], adding=[self, rerun, HandsOff()])
-        return again
+        return await trial(step, result, input, outputs, [call.id for call in self._named], adding=[self])
 
     def opened(self, call: Call) -> None:
         if call.parent in self._own and call.parent:  # a rerun would make all inside it anew too
@@ -178,7 +170,7 @@ class Retracing(Changing):
 
 
 def match_of(frame: Frame, call: Call) -> Match:
-    rerun = frame.interceptors.find(_Rerun) if frame.interceptors else None
+    rerun = frame.interceptors.find(Rerun) if frame.interceptors else None
     assert rerun is not None
     return rerun.match_of(call)
 

@@ -141,6 +141,10 @@ class Rerun(Replayer):
             for name in self._tools.doubtful
         ]
 
+    def match_of(self, call: Call) -> Match:
+        """For an interceptor that decides request by request what is made anew."""
+        return self._matches[call]
+
     def unchanged_earlier(self, call: Call) -> Call | None:
         match = self._matches.get(call)
         return match.earlier if match and not match.fresh else None
