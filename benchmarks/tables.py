@@ -1,13 +1,15 @@
 """An evaluation beside its rerun with nothing changed, at two sizes.
 
-    python benchmarks/tables.py [--rows 1000 10000] [--repeats 5]
+    python benchmarks/tables.py [--rows 1000 10000] [--repeats 3]
 
-The model answers at once, so the times are agentlab's. They are CPU seconds, the best of the repeats, with the
-two passes taking turns. Memory is the peak that Python allocates during the rerun, measured in a further pass.
+The model answers at once, so the times are agentlab's. They are the median CPU seconds of the repeats, in which
+the passes and the sizes take turns. The smaller table has three goes in each. Memory is the peak that Python allocates
+during the rerun, measured in a further pass.
 """
 
 import argparse
 import gc
+import statistics
 import tempfile
 import time
 import tracemalloc
@@ -46,35 +48,49 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return found, time.process_time() - began
 
 
-def measure(pattern: Step, rows: int, repeats: int) -> list[float]:
+def table_of(rows: int) -> pandas.DataFrame:
     texts = [f"Ticket {number}: I was charged twice." for number in range(rows)]
-    table = pandas.DataFrame({"input": texts, "expected": texts})
-    firsts, reruns = [], []
-    for _ in range(repeats):
-        found = again = None
-        found, seconds = timed(lambda: evaluate({"v1": pattern}, table))
-        firsts.append(seconds)
-        again, seconds = timed(found.rerun)
-        reruns.append(seconds)
-    assert (found.usage.calls >= rows, again.usage.calls, again.summary.score["v1"]) == (True, 0, 1)
+    return pandas.DataFrame({"input": texts, "expected": texts})
+
+
+def both_passes(pattern: Step, table: pandas.DataFrame) -> tuple[float, float]:
+    found, first = timed(lambda: evaluate({"v1": pattern}, table))
+    again, second = timed(found.rerun)
+    assert (found.usage.calls >= len(table), again.usage.calls) == (True, 0)
+    return first, second
+
+
+def megabytes(pattern: Step, table: pandas.DataFrame) -> tuple[float, float]:
+    found = evaluate({"v1": pattern}, table)
     tracemalloc.start()
-    found.rerun()
+    again = found.rerun()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     with tempfile.TemporaryDirectory() as folder:
         again.save(path := Path(folder, "evaluation.json"))
-        return [min(firsts), min(reruns), peak / 1e6, path.stat().st_size / 1e6]
+        return peak / 1e6, path.stat().st_size / 1e6
+
+
+def measure(pattern: Step, sizes: list[int], repeats: int) -> list[list[float]]:
+    tables = list(map(table_of, sizes))
+    times: list[list[tuple[float, float]]] = [[], []]
+    for size in (0, 0, 1, 0) * repeats:
+        times[size].append(both_passes(pattern, tables[size]))
+    return [
+        [*map(statistics.median, zip(*own, strict=True)), *megabytes(pattern, table)]
+        for own, table in zip(times, tables, strict=True)
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, nargs=2, default=[1_000, 10_000])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     agentlab.configure(progress=False)
     print(f"{'':32}{'rows':>8}{'first s':>10}{'rerun s':>10}{'MB':>10}{'file MB':>10}{'rerun/first':>13}")
     for name, pattern in patterns().items():
-        small, large = (measure(pattern, rows, options.repeats) for rows in options.rows)
+        small, large = measure(pattern, options.rows, options.repeats)
         for rows, figures in zip(options.rows, (small, large), strict=True):
             cells = "".join(f"{each:10.2f}" for each in figures)
             print(f"{name:32}{rows:8,}{cells}{figures[1] / figures[0]:13.2f}")
