@@ -1,6 +1,7 @@
 """Sharing within `evaluate`, and `evaluation.rerun`. The loopback server's own count of requests is the witness."""
 
 import asyncio
+import gc
 import itertools
 import json
 import multiprocessing
@@ -435,3 +436,10 @@ def test_a_script_with_other_numbers_is_another_model(kept):
     found = kept(run({"v1": pupil(0)})).rerun({"same": pupil(0), "better": pupil(8)})
     assert found.summary.score.tolist() == [0, 0, 0.5]
     assert found.usage.calls == len(FEW)
+
+
+def test_the_garbage_collector_is_left_as_it_was():
+    before = gc.get_threshold()
+    with pytest.raises(BudgetError):
+        run({"v1": says("a")}, budget=Budget(calls=1))
+    assert gc.get_threshold() == before

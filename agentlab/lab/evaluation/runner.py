@@ -31,6 +31,7 @@ from agentlab.record.writer import write
 from agentlab.replay.draws import RowDraws, fresh_seed
 from agentlab.replay.experiments import HandsOff
 from agentlab.replay.sharing import Scripts, Sharing
+from agentlab.store.garbage import full_passes_put_off
 from agentlab.store.heads import Head
 from agentlab.views.cell_output import make_way
 
@@ -70,12 +71,12 @@ class TableRun(Step):
             checked(row)  # a pattern's failure is an answer, so this is one that must not go unseen
 
     def run_table(self, budget: Budget | None = None) -> None:
-        with outside_history():
+        with outside_history(), full_passes_put_off():
             done = self.run([case.input for case in self.cases], budget=budget)
         make_way(done.record)  # the run has no output of its own: the report takes the place of its card
 
     async def arun_table(self, budget: Budget | None = None) -> None:
-        with outside_history():
+        with outside_history(), full_passes_put_off():
             done = await self.arun([case.input for case in self.cases], budget=budget)
         make_way(done.record)
 
