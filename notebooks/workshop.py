@@ -15,12 +15,14 @@ from typing import Any
 import agentlab
 import pandas
 from agentlab.agents.tools.approval import RefusedError
+from agentlab.core.settings import snapshot
 from agentlab.replay.faults import InjectedError
 from IPython import get_ipython
 from IPython.display import Markdown, display
 
 HERE = Path(__file__).parent
 LARGER = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
+CAPABLE = "local/smollm3"
 
 # The failures that lessons bring about on purpose.
 _PROVOKED = (InjectedError, RefusedError, agentlab.QuorumError, agentlab.BudgetError)
@@ -54,6 +56,28 @@ def replay_larger_model() -> None:
         agentlab.configure(model=LARGER, timeout=None)
 
 
+def replay_capable_model(edits: str = "small") -> None:
+    """From here on the recorded replies are those of SmolLM3-3B.
+
+    edits: who answers an edited prompt. "small" is the default model, and "capable" is SmolLM3.
+    """
+    if edits not in ("small", "capable"):
+        raise ValueError(f'edits must be "small" or "capable", not {edits!r}.')
+    recording = os.environ.get("WORKSHOP_RECORDING") and not os.environ.get("AGENTLAB_MODEL")
+    agentlab.configure(recorded_by=CAPABLE)
+    if recording or edits == "capable":
+        agentlab.configure(model=CAPABLE, timeout=None)
+    elif snapshot().model == CAPABLE:  # the learner has changed back
+        agentlab.configure(model=None)
+
+
+def recorded_trials() -> contextlib.AbstractContextManager[Any]:
+    """Within this, `blame` gets the recorded replies to its trials, unless you have chosen a model."""
+    if snapshot().model is not None or any(snapshot().environment[:2]):
+        return contextlib.nullcontext()
+    return agentlab.configure(cache_mode="reuse")
+
+
 def mentions(result: agentlab.Result, *words: str) -> pandas.DataFrame:
     """Each agent's reply, with a tick for each of these words that it holds."""
     replies = result.transcript.query("kind == 'agent'")[["agent", "output"]].fillna("")
@@ -82,6 +106,17 @@ def more_orders() -> pandas.DataFrame:
 def ticket_examples() -> pandas.DataFrame:
     """Eight further tickets for each desk, as `text` and `route`. Model-written and model-labelled."""
     return pandas.read_csv(HERE / "data" / "ticket_examples.csv")
+
+
+def wishes() -> pandas.DataFrame:
+    """Thirty messages to the shop, with their `wish`, `order` and `job`. Model-written and model-labelled."""
+    table = pandas.read_csv(HERE / "data" / "wishes.csv", index_col="id")
+    return table.assign(job=table.wish + " " + table.order.astype(str))
+
+
+def wish_examples() -> pandas.DataFrame:
+    """Four further messages for each wish, as `input` and `output`. Model-written and model-labelled."""
+    return pandas.read_csv(HERE / "data" / "wish_examples.csv")
 
 
 def check(test: Callable[[], None]) -> None:
@@ -114,13 +149,15 @@ def solution(*, show: bool = True) -> None:
         print("The solution has not been handed out. Ask your teacher.")
 
 
-def attempt(step: Any, input: Any, expecting: tuple[type, ...] = ()) -> agentlab.Result:
-    """Run a step for a check, with a scripted stand-in for the default model.
+def attempt(
+    step: Any, input: Any, expecting: tuple[type, ...] = (), reply: Any = "A reply."
+) -> agentlab.Result:
+    """Run a step for a check, with a scripted stand-in for the default model, which gives `reply`.
 
     A run that fails as the lesson meant it to, or with an error that it is `expecting`, gives its
     result. Any other error is raised, even one that the pattern outlived.
     """
-    with agentlab.configure(model=agentlab.Scripted("A reply.")):
+    with agentlab.configure(model=agentlab.Scripted(reply)):
         result = step.run(input, raises=False)
     return without_surprises(result, expecting)
 

@@ -12,6 +12,7 @@ import nbformat
 import pytest
 from exercise_answers import ANSWERS, SOLVED
 from jupyter_core.utils import run_sync
+from lesson_claims import CLAIMS
 from playback import (
     HERE,
     LESSONS,
@@ -33,6 +34,7 @@ from agentlab.store.cache_file import CacheFile
 ROOT = HERE.parent
 RELEASED = ROOT / "tests" / "formats" / "lessons-v1"
 QUICKSTART, CHAINS, ROUTING = LESSONS[:3]
+YOUR_OWN, WHOLE_LOOP = LESSONS[9], LESSONS[15]
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.stem)
 
 
@@ -76,14 +78,21 @@ def run_in(folder, *arguments, **variables):
 
 
 @each_lesson
-def test_each_answer_gets_its_verdict_and_the_recording_holds_just_what_is_used(lesson, learner, tmp_path):
-    notebook = nbformat.read(lesson, 4)
+def test_its_remarks_hold_each_answer_gets_its_verdict_and_all_that_is_recorded_is_used(
+    lesson, learner, tmp_path
+):
+    notebook, claims = nbformat.read(lesson, 4), CLAIMS[int(lesson.name[:2])]
+    prose = " ".join(" ".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown").split())
+    assert [claim for claim in claims if claim not in prose] == []
+    tried = {claim: nbformat.v4.new_code_cell(f"print(bool({test}))") for claim, test in claims.items()}
+    notebook.cells += tried.values()
     cases = [(f"import re\n{solution_of(notebook)}", SOLVED), *ANSWERS[int(lesson.name[:2])]]
     right = sum(reason == SOLVED for _, reason in cases)
     assert min(right, len(cases) - right) >= 4
 
     played = learner(notebook, tmp_path, answers=[answer for answer, _ in cases])
 
+    assert [claim for claim, cell in tried.items() if printed(cell) != "True"] == []
     assert played.early.startswith("✗ Run the cells above first")
     assert played.unsolved.startswith("✗ Not yet.")
     assert played.solved == SOLVED
@@ -136,7 +145,7 @@ def test_a_class_server_gets_only_the_edited_prompts(learner, server, tmp_path):
 
     committed = recording_of(QUICKSTART).read_bytes()
     server.reply = lambda seen: "From the class server."
-    assert attend(nbformat.read(ROUTING, 4)) == []
+    assert attend(nbformat.read(ROUTING, 4)) == attend(nbformat.read(WHOLE_LOOP, 4)) == []
     changed = edited(QUICKSTART, "the app crashes for 40 customers", "all is well")
     support = "You found that all is well. Report this in one short sentence."
     editor = "Merge the answers into one sentence. Keep every fact."  # it reads that, in two panels
@@ -150,6 +159,13 @@ def test_a_class_server_gets_only_the_edited_prompts(learner, server, tmp_path):
     assert recording_of(QUICKSTART).read_bytes() == committed
 
 
+def test_blame_needs_no_model_under_a_learner_s_own_settings(learner, tmp_path):
+    notebook, spent = nbformat.read(WHOLE_LOOP, 4), nbformat.v4.new_code_cell("print(blamed.usage.calls)")
+    notebook.cells.append(spent)
+    learner(notebook, tmp_path, mode="")
+    assert printed(spent) == "0"
+
+
 def test_an_edited_prompt_goes_to_the_default_model_and_not_the_recorded_one(learner, tmp_path):
     changed = edited(QUICKSTART, "the app crashes in the PDF export", "all is well")
     # In replay mode the miss names the model that would have been loaded.
@@ -161,6 +177,17 @@ def test_an_edited_prompt_goes_to_the_default_model_and_not_the_recorded_one(lea
     shown = changed.cells[4]
     learner(changed, tmp_path)
     assert printed(shown) == "local/HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@pytest.mark.parametrize(("edits", "model"), [("small", "SmolLM2-360M-Instruct"), ("capable", "SmolLM3-3B")])
+def test_a_learner_chooses_who_answers_an_edit_of_the_capable_model_s_lesson(edits, model, learner, tmp_path):
+    changed = edited(YOUR_OWN, 'replay_capable_model(edits="small")', f"replay_capable_model({edits!r})")
+    shown = nbformat.v4.new_code_cell("print(writer.run('Not recorded.', raises=False).transcript.model[0])")
+    changed.cells.append(shown)
+    # The kernel's next lesson must find the default model.
+    changed.cells.append(nbformat.v4.new_code_cell("workshop.replay_capable_model('small')"))
+    assert learner(changed, tmp_path).solved == SOLVED
+    assert printed(shown) == f"local/HuggingFaceTB/{model}"
 
 
 @pytest.mark.parametrize("name", ["01_quickstart", "07_mixture", "09_debate"])

@@ -101,6 +101,14 @@ def cascade(*tiers): return Cascade(tiers, fine)"""
 NUMBERS = r"re.findall(r'\d+', output)"
 SMALL = "name == 'refund' and 0 < arguments['dollars'] <= 50"
 
+
+def ruled(number, best="better.replace('finder', by_rule)"):
+    return (
+        "def by_rule(text):\n    found = re.findall(r'\\d+', text)\n"
+        f"    return Order(order_number={number})\nbest = {best}"
+    )
+
+
 ANSWERS = {
     1: [
         (panel(ALL, ", min_success=0.9"), SOLVED),
@@ -294,5 +302,15 @@ ANSWERS = {
             approver("name == 'list_refunds' or name == 'refund' and 1 <= arguments['dollars'] < 50"),
             "allow refund with {'order': 2",
         ),
+    ],
+    16: [
+        (ruled("int(found[-1])"), SOLVED),
+        (ruled("found.pop()", "desk.replace('finder', by_rule).replace('sorter', examples=examples)"), SOLVED),
+        (ruled("found[-1]", "better.replace('finder', step=lambda text: by_rule(text))"), SOLVED),
+        (ruled("found[0]"), "gives 'track 1200', not 'track 3306'"),
+        (ruled("text.split()[-1].strip('#.?')"), "Your code raised ValidationError"),
+        (ruled("found[-1]", "desk.replace('finder', by_rule)"), "lost its examples"),
+        (ruled("found[-1]", "better\nbetter.replace('finder', by_rule)"), "still a model"),
+        (ruled("found[-1]", "better.replace('finder', instructions='Take the last number.')"), "still a model"),
     ],
 }  # fmt: skip
