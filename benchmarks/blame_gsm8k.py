@@ -22,10 +22,11 @@ def last_number(text: str) -> float:
 
 
 def solver(model: str) -> Chain:
-    options = {"model": model, "temperature": 0.8, "max_tokens": 24}
-    form = "Reply with one equation and nothing else, as in 3 * 4 = 12."
-    first = Agent("first", f"{form} Do only the first of the problem's two calculations.", **options)
-    second = Agent("second", f"{form} Use the first result to do the last calculation.", **options)
+    options = {"model": model, "temperature": 0.8, "max_tokens": 20}
+    problem = "Mia has 3 bags of 4 pears. She eats 2. How many are left?"
+    first = Agent("first", "Write only the first calculation.", examples=[(problem, "3*4=12")], **options)
+    example = f"{problem}\nFirst calculation: 3*4=12", "12-2=10"
+    second = Agent("second", "Write only the last calculation.", examples=[example], **options)
     return Chain([first, "{input}\nFirst calculation: {first}", second, last_number])
 
 
