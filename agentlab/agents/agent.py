@@ -118,10 +118,12 @@ class Agent(Step):
         self.ignore_trigger_prompt = ignore_trigger_prompt
         self.timeout = timeout
         self.max_turns = max_turns
-        self._output = None if output_type is None else OutputType(output_type)
+        self._output_ = None if output_type is None else OutputType(output_type)
         self.examples = read_agents_examples(examples, nearest, embedder)
         self.nearest, self.embedder = nearest, embedder
-        self._shown = ShownExamples(self.examples, self._output, nearest, embedder) if self.examples else None
+        self._shown = (
+            ShownExamples(self.examples, self._output_, nearest, embedder) if self.examples else None
+        )
         self._targets()
 
     def _arguments_(self) -> dict[str, Any]:
@@ -177,10 +179,10 @@ class Agent(Step):
         return Structure(turns, links=links, last=range(len(team)))
 
     def accept_edit(self, output: Any) -> Any:
-        if self._output is None:
+        if self._output_ is None:
             return output
         try:
-            return self._output.given(output)
+            return self._output_.given(output)
         except UnreadableError as complaint:
             raise ValueError(f"The edit does not fit the output_type of {self.name}. {complaint}") from None
 
@@ -217,7 +219,7 @@ class Agent(Step):
         system = [
             self.instructions if type(self.instructions) is str else await self._instructions_for(input),
             self._silence_rule() if may_abstain else None,
-            self._output.rules if self._output else None,
+            self._output_.rules if self._output_ else None,
         ]
         messages = as_messages(system, input)
         prompt = from_content(messages[-1]["content"])
@@ -274,14 +276,16 @@ class Agent(Step):
         if toolbox.handoffs:
             offer({target.name: target for target in toolbox.handoffs.values()})
         # A constrained reply could be neither a tool call nor an abstention.
-        schema = self._output.schema if self._output and not (toolbox.declarations or may_abstain) else bound
+        schema = (
+            self._output_.schema if self._output_ and not (toolbox.declarations or may_abstain) else bound
+        )
         findings: list[str] = []
         turns, asked_again = 0, False
 
         def read(reply: Reply) -> Any:
-            if self._output is None or (may_abstain and is_abstention(reply.text, self.name)):
+            if self._output_ is None or (may_abstain and is_abstention(reply.text, self.name)):
                 return reply.text
-            return self._output.read(reply.text)
+            return self._output_.read(reply.text)
 
         def may_replay(reply: Reply) -> bool:
             """A cached reply that would end in a failure must not do so for ever."""
@@ -374,7 +378,7 @@ def as_recorded(agent: Agent, value: Any, text: str, chosen: Sequence[str]) -> A
     for target in agent._targets() if chosen else ():
         if target.name in chosen:
             return Handoff(target, [])
-    return agent._output.read(text) if agent._output and not isinstance(value, str) else value
+    return agent._output_.read(text) if agent._output_ and not isinstance(value, str) else value
 
 
 def _with_findings(input: Any, finder: str, findings: list[str]) -> Any:

@@ -41,7 +41,7 @@ class Human(Step):
             run.ask_caller(question.ask_at_prompt)
         try:
             with Activity(frame, waiting=True):
-                return await asyncio.wrap_future(question._reply)
+                return await asyncio.wrap_future(question._reply_)
         except (EOFError, OSError, NotImplementedError) as error:  # from input(): in a job, pytest, nbconvert
             raise AgentLabError(
                 f"Nobody can type an answer for {self.name} here ({error}). Use run() in a notebook or a "

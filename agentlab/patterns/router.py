@@ -72,18 +72,18 @@ class Router(Step):
             raise ValueError(f'classifier must be "auto", a function or a step, not {classifier!r}.')
         self.classifier = classifier if isinstance(classifier, str) else as_helper(classifier, "classifier")
         self.default = default
-        self._chooser = Chooser(
+        self._chooser_ = Chooser(
             model, model_options, examples=examples, embedder=embedder, threshold=threshold
         )
-        if self._chooser.learner.decides and not isinstance(classifier, str):
+        if self._chooser_.learner.decides and not isinstance(classifier, str):
             raise ValueError(
                 "A classifier of your own uses neither examples= nor embedder=. Drop one or the other."
             )
-        self._chooser.check_labels(self._choices())
-        self._routes()
+        self._chooser_.check_labels(self._choices_())
+        self._routes_()
 
     def _arguments_(self) -> dict[str, Any]:
-        return self._chooser.arguments()
+        return self._chooser_.arguments()
 
     def _with_changes_(self, arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         classifier = changes.get("classifier", self.classifier)
@@ -98,7 +98,7 @@ class Router(Step):
             arguments |= {"examples": None, "embedder": None, "threshold": None}
         return arguments | changes
 
-    def _routes(self) -> tuple[dict[str, Step], str | None]:
+    def _routes_(self) -> tuple[dict[str, Step], str | None]:
         """Every route by its label as text, and the default's label."""
         routes = {str(label): step for label, step in self.agents.items()}
         if self.default is None:
@@ -117,23 +117,23 @@ class Router(Step):
         )
         return {**routes, label: routes.get(label, step)}, label
 
-    def _decision(self, routes: Mapping[str, Step]) -> Decision:
+    def _decision_(self, routes: Mapping[str, Step]) -> Decision:
         return Decision(self.name, self, routes, self._classify)
 
     def structure(self) -> Structure:
-        routes, _ = self._routes()
-        decision: Any = self._decision(routes)
+        routes, _ = self._routes_()
+        decision: Any = self._decision_(routes)
         if isinstance(self.classifier, Step):
             decision = Structure([decision, self.classifier], links=[(0, 1), (1, 0)], last=[0])
         return Structure.choice(decision, routes)
 
-    def _choices(self) -> dict[str, str]:
+    def _choices_(self) -> dict[str, str]:
         return {str(label): step.description_for_models() for label, step in self.agents.items()}
 
     async def _classify(self, input: Any) -> str | None:
-        choices, classifier = self._choices(), self.classifier
+        choices, classifier = self._choices_(), self.classifier
         if isinstance(classifier, str):
-            return await self._chooser.pick(input, choices)
+            return await self._chooser_.pick(input, choices)
         speaks = isinstance(classifier, Step) and classifier.kind != "function"
         if not isinstance(classifier, Step):
             write(current_call().record, by=f"function {function_name(classifier)}")
@@ -155,10 +155,10 @@ class Router(Step):
             f"The classifier's answer {clip(to_text(verdict), 200)!r} could not be read as a route."
         )
 
-    async def _choose(self, input: Any) -> tuple[str | None, Result]:
+    async def _choose_(self, input: Any) -> tuple[str | None, Result]:
         """The label of the route to take, which is the default's if no other was chosen, and the decision."""
-        routes, default = self._routes()
-        decision = await self._decision(routes).arun(input, raises=False)
+        routes, default = self._routes_()
+        decision = await self._decision_(routes).arun(input, raises=False)
         if not (decision.ok or isinstance(decision.error, DecisionError)):
             raise decision.error
         label = default if decision.output is None else decision.output
@@ -167,8 +167,8 @@ class Router(Step):
         return label, decision
 
     async def execute(self, input: Any) -> Any:
-        routes, _ = self._routes()
-        label, decision = await self._choose(input)
+        routes, _ = self._routes_()
+        label, decision = await self._choose_(input)
         if label is None:
             cause = decision.error or f"No route fits {clip(to_text(input), 80)!r}."
             raise RoutingError(

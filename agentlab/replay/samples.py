@@ -154,7 +154,7 @@ class Samples(Interceptor):
         answers = [
             each for own in self._without_faults.values() for each in own if not (each.error or each.cut_off)
         ]
-        if model.scripted or agent._output or not answers:
+        if model.scripted or agent._output_ or not answers:
             return None
         like = draw([each for each in answers if each.model == model.name] or answers, frame)
         text = f"(simulated: no reply of {agent.name} was recorded)"

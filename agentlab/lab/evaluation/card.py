@@ -45,7 +45,7 @@ class _Wrong:
 
 class Display:
     def __init__(self, runner: EvaluationRun, summary: pandas.DataFrame, remarks: Sequence[str]) -> None:
-        self._runner, self._summary, self._remarks = runner, summary, remarks
+        self._runner_, self._summary, self._remarks = runner, summary, remarks
         first = next(iter(runner.scorers))
         scored = [
             (case, name, answer, answer.grade.scores[first])
@@ -101,27 +101,27 @@ class Display:
             self._wrong_table(_ON_PAGE, opening=300, length=20_000),
             div(f"<b>{heading}</b>", *runs) if runs else "",
         )
-        return document(f"Evaluation of {', '.join(self._runner.patterns)}", body)
+        return document(f"Evaluation of {', '.join(self._runner_.patterns)}", body)
 
     def _top(self) -> list[str]:
         scores = [
             f'<span class="al-fact">{brief(name, 40)} <b class="al-name">{score:.3f}</b></span>'
             for name, score in self._summary.score.dropna()[:_LEADING].items()
         ]
-        usage, figures = self._runner.usage, self._figures()
+        usage, figures = self._runner_.usage, self._figures()
         spent = (
             f"{count(usage.calls, 'new call')}, {'cost unknown' if usage.cost is None else money(usage.cost)}"
         )
         # Only a rerun says what it paid: a replay from a cache must leave the same card as its recording.
         header = div(
-            '<b class="al-name">Score</b>&ensp;', *scores, dim(spent if self._runner.stamp.parent else "")
+            '<b class="al-name">Score</b>&ensp;', *scores, dim(spent if self._runner_.stamp.parent else "")
         )
         rows = ([f"<b>{brief(name)}</b>", *map(esc, cells)] for name, *cells in figures.itertuples())
         summary = table(rows, "t" + "n" * len(figures.columns), ["", *map(brief, figures.columns)])
         return [header, summary, *(div(esc(each)) for each in self._remarks)]
 
     def _figures(self) -> pandas.DataFrame:
-        summary, scorers = self._summary, self._runner.scorers
+        summary, scorers = self._summary, self._runner_.scorers
         shown = pandas.DataFrame(index=list(summary.index))
         for name in scorers:
             cells = summary[score_columns(name)].to_numpy()
@@ -137,14 +137,14 @@ class Display:
         return shown
 
     def _heading(self, most: int) -> str:
-        rows = len({each.case.position // self._runner.repeats for each in self._wrong})
+        rows = len({each.case.position // self._runner_.repeats for each in self._wrong})
         what = f"{count(rows, 'row')} with a {'lower score' if self._is_graded else 'wrong answer'}"
         return what + (
             f", the {'lowest' if self._is_graded else 'first'} of them" if len(self._wrong) > most else ""
         )
 
     def _label(self, case: Case) -> str:
-        return f"{case.label}" + (f", repeat {case.repeat}" if self._runner.repeats > 1 else "")
+        return f"{case.label}" + (f", repeat {case.repeat}" if self._runner_.repeats > 1 else "")
 
     def _wrong_table(self, most: int, *, opening: int, length: int) -> str:
         def text(value: Any) -> str:
@@ -169,7 +169,7 @@ class Display:
             "score": ("n", lambda each: f"{each.score:.3g}"),
         }
         unneeded = {
-            "pattern": len(self._runner.patterns) == 1,
+            "pattern": len(self._runner_.patterns) == 1,
             "expected": all(each.case.expected is None for each in listed),
             "score": not self._is_graded,
         }

@@ -51,7 +51,7 @@ def evaluate(
     >>> evaluate({"alone": agent, "team": panel}, df, input="question", expected="answer").summary
     """
     evaluation = prepare(patterns, data, input, expected, score, missing, repeats)
-    return evaluation._completed(executor, budget)
+    return evaluation._completed_(executor, budget)
 
 
 def evaluate_apart(
@@ -67,7 +67,7 @@ def evaluate_apart(
 ) -> Evaluation:
     """`evaluate` for the members of a team, each of which draws its own replies."""
     evaluation = prepare(patterns, data, input, expected, score, missing, 1, shares=False)
-    return evaluation._completed(executor, budget)
+    return evaluation._completed_(executor, budget)
 
 
 def prepare(

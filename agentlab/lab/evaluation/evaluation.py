@@ -51,22 +51,22 @@ class Evaluation(Report):
     @property
     def id(self) -> str:
         """What tells it from all others in `agentlab.runs`. Saving and loading keep it."""
-        return self._runner.stamp.id
+        return self._runner_.stamp.id
 
     @property
     def parent(self) -> str | None:
         """The id of the evaluation of which it is a rerun."""
-        return self._runner.stamp.parent
+        return self._runner_.stamp.parent
 
     @property
     def tags(self) -> dict[str, Any]:
         """Those of `configure(tags=...)` when it was made."""
-        return dict(self._runner.stamp.tags)
+        return dict(self._runner_.stamp.tags)
 
     @property
     def usage(self) -> Usage:
         """What making it really spent, judges included. Shared, reused and cached replies count for nothing."""
-        return self._runner.usage
+        return self._runner_.usage
 
     @functools.cached_property
     def rows(self) -> "pandas.DataFrame":
@@ -77,7 +77,7 @@ class Evaluation(Report):
         """
         from agentlab.lab.evaluation.tables import rows
 
-        return rows(self._runner)
+        return rows(self._runner_)
 
     @functools.cached_property
     def summary(self) -> "pandas.DataFrame":
@@ -90,7 +90,7 @@ class Evaluation(Report):
         """
         from agentlab.lab.evaluation.tables import summary
 
-        return summary(self.rows, self._runner, len(self.skipped))
+        return summary(self.rows, self._runner_, len(self.skipped))
 
     @functools.cached_property
     def transcript(self) -> "pandas.DataFrame":
@@ -101,7 +101,7 @@ class Evaluation(Report):
         """
         from agentlab.lab.evaluation.calls import transcript
 
-        return transcript(self._runner)
+        return transcript(self._runner_)
 
     def steps(self, name: str) -> "pandas.DataFrame":
         """What each step of one pattern gave: a column for each step, on the table's index.
@@ -115,12 +115,12 @@ class Evaluation(Report):
         """
         from agentlab.lab.evaluation.calls import steps
 
-        return steps(self._runner, self._pattern_name(name))
+        return steps(self._runner_, self._pattern_name(name))
 
     @functools.cached_property
     def _cases_by_label(self) -> dict[Any, list[Case]]:
         found: dict[Any, list[Case]] = {}
-        for case in self._runner.cases:
+        for case in self._runner_.cases:
             found.setdefault(case.label, []).append(case)
         return found
 
@@ -141,15 +141,15 @@ class Evaluation(Report):
                 f"{len(cases) - 1}, as in that column of .rows, or evaluate data.reset_index()."
             )
         for case in cases:
-            answer = self._runner.answers.get((case.position, str(pattern)))
+            answer = self._runner_.answers.get((case.position, str(pattern)))
             if answer and occurrence in (None, case.occurrence):
                 return answer.result
-        if row in self._cases_by_label and str(pattern) in self._runner.patterns:
+        if row in self._cases_by_label and str(pattern) in self._runner_.patterns:
             remedy = "See the columns of .rows for those that it has."
-        elif str(pattern) in self._runner.patterns:
+        elif str(pattern) in self._runner_.patterns:
             remedy = f"The table has no such label. {_choices(row, self._cases_by_label)}"
         else:
-            remedy = f"There is no such pattern. {_choices(pattern, self._runner.patterns)}"
+            remedy = f"There is no such pattern. {_choices(pattern, self._runner_.patterns)}"
         raise KeyError(f"{pattern!r} has no finished row {row!r}. {remedy}")
 
     def rerun(
@@ -179,7 +179,7 @@ class Evaluation(Report):
 
         >>> evaluation.rerun({"v2": desk.replace("writer", instructions="Be brief.")}).flips("v1", "v2")
         """
-        return self._next(patterns, Changes.given(outputs, fresh, keep), score)._completed(executor, budget)
+        return self._next(patterns, Changes.given(outputs, fresh, keep), score)._completed_(executor, budget)
 
     async def arerun(
         self,
@@ -199,23 +199,23 @@ class Evaluation(Report):
         """
         check_budget(budget)
         later = self._next(patterns, Changes.given(outputs, fresh, keep), score)
-        with later._filling():
-            await later._runner.arun_table(budget)
+        with later._filling_():
+            await later._runner_.arun_table(budget)
         later._warn(stacklevel=3)
         return later
 
     def _next(self, patterns: Any, changes: Changes, score: Any) -> "Evaluation":
-        return Evaluation(next_run(self._runner, patterns, changes, score), self.skipped)
+        return Evaluation(next_run(self._runner_, patterns, changes, score), self.skipped)
 
-    def _completed(self, executor: Executor | None, budget: Budget | None) -> "Evaluation":
+    def _completed_(self, executor: Executor | None, budget: Budget | None) -> "Evaluation":
         check_executor(executor)
         check_budget(budget)
-        self._fill(executor, budget)
+        self._fill_(executor, budget)
         self._warn(stacklevel=4)
         return self
 
     def _warn(self, stacklevel: int) -> None:
-        for trouble in (*self._scoring_troubles(), *self._runner.doubts):
+        for trouble in (*self._scoring_troubles(), *self._runner_.doubts):
             warnings.warn(trouble, stacklevel=stacklevel)
 
     def flips(self, a: str, b: str, *, score: str | None = None) -> "pandas.DataFrame":
@@ -232,7 +232,7 @@ class Evaluation(Report):
         from agentlab.lab.evaluation.tables import flips
 
         names = self._pattern_name(a), self._pattern_name(b)
-        return flips(self.rows, names, self._score_name(score), self._runner.repeats)
+        return flips(self.rows, names, self._score_name(score), self._runner_.repeats)
 
     def contributions(
         self, name: str, budget: Budget | None = None, *, score: Any = None, pattern: "StepLike | None" = None
@@ -257,7 +257,7 @@ class Evaluation(Report):
         """
         from agentlab.lab.evaluation.contributions import contributions
 
-        runner, (name, step, scorer, known) = self._runner, self._subject(name, pattern, score)
+        runner, (name, step, scorer, known) = self._runner_, self._subject(name, pattern, score)
         reruns = LeaveOneOut(runner, name, step, scorer, known)
         return contributions(reruns, name, runner.repeats, budget, scripted=is_scripted(runner))
 
@@ -286,7 +286,7 @@ class Evaluation(Report):
         >>> evaluation.blame("desk", truth={"lookup": "price"}).summary
         """
         subject = self._subject(name, pattern, score)
-        return lab.inquire_table(self._runner, *subject, truth, helper, tries, budget).run()
+        return lab.inquire_table(self._runner_, *subject, truth, helper, tries, budget).run()
 
     async def ablame(
         self,
@@ -306,7 +306,7 @@ class Evaluation(Report):
         >>> found = await evaluation.ablame("desk")
         """
         subject = self._subject(name, pattern, score)
-        return await lab.inquire_table(self._runner, *subject, truth, helper, tries, budget).arun()
+        return await lab.inquire_table(self._runner_, *subject, truth, helper, tries, budget).arun()
 
     def explore(
         self,
@@ -327,7 +327,7 @@ class Evaluation(Report):
 
         >>> evaluation.explore()
         """
-        runner = self._runner
+        runner = self._runner_
         if not isinstance(patterns, Mapping | None):
             raise TypeError(
                 f"patterns must be a dict by name, as in {{{next(iter(runner.patterns))!r}: pattern}}."
@@ -351,7 +351,7 @@ class Evaluation(Report):
         self, name: str, pattern: "StepLike | None", score: Any
     ) -> tuple[str, Step, Scorer, str | None]:
         """Of an experiment: the pattern's name, the pattern, the scorer, and its name if it is one of our own."""
-        runner, name = self._runner, self._pattern_name(name)
+        runner, name = self._runner_, self._pattern_name(name)
         step = runner.patterns[name] if pattern is None else as_step(pattern)
         scorer: Scorer
         if score is None or (isinstance(score, str) and (score != "exact" or score in runner.scorers)):
@@ -374,7 +374,7 @@ class Evaluation(Report):
         from agentlab.lab.evaluation.plot import plot_scores
 
         answers = self.rows.pattern[self.rows.status != "unfinished"].value_counts()
-        return plot_scores(self.summary, answers, ax, against, scripted=is_scripted(self._runner))
+        return plot_scores(self.summary, answers, ax, against, scripted=is_scripted(self._runner_))
 
     def to_html(self, path: PathLike) -> None:
         """Write one self-contained page for a colleague: the summary, the plot, the wrong rows and their runs.
@@ -392,19 +392,19 @@ class Evaluation(Report):
 
         >>> evaluation.save("evaluation.json")
         """
-        storage.save(self._runner, self.skipped, path)
+        storage.save(self._runner_, self.skipped, path)
 
     def _pattern_name(self, name: object) -> str:
-        return _among("pattern", str(name), self._runner.patterns)
+        return _among("pattern", str(name), self._runner_.patterns)
 
     def _score_name(self, name: str | None) -> str:
-        names = self._runner.scorers
+        names = self._runner_.scorers
         return next(iter(names)) if name in (None, SCORE) else _among("score", str(name), names)
 
     def _display(self) -> "Display":
         from agentlab.lab.evaluation.card import Display
 
-        return Display(self._runner, self.summary, self._remarks())
+        return Display(self._runner_, self.summary, self._remarks_())
 
     def __repr__(self) -> str:
         return self._display().text()
@@ -412,8 +412,8 @@ class Evaluation(Report):
     def _repr_html_(self) -> str:
         return self._display().card()
 
-    def _remarks(self) -> list[str]:
-        runner = self._runner
+    def _remarks_(self) -> list[str]:
+        runner = self._runner_
         remarks = [*self._troubles("failed", FAILURES), *self._scoring_troubles()]
         remarks += [*self._near_misses(), *skipped_remarks(self.skipped)]
         if runner.repeats > 1:
@@ -426,7 +426,7 @@ class Evaluation(Report):
         return remarks + ["Replies are scripted."] * is_scripted(runner)
 
     def _near_misses(self) -> list[str]:
-        name = next((name for name, scorer in self._runner.scorers.items() if scorer is exact), None)
+        name = next((name for name, scorer in self._runner_.scorers.items() if scorer is exact), None)
         if name is None:
             return []
         wrong = self.rows[(self.rows.status == "ok") & (self.rows[name] == 0)]
@@ -441,7 +441,7 @@ class Evaluation(Report):
         return self._troubles("could not be scored", {"unscored"})
 
     def _troubles(self, what: str, statuses: Collection[str]) -> list[str]:
-        answers = self._runner.answers
+        answers = self._runner_.answers
         found = sorted(key for key, answer in answers.items() if answer.grade.status in statuses)
         if not found:
             return []
@@ -449,7 +449,7 @@ class Evaluation(Report):
         counted = "0" if min(answers[found[0]].grade.scores.values()) >= 0 else "twice the lowest score"
         return [
             f"{len(found)} of {len(answers)} answers {what}, which counts as {counted}. The first is {name}, "
-            f"row {self._runner.cases[position].label!r}: {clip(answers[found[0]].error or '', 300)}"
+            f"row {self._runner_.cases[position].label!r}: {clip(answers[found[0]].error or '', 300)}"
         ]
 
 

@@ -43,18 +43,18 @@ class Report:
     _way_on = "The finished rows are in agentlab.last_evaluation()."
 
     def __init__(self, runner: EvaluationRun, skipped: Sequence[Any]) -> None:
-        self._runner, self.skipped = runner, list(skipped)
+        self._runner_, self.skipped = runner, list(skipped)
 
-    def _fill(self, executor: Executor | None, budget: Budget | None = None) -> None:
-        with self._filling():
+    def _fill_(self, executor: Executor | None, budget: Budget | None = None) -> None:
+        with self._filling_():
             if executor is None:
-                self._runner.run_table(budget)
+                self._runner_.run_table(budget)
             else:
-                run_in_batches(self._runner, executor, budget)
+                run_in_batches(self._runner_, executor, budget)
 
     @contextlib.contextmanager
-    def _filling(self) -> Iterator[None]:
-        runner, _latest.report = self._runner, self
+    def _filling_(self) -> Iterator[None]:
+        runner, _latest.report = self._runner_, self
         with in_history(runner, functools.partial(storage.save, runner, self.skipped)):
             try:
                 try:

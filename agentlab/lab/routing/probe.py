@@ -24,7 +24,7 @@ class RouteProbe(Step):
             raise TypeError(f"Expected a Router or a Session, not the {type(target).__name__} {target!r}.")
         super().__init__(name=target.name)
         self.target = target if isinstance(target, Router) else target.fork(0)
-        routes, default = target._routes() if isinstance(target, Router) else (target.agents, None)
+        routes, default = target._routes_() if isinstance(target, Router) else (target.agents, None)
         self.routes = routes
         self.rest = NOBODY if default is None else default  # where a message that was refused goes
         self.catch_all = matching.catch_all(
@@ -32,7 +32,7 @@ class RouteProbe(Step):
         )
         picker = target if isinstance(target, Router) else target.policy
         self.examples = (
-            picker._chooser.learner.examples if isinstance(picker, Router | OrchestrationAgent) else {}
+            picker._chooser_.learner.examples if isinstance(picker, Router | OrchestrationAgent) else {}
         )
 
     def is_refusal(self, label: str) -> bool:
@@ -42,11 +42,11 @@ class RouteProbe(Step):
     async def execute(self, input: Any) -> Any:
         target = self.target
         if isinstance(target, Router):
-            label, result = await target._choose(input)
+            label, result = await target._choose_(input)
             if label is None and result.error:
                 raise result.error
         elif isinstance(target.policy, OrchestrationAgent):
-            result = await target._decision(target.policy).arun(as_prompt(input))
+            result = await target._decision_(target.policy).arun(as_prompt(input))
             label = result.output
         else:  # an agent's reply is its decision
             result = await target.fork(0).abroadcast(input)

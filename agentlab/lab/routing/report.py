@@ -56,8 +56,8 @@ class RoutingReport(Report):
 
         columns = ["input", "expected", "chosen", "correct", "in_scope", "answered", "scores", "error"]
         labels, cells = [], []
-        for (position, _), answer in sorted(self._runner.answers.items()):
-            case, result = self._runner.cases[position], answer.result
+        for (position, _), answer in sorted(self._runner_.answers.items()):
+            case, result = self._runner_.cases[position], answer.result
             if result.record.status == "cancelled":
                 continue
             chosen = destination(result)
@@ -142,7 +142,7 @@ class RoutingReport(Report):
         from agentlab.lab.routing.plots import plot_threshold
 
         scored = self.rows[self.rows.scores.notna()]
-        calls = (call for answer in self._runner.answers.values() for call in answer.result.record.children)
+        calls = (call for answer in self._runner_.answers.values() for call in answer.result.record.children)
         threshold = next((call.marks.threshold for call in calls if call.marks.threshold is not None), None)
         if scored.empty or threshold is None:
             raise ValueError(
@@ -155,7 +155,7 @@ class RoutingReport(Report):
     def _title(self) -> str:
         if self.rows.empty:
             raise ValueError("No message was routed, so there is nothing to draw.")
-        scripted = ", scripted replies" if is_scripted(self._runner) else ""
+        scripted = ", scripted replies" if is_scripted(self._runner_) else ""
         return f"{self.rows.correct.sum():,} of {len(self.rows):,} routed as expected ({self.accuracy:.1%}){scripted}"
 
     def _shown(self) -> "tuple[pandas.DataFrame, list[str]]":
@@ -175,9 +175,9 @@ class RoutingReport(Report):
             )
         if len(errors := rows.error.dropna()):
             remarks.append(f"{len(errors):,} met an error. The first: {clip(errors.iloc[0], 300)}")
-        if left := len(self._runner.cases) - len(rows):
+        if left := len(self._runner_.cases) - len(rows):
             remarks.append(f"It was stopped early: {left:,} messages were not routed.")
-        return self.confusion, remarks + ["Replies are scripted."] * is_scripted(self._runner)
+        return self.confusion, remarks + ["Replies are scripted."] * is_scripted(self._runner_)
 
 
 def _curves(rows: "pandas.DataFrame", probe: RouteProbe) -> "pandas.DataFrame":
@@ -258,5 +258,5 @@ def evaluate_routing(
     report = RoutingReport(runner, probe, outside, cases.skipped)
     if report._caveat:
         warnings.warn(report._caveat, stacklevel=2)
-    report._fill(executor)
+    report._fill_(executor)
     return report

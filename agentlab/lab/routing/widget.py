@@ -32,7 +32,7 @@ class RoutingLab:
 
         if not isinstance(router, Router):
             raise TypeError(f"RoutingLab takes a Router, not {router!r}. For a session, use session.chat().")
-        self._original, self._chooser = router, router._chooser
+        self._original, self._chooser = router, router._chooser_
         self._descriptions = {label: step.description_for_models() for label, step in router.agents.items()}
         self._message = ""
         self._routes: dict[str, str] = {}  # where each message last went, the latest message last
@@ -44,7 +44,7 @@ class RoutingLab:
         hint = "Edit a description, and the messages are routed again."
         if not (learns or hasattr(router.classifier, "instructions")):
             hint = "This router has a classifier of its own, which may not read these descriptions."
-        targets = list(dict.fromkeys([*router._choices(), NOBODY])) if learns else []
+        targets = list(dict.fromkeys([*router._choices_(), NOBODY])) if learns else []
         labels = list(map(str, router.agents))
         self.widget = RoutingView(repr(self), labels, targets, hint, self._submit, self._cancel)
         self.route(message)
@@ -65,11 +65,11 @@ class RoutingLab:
     def router(self) -> Router:
         """A copy of the router with the edited descriptions and the added examples."""
         edited = copy.copy(self._original)
-        _, default = edited._routes()
-        if default in edited._choices():
+        _, default = edited._routes_()
+        if default in edited._choices_():
             edited.default = default  # by its label, since the step may be replaced below
         edited.agents = dict(edited.agents)
-        edited._chooser = self._chooser
+        edited._chooser_ = self._chooser
         for label, text in self.descriptions.items():
             if text != edited.agents[label].description_for_models():
                 edited.agents[label] = copy.copy(edited.agents[label])
@@ -148,7 +148,7 @@ class RoutingLab:
         }
         examples.setdefault(route, []).append(text)
         taught = self._chooser.with_examples(examples)
-        taught.check_labels(self._original._choices())
+        taught.check_labels(self._original._choices_())
         self._chooser = taught
         self._note(f"the example for {route}")
 
@@ -157,7 +157,7 @@ class RoutingLab:
 
         view, router = self.widget, self.router
         view.message, view.described = self._message, list(self._descriptions.values())
-        view.notes = emptied(self._descriptions, router._choices())
+        view.notes = emptied(self._descriptions, router._choices_())
         # With an empty box, a change is still tried on the earlier messages.
         text = self._message.strip() or next(reversed(self._routes), "")
         # Leaving a box for the button asks twice, and the second decision would be paid for too.

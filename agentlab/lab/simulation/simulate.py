@@ -126,7 +126,7 @@ class Simulation:
         ordered = sorted(row.seconds for row in self._rows)
         return {f"p{percent}": percentile(ordered, percent) for percent in (50, 90, 95, 99)}
 
-    def _figures(self) -> dict[str, float]:
+    def _figures_(self) -> dict[str, float]:
         rows, (low, high) = self._rows, self.interval
         return {
             "success_rate": self.success_rate,
@@ -144,7 +144,7 @@ class Simulation:
         """Success rate and interval, latency, mean calls and cost, and the share of trials with a cut-off call."""
         import pandas
 
-        return pandas.Series(self._figures(), name=self.name)
+        return pandas.Series(self._figures_(), name=self.name)
 
     @property
     def trials(self) -> "pandas.DataFrame":

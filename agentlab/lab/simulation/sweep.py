@@ -59,7 +59,7 @@ def _may_act(pattern: Step) -> bool:
 def _simulate(job: tuple[Any, ...]) -> tuple[dict[str, float], list[str]]:
     trials, actions, *experiment = job
     simulation = run_trials(replace(prepare(*experiment), actions=actions or ActOnce()), trials)
-    return simulation._figures(), simulation.notes
+    return simulation._figures_(), simulation.notes
 
 
 def sweep(

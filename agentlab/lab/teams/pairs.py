@@ -46,7 +46,7 @@ def cheap_first(sheet: AnswerSheet, first: str, second: str) -> Pair:
 
 def acts(evaluation: Evaluation, name: str) -> bool:
     """Whether asking it twice would do an action twice, or ask a person twice."""
-    answers = (answer for (_, of), answer in evaluation._runner.answers.items() if of == name)
+    answers = (answer for (_, of), answer in evaluation._runner_.answers.items() if of == name)
     calls = (call for answer in answers for call in answer.result.record.walk())
     return any(call.marks.effect == "action" or call.kind == "human" for call in calls)
 

@@ -188,7 +188,7 @@ class TeamSearch:
         """
         from agentlab.lab.teams.plot import plot_frontier
 
-        teams, scripted = self.teams, is_scripted(self.evaluation._runner)
+        teams, scripted = self.teams, is_scripted(self.evaluation._runner_)
         _, *interval = self._estimate(teams.index[0])
         return plot_frontier(teams, _price_column(teams), interval, ax, scripted=scripted)
 
@@ -261,7 +261,7 @@ class TeamSearch:
         return (
             head,
             cells,
-            [*remarks, *self._pair_remarks(), *self._sheet.troubles, *self.evaluation._remarks()],
+            [*remarks, *self._pair_remarks(), *self._sheet.troubles, *self.evaluation._remarks_()],
         )
 
     def __repr__(self) -> str:

@@ -95,8 +95,8 @@ def _resumed(
     budget: Budget | None,
 ) -> Evaluation:
     steps = {**agents, **{second_sample(name, agents): step for name, step in agents.items()}}
-    names = list(earlier._runner.patterns)
-    if earlier._runner.shares:
+    names = list(earlier._runner_.patterns)
+    if earlier._runner_.shares:
         raise ValueError(
             "This evaluation's patterns may have shared replies, and a team's members draw their own. "
             "Give find_team the table, or the evaluation of an earlier search."

@@ -35,10 +35,10 @@ class OrchestrationAgent:
         self, model: Any = None, *, examples: Any = None, embedder: str | None = None, **model_options: Any
     ) -> None:
         check_model_options(OrchestrationAgent, model_options)
-        self._chooser = Chooser(model, model_options, examples=examples, embedder=embedder)
+        self._chooser_ = Chooser(model, model_options, examples=examples, embedder=embedder)
 
     def _changed_(self, changes: dict[str, Any]) -> "OrchestrationAgent":
-        now = self._chooser.arguments()
+        now = self._chooser_.arguments()
         own = {name: now[name] for name in ("model", "examples", "embedder")}
         return OrchestrationAgent(**{**now["model_options"], **own, **changes})
 

@@ -54,7 +54,7 @@ class _Play(Step):
 
     def structure(self) -> Structure:
         if isinstance(self.session.policy, OrchestrationAgent):
-            return Structure.choice(self.session._decision(self.session.policy), self.session.agents)
+            return Structure.choice(self.session._decision_(self.session.policy), self.session.agents)
         return Structure.parallel(*self.session.agents.values())
 
     async def execute(self, input: Any) -> Any:
@@ -142,7 +142,7 @@ class Session(RecordViews):
             raise TypeError(f"policy must be None, IgnoreMessage() or OrchestrationAgent(), not {policy!r}.")
         self.agents = {step.name: step for step in steps}
         if isinstance(policy, OrchestrationAgent):
-            policy._chooser.check_labels(self.agents)
+            policy._chooser_.check_labels(self.agents)
         self.policy, self.window, self.name = policy, window, name
         self._origin = object()
         self._stamp = Stamp(
@@ -422,7 +422,7 @@ class Session(RecordViews):
     def _view(self, name: str, turns: list[list[Round]]) -> Conversation:
         return self._viewpoints.setdefault(name, Viewpoint(name)).of(turns)
 
-    def _decision(self, policy: OrchestrationAgent) -> Decision:
+    def _decision_(self, policy: OrchestrationAgent) -> Decision:
         async def choose(text: str) -> str | None:
             choices = {name: _role(agent) for name, agent in self.agents.items()}
             rounds = [each for turn in self._remembered()[-_ROUNDS_FOR_CHOOSING:] for each in turn]
@@ -432,14 +432,14 @@ class Session(RecordViews):
             earlier = [said.text for said in recent if said.speaker is None]
             last = recent[-1] if recent else None
             latest = (last.speaker, last.text) if last and last.speaker in choices else None
-            return await policy._chooser.pick(text, choices, rules=rules, earlier=earlier, latest=latest)
+            return await policy._chooser_.pick(text, choices, rules=rules, earlier=earlier, latest=latest)
 
         return Decision(self.name, self, self.agents, choose)
 
     async def _broadcast(self, text: str) -> Any:
         names, decisions = list(self.agents), []
         if isinstance(self.policy, OrchestrationAgent):
-            decisions = [await self._decision(self.policy).arun(text)]
+            decisions = [await self._decision_(self.policy).arun(text)]
             names = [name for name in names if name == decisions[0].output]
         turns = [*self._remembered(), [user_round(text)]]
         may_abstain = isinstance(self.policy, IgnoreMessage)
