@@ -7,9 +7,10 @@ from agentlab.lab.stats import paired_interval
 
 FEWEST_ROWS = 8  # held-out inputs. On fewer, almost nothing can be shown to be worse
 _TINY = 1e-12
-_LUCK = 0.05
-# In standard errors. Two rows lost and none won are just too many, and luck does that to an equal once in twelve.
-_TOLERATED_LOSS = 1.4
+_LUCK = 0.025  # the one side of 95%
+# In standard errors. Luck makes an equal lose more than 1.65 once in twenty.
+_TOLERATED_LOSS, _TOLERATED_ON_FEW = 1.65, 1.4
+TELLING_ROWS = 20  # on fewer, only a very large difference shows
 
 
 def _gains(own: Sequence[float], other: Sequence[float]) -> list[float]:
@@ -35,4 +36,5 @@ def is_shown_lower(own: Sequence[float], other: Sequence[float]) -> bool:
 def does_as_well(own: Sequence[float], other: Sequence[float]) -> bool:
     """For picking, where a wrong yes costs more than a wrong no. So it is stricter than `is_shown_lower`."""
     gains = _gains(own, other)
-    return sum(gains) >= -_TOLERATED_LOSS * math.sqrt(sum(gain * gain for gain in gains))
+    tolerated = _TOLERATED_LOSS if len(own) >= TELLING_ROWS else _TOLERATED_ON_FEW
+    return sum(gains) >= -tolerated * math.sqrt(sum(gain * gain for gain in gains))

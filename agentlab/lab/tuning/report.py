@@ -14,7 +14,7 @@ from agentlab.core.step import Step
 from agentlab.lab.evaluation.evaluation import Evaluation
 from agentlab.lab.evaluation.reports import with_interval
 from agentlab.lab.stats import mean_interval, paired_interval
-from agentlab.lab.tuning.evidence import FEWEST_ROWS, is_clearly_higher, is_shown_lower
+from agentlab.lab.tuning.evidence import FEWEST_ROWS, TELLING_ROWS, is_clearly_higher, is_shown_lower
 from agentlab.lab.tuning.search import Search, is_comparable
 from agentlab.lab.tuning.trials import Trial, mean
 from agentlab.lab.tuning.wishes import Changes, model_name
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLUMNS = ["member", "change", "score", "cost", "calls", "rows", "failures", "blocked", "paid", "picked"]
-_TELLING_ROWS = 20  # on fewer, only a very large gain could show
 _OPEN_LINES, _MOST_CODE, _SHOWN_PAIRS = 14, 200_000, 3
 
 Estimate = tuple[float, float, float]
@@ -164,7 +163,7 @@ class Tuning:
         if not self._is_tested:
             way_on = " .held_out.rerun() tests the changes found so far." * bool(self.changes)
             return "Stopped before the held-out rows could tell.", keep + way_on
-        rows, few = count(half.size, "held-out row"), half.size < _TELLING_ROWS
+        rows, few = count(half.size, "held-out row"), half.size < TELLING_ROWS
         if not self.changes:
             picking = count(self._search.picking.size, "picking row")
             hint = " That is too few rows to tell much." * few
