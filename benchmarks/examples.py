@@ -18,7 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("queries", "routes", "examples"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--rows", type=int, default=100)
+    parser.add_argument("--rows", type=int, default=50)
     parser.add_argument("--each", type=int, default=20, help="examples for each route")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", help="a file, so that a stopped run can go on")

@@ -7,7 +7,7 @@ import random
 
 import pandas
 
-from agentlab import Agent, Chain, Model, Reply, configure, tune
+from agentlab import Agent, Chain, Model, Reply, Request, configure, tune
 
 SEEDS, ROWS = 100, 60
 
@@ -18,7 +18,7 @@ class Copier(Model):
     def __init__(self, name: str, slips: dict[str, float], rng: random.Random) -> None:
         self.name, self._slips, self._rng = name, slips, rng
 
-    async def complete(self, request, on_text):
+    async def complete(self, request: Request, on_text: object) -> Reply:
         role, text = request.messages[0]["content"], request.messages[-1]["content"]
         return Reply("lost" if self._rng.random() < self._slips[role] else text)
 
