@@ -443,3 +443,20 @@ def test_the_garbage_collector_is_left_as_it_was():
     with pytest.raises(BudgetError):
         run({"v1": says("a")}, budget=Budget(calls=1))
     assert gc.get_threshold() == before
+
+
+def test_progress_on_an_executor_shows_the_spending(desk, capsys):
+    with agentlab.configure(progress=True), ThreadPoolExecutor(2) as pool:
+        run({"v1": desk}, executor=pool)
+    assert "evaluate: 8 of 8 rows | 24 calls | $0.6000" in capsys.readouterr().err
+
+
+@pytest.mark.server
+def test_in_a_notebook_a_stopped_evaluation_leaves_its_own_card(kernel):
+    kernel.send('evaluate({"v1": agent}, {"input": list("abc"), "expected": "x"}, budget=Budget(calls=1))')
+    shown = ""
+    while (message := kernel.client.get_iopub_msg(timeout=120))["msg_type"] != "error":
+        shown = message["content"].get("data", {}).get("text/html", shown)
+    assert "1 row with a wrong answer" in shown
+    assert "last_evaluation()" in shown
+    assert "last_result()" not in message["content"]["evalue"]
