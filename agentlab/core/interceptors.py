@@ -56,21 +56,27 @@ class Interceptors:
 
     def __init__(self, chain: Iterable[Interceptor]) -> None:
         self.chain = tuple(chain)
-        self.opened = self._overriding("opened")
-        self.around_call = self._overriding("around_call")
-        self.stand_in = self._overriding("stand_in")
-        self.around_request = self._overriding("around_request")
-        self.before_calls = self._overriding("before_calls")
-        self.clock_for = self._overriding("clock_for")
-        self.quorum_rule = self._overriding("quorum_rule")
-        self.closed = self._overriding("closed")
-
-    def _overriding(self, hook: str) -> list[Any]:
-        plain = getattr(Interceptor, hook)
-        return [getattr(each, hook) for each in self.chain if getattr(type(each), hook) is not plain]
+        self.opened: list[Any] = []
+        self.around_call: list[Any] = []
+        self.stand_in: list[Any] = []
+        self.around_request: list[Any] = []
+        self.before_calls: list[Any] = []
+        self.clock_for: list[Any] = []
+        self.quorum_rule: list[Any] = []
+        self.closed: list[Any] = []
+        for each in self.chain:
+            kind: type = type(each)
+            for hook in _overridden_by(kind):
+                getattr(self, hook).append(getattr(each, hook))
 
     def find(self, kind: type[T]) -> T | None:
         return next((each for each in self.chain if isinstance(each, kind)), None)
+
+
+@functools.lru_cache(maxsize=256)  # a table's rerun makes a chain for each row
+def _overridden_by(kind: type) -> list[str]:
+    hooks = (name for name in vars(Interceptors(())) if name != "chain")
+    return [hook for hook in hooks if getattr(kind, hook) is not getattr(Interceptor, hook)]
 
 
 def through(hooks: Sequence[Callable[..., Awaitable[Any]]], last: Proceed, *arguments: Any) -> Awaitable[Any]:

@@ -152,6 +152,8 @@ class Selection:
         self.calls: dict[Call, tuple[str, Any]] = {}
         self._names: dict[tuple[str, bool], tuple[str, Any]] = {}
         self.unreached = dict.fromkeys(map(str, given))
+        if not given:
+            return
         planned = Directory(runs.planned)
         by_id: dict[Call, tuple[str, Any]] = {}
         for which, value in zip(self.unreached, given.values(), strict=True):

@@ -361,6 +361,8 @@ def test_a_changed_action_stops_the_rerun_before_anything_is_spent(kept):
     found, half = kept(run({"v1": clerk_with(refund_to(paid))})), clerk_with(refund_to(paid, 0.5), "Halve.")
     with pytest.raises(UnsafeRerunError, match=r"Row 'T0' of 'v2'.*fresh=\['refund'\].*keep="):
         found.rerun({"v2": half}, budget=budget)
+    with pytest.raises(UnsafeRerunError, match="Row 'T0' of 'plain'"):
+        found.rerun({"plain": says("plain")}).rerun({"plain": half}, budget=budget)
     assert budget.spent.calls == 0
     assert set(found.rerun({"v2": half}, keep=["refund"]).steps("v2").refund) == {"Paid 100%."}
     assert len(paid) == 8

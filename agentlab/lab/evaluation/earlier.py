@@ -1,7 +1,9 @@
 """What a rerun of an evaluation takes from the earlier one, and what it refuses before anything is spent."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from agentlab.core.errors import UnsafeRerunError
 from agentlab.core.step import Step
@@ -50,8 +52,10 @@ class Earlier:
         return older, newer
 
     def rerun(self, case: Case, name: str, pattern: Step, planned: Call) -> Rerun | None:
-        if (followed := self.followed(case, name)) is None:
-            return None
+        followed = self.followed(case, name)
+        return self._rerun(followed, case, name, pattern, planned) if followed else None
+
+    def _rerun(self, followed: Answer, case: Case, name: str, pattern: Step, planned: Call) -> Rerun:
         record, changes = followed.result.record, self.changes_for(case, name)
         others = [
             each.result.record
@@ -64,14 +68,34 @@ class Earlier:
             pattern, record, changes.outputs, changes.fresh, changes.keep, others=others, planned=planned
         )
 
+    @cached_property
+    def _actions_by_pattern(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = defaultdict(set)
+        for row in self.rows.values():
+            for name, answer in row.items():
+                found[name] |= _actions(answer)
+        return found
+
     def refuse_unsafe(self, case: Case, name: str, pattern: Step, planned: Call) -> None:
-        followed = self.followed(case, name)
-        acted = followed and any(call.marks.effect == "action" for call in followed.result.record.walk())
-        if (acted or self.changes_for(case, name)) and (rerun := self.rerun(case, name, pattern, planned)):
+        if (followed := self.followed(case, name)) is None:
+            return
+        row = self.rows[case.position]
+        checked = [followed] if self.changes_for(case, name) or _actions(followed) else []
+        if len(row) > 1:  # a tool that is new to this pattern goes by what the others recorded
+            known = self._actions_by_pattern[self.forebears[name][0]]
+            for other in self.forebears[name][1:]:
+                if other in row and (actions := _actions(row[other])) and actions.isdisjoint(known):
+                    checked.append(row[other])
+                    break
+        for answer in checked:
             try:
-                rerun.refuse_unknown()
+                self._rerun(answer, case, name, pattern, planned).refuse_unknown()
             except UnsafeRerunError as error:
                 raise UnsafeRerunError(f"Row {case.label!r} of {name!r}: {error}") from None
+
+
+def _actions(answer: Answer) -> set[str]:
+    return {call.name for call in answer.result.record.walk() if call.marks.effect == "action"}
 
 
 def _tops(run: Call) -> list[Call]:

@@ -36,20 +36,21 @@ def next_run(old: EvaluationRun, patterns: Any, changes: Changes, score: Any) ->
     for case, name in itertools.product(old.cases, new.patterns):
         if (key := (case.position, name)) in new.answers:
             continue
-        before, basis = (
-            rows[case.position].get(name),
-            earlier.followed(case, name) if name in running else None,
-        )
-        if owed := changes.for_row(basis.result.record if basis else None).after(
-            before.owed if before else None
-        ):
+        before = rows[case.position].get(name)
+        owed = before.owed if before else None
+        if changes:
+            basis = earlier.followed(case, name) if name in running else None
+            owed = changes.for_row(basis.result.record if basis else None).after(owed)
+        if owed:
             earlier.changes[key] = owed
         if before:
             new.unfinished[key] = Answer(
                 before.result, None, judging=before.judging, new="nothing", owed=owed or None
             )
     followed = (earlier.followed(case, name) for name in running for case in new.cases)
-    changes.check_names([*new.plans.values(), *(each.result.record for each in followed if each)])
+    changes.check_names(
+        itertools.chain(new.plans.values(), (each.result.record for each in followed if each))
+    )
     for name in running:
         for case in new.cases:
             if (case.position, name) not in new.answers:
