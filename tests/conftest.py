@@ -24,6 +24,19 @@ for name in list(os.environ):
         del os.environ[name]
 
 
+_NEEDS = {"kernel": "server", "jupyter_lab": "browser", "base_url": "model"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks what a fixture or a lesson's kernel makes slow."""
+    for item in items:
+        if item.path.suffix == ".ipynb":
+            item.add_marker("server")
+        for fixture in _NEEDS.keys() & getattr(item, "fixturenames", ()):
+            item.add_marker(_NEEDS[fixture])
+
+
 @pytest.fixture(autouse=True)
 def _own_settings():
     with agentlab.configure(progress=False):

@@ -33,6 +33,8 @@ from agentlab.agents.learning.classifier import Classifier
 from agentlab.models import hub
 from agentlab.models.embeddings.encoder import Encoder
 
+pytestmark = pytest.mark.model
+
 pytest.importorskip("onnxruntime")
 
 EXAMPLES = {

@@ -33,6 +33,8 @@ from agentlab import (
     simulate,
 )
 
+pytestmark = pytest.mark.server
+
 SCRIPT = str(Path(__file__).parents[1] / "support" / "mcp_servers.py")
 COMMAND = [sys.executable, SCRIPT, "stdio"]
 BADGE = {"X-Badge": "open-sesame"}

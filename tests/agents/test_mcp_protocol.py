@@ -8,6 +8,8 @@ from json_server import serve
 
 from agentlab import Agent, MapReduce, MCPServer, Scripted, ToolCall, faulty
 
+pytestmark = pytest.mark.server
+
 
 def tool(name, **more):
     return {"name": name, "description": name, "inputSchema": {"type": "object"}} | more

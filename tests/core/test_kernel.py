@@ -7,6 +7,8 @@ import pytest
 from helpers import until
 from loopback import Answer
 
+pytestmark = pytest.mark.server
+
 BOTH_WAYS = "print(panel.run('x'), await panel.arun('y'))"
 
 

@@ -10,6 +10,8 @@ import agentlab
 from agentlab import Agent, Budget, Consensus, Router, configure, evaluate, evaluate_routing
 from agentlab.lab.workers import run_jobs
 
+pytestmark = pytest.mark.server
+
 distributed = pytest.importorskip("distributed")
 
 NUMBERS = pandas.DataFrame({"input": [str(n) for n in range(24)], "expected": [n * 2 for n in range(24)]})

@@ -168,7 +168,7 @@ def test_the_lab_routes_again_after_an_edit_and_leaves_the_router_alone(by_share
     assert "<u>" not in lab.widget.outcome
     assert "<trips>" not in lab.widget.outcome
     assert (trips.description, lab.router.agents["<trips>"].description) == (None, "my hotel")
-    assert list(lab.router._routes()[0]) == ["bills", "<trips>"]
+    assert list(lab.router._routes_()[0]) == ["bills", "<trips>"]
 
 
 def test_the_lab_shows_a_failure_and_tries_again():

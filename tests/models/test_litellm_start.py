@@ -2,7 +2,10 @@ import json
 import subprocess
 import sys
 
+import pytest
 from helpers import python
+
+pytestmark = pytest.mark.server
 
 # In a fresh process, since litellm loads only once.
 FIRST_CALLS = """

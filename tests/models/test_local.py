@@ -37,9 +37,12 @@ from agentlab.models import hub
 from agentlab.models.local import DEFAULT, Local, grammars, llama_cpp, loading
 from agentlab.models.local.engine import Engine, Job, threads
 
-pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("xllamacpp") is None, reason="the local extra has no engine on this platform"
-)
+pytestmark = [
+    pytest.mark.model,
+    pytest.mark.skipif(
+        importlib.util.find_spec("xllamacpp") is None, reason="the local extra has no engine on this platform"
+    ),
+]
 
 TINY = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 NEVER_ENDS = {"model": TINY, "max_tokens": 4000, "logit_bias": {2: -100.0}}  # 2 is the end token

@@ -27,9 +27,12 @@ from agentlab.models import hub, model_files
 from agentlab.models.local import Local, gguf_header, images, loading
 from agentlab.models.local.mistral_rs import MistralRs
 
-pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("xllamacpp") is None, reason="the local extra has no engine on this platform"
-)
+pytestmark = [
+    pytest.mark.model,
+    pytest.mark.skipif(
+        importlib.util.find_spec("xllamacpp") is None, reason="the local extra has no engine on this platform"
+    ),
+]
 needs_mistral_rs = pytest.mark.skipif(
     importlib.util.find_spec("mistralrs") is None, reason="mistral.rs has no wheel here"
 )

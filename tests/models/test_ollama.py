@@ -14,7 +14,10 @@ from PIL import Image
 from agentlab import Agent, Endpoint, MoA, ModelError, Session, evaluate, what_if
 from agentlab.models.failures import is_overflow
 
-pytestmark = pytest.mark.skipif(shutil.which("ollama") is None, reason="there is no `ollama` program on PATH")
+pytestmark = [
+    pytest.mark.model,
+    pytest.mark.skipif(shutil.which("ollama") is None, reason="there is no `ollama` program on PATH"),
+]
 
 
 @pytest.fixture(params=["litellm", "endpoint"])

@@ -10,6 +10,8 @@ from ollama_server import NAME
 import agentlab
 from agentlab import Agent, Cascade, Refine, Session
 
+pytestmark = pytest.mark.model
+
 
 @pytest.fixture(params=["local", "ollama"])
 def agent(request):

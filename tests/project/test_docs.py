@@ -15,6 +15,7 @@ def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE))
 
 
+@pytest.mark.model
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     quicker = {"AGENTLAB_MODEL": "local/HuggingFaceTB/SmolLM2-135M-Instruct"}  # test_local has the default

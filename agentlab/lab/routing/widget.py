@@ -69,7 +69,9 @@ class RoutingLab:
         if default in edited._choices_():
             edited.default = default  # by its label, since the step may be replaced below
         edited.agents = dict(edited.agents)
-        edited._chooser_ = self._chooser
+        if self._chooser is not self._original._chooser_:
+            edited.examples = self.examples  # type: ignore[attr-defined]
+        edited._chooser_ = self._chooser  # which is fitted already
         for label, text in self.descriptions.items():
             if text != edited.agents[label].description_for_models():
                 edited.agents[label] = copy.copy(edited.agents[label])
