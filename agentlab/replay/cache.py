@@ -264,12 +264,14 @@ class Cache(Interceptor):
 
 def _outcome_of(entry: Entry, asking: Asking, *, must_replay: bool) -> Outcome | None:
     if stored := entry.reply:
-        parts = {each.name: getattr(stored, each.name) for each in fields(stored)}
-        parts["tool_calls"] = [
+        calls = [
             ToolCall(each.name, each.arguments, each.id, provider_fields=each.provider_fields)
             for each in stored.tool_calls
         ]
-        reply = Reply(**parts | known_amounts(stored))
+        reply = Reply(
+            stored.text, tool_calls=calls, thinking=stored.thinking, truncated=stored.truncated,
+            provider_fields=stored.provider_fields, **known_amounts(stored),
+        )  # fmt: skip
         if must_replay or asking.accept is None or asking.accept(reply):
             return Outcome(reply, None, entry.seconds, "cached")
     if entry.error and must_replay:
