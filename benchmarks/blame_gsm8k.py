@@ -10,11 +10,16 @@ calculations, and prints each wrong run with its culprit and the data's own solu
 import argparse
 import re
 from pathlib import Path
+from typing import Annotated
 
 import pandas
+from pydantic import Field
 
 import agentlab
 from agentlab import Agent, Chain
+
+# Left free, the model writes prose, which takes several times as long.
+Equation = Annotated[str, Field(pattern=r"^[0-9.]{1,6}[-+*/][0-9.]{1,6}=[0-9.]{0,5}[0-9]$")]
 
 
 def last_number(text: str) -> float:
@@ -22,7 +27,7 @@ def last_number(text: str) -> float:
 
 
 def solver(model: str) -> Chain:
-    options = {"model": model, "temperature": 0.8, "max_tokens": 20}
+    options = {"model": model, "temperature": 0.8, "output_type": Equation}
     problem = "Mia has 3 bags of 4 pears. She eats 2. How many are left?"
     first = Agent("first", "Write only the first calculation.", examples=[(problem, "3*4=12")], **options)
     example = f"{problem}\nFirst calculation: 3*4=12", "12-2=10"
