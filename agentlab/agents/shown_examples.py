@@ -1,6 +1,8 @@
 """An agent's examples, which it is shown as earlier turns of the conversation."""
 
 import asyncio
+import contextlib
+import json
 from collections.abc import Iterable, Mapping
 from contextvars import Context
 from typing import Any
@@ -61,7 +63,7 @@ class ShownExamples:
         self._turns = [_as_turns(input, answer, output) for input, answer in pairs]
         self._positions: dict[str, list[int]] = {}
         for at, (prompt, _) in enumerate(self._turns):
-            self._positions.setdefault(plain(prompt), []).append(at)
+            self._positions.setdefault(_key(prompt), []).append(at)
         self._nearest, self._embedder = nearest, embedder or hub.EMBEDDER
         self._index: _Index | None = None
 
@@ -70,7 +72,7 @@ class ShownExamples:
 
     async def before(self, prompt: str, input: Any) -> list[Message]:
         """The turns to send. An example of this very input would give the answer away."""
-        present = {plain(prompt), plain(input) if isinstance(input, str) else ""}
+        present = {_key(prompt), _key(input) if isinstance(input, str) else ""}
         left_out = {at for key in present for at in self._positions.get(key, ())}
         count = self._nearest
         if count is not None and len(self._turns) - len(left_out) > count:
@@ -120,6 +122,14 @@ class _Index:
                 f"{self._source.name} cannot read the examples, such as {clip(unread[0], 60)!r}. "
                 f'For other languages than English, give embedder="{MULTILINGUAL}".'
             )
+
+
+def _key(prompt: str) -> str:
+    """A row is the same input in whichever order its columns stand."""
+    if prompt.startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            return plain(json.dumps(json.loads(prompt), sort_keys=True, ensure_ascii=False))
+    return plain(prompt)
 
 
 def _as_turns(input: Any, answer: Any, output: OutputType | None) -> tuple[str, str]:

@@ -15,15 +15,17 @@ import inspect
 import re
 import sysconfig
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from numbers import Number
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from agentlab.core.settings import snapshot
 from agentlab.record.secrets import is_secret, redact
 
 CODE = "code"
+MEMBER = "member "  # with a name: the part for a step that the code called, and that `replace` may change
 _DEEPEST = 4  # helpers of helpers, and attributes of attributes
 _MOST_VALUES = 5_000  # in one setting. A larger one is known by its size
 _MOST_CELLS = 100_000  # likewise for a table
@@ -216,10 +218,24 @@ class Fingerprint:
             return None
         if self._only_fixed and not (isinstance(value, (*FIXED, tuple, frozenset)) or is_ours(type(value))):
             return None
-        try:
-            return _Text().of(value)
-        except OverflowError:
-            return f"{type(value).__name__} of {len(value) if hasattr(value, '__len__') else 'many'}"
+        return _as_text(value)
+
+
+def _as_text(value: Any) -> str:
+    try:
+        return _Text().of(value)
+    except OverflowError:
+        return f"{type(value).__name__} of {len(value) if hasattr(value, '__len__') else 'many'}"
+
+
+def digest_of(*values: Any) -> str:
+    """The same in every process, as a setting's is."""
+    return _digest(" ".join(map(_as_text, values)))
+
+
+def member_parts(names: Iterable[str], replacements: Any) -> dict[str, str]:
+    """For the steps that a call's code called. It may have made them itself, so only its record shows them."""
+    return {MEMBER + name: replacements.version_of(name) if replacements else "" for name in names}
 
 
 def _note_state(key: Hashable, held: object) -> None:
@@ -299,9 +315,11 @@ class _Text:
             or is_users(kind)
             or kind is SimpleNamespace
         ):
-            return self.of(
-                {name: part for name, part in _attributes(value).items() if not name.startswith("_")}
-            )
+            held = {name: part for name, part in _attributes(value).items() if not name.startswith("_")}
+            if is_ours(kind) and "model" in held and held["model"] is None:  # it has the default model
+                default = snapshot()
+                held["model"] = default.model or default.environment[0], dict(default.model_options)
+            return self.of(held)
         return ""
 
 

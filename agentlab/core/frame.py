@@ -11,7 +11,7 @@ from typing import Any
 from agentlab.core.budget import Budget, charge, refusal
 from agentlab.core.clock import Clock
 from agentlab.core.errors import AgentLabError, NestingError, RunCancelledError, RunEndingError
-from agentlab.core.fingerprint import Fingerprint, is_ours, reports_usage
+from agentlab.core.fingerprint import Fingerprint, is_ours, member_parts, reports_usage
 from agentlab.core.input_copies import input_copy
 from agentlab.core.interceptors import Interceptor, Interceptors, through
 from agentlab.core.interface import StepInterface
@@ -229,10 +229,15 @@ class Frame:
             run.under_way.add(call)
         fingerprint = Fingerprint(step._code_())
         write(call, effect="read" if step.read_only else "action", fingerprint=fingerprint.parts)
+        approvals = len(call.children)
         try:
             return await work()
         finally:
-            write(call, fingerprint=fingerprint.without_state())
+            write(call, fingerprint=fingerprint.without_state() | self._members(approvals))
+
+    def _members(self, first: int = 0) -> dict[str, str]:
+        names = (each.name for child in self.call.children[first:] for each in child.walk())
+        return member_parts(names, self.replacements)
 
     def execute(self, step: StepInterface, value: Any) -> Awaitable[Any]:
         """The step's own work, past all interceptors."""
@@ -258,7 +263,7 @@ class Frame:
         finally:
             settings = fingerprint.without_state()
             if self.call.marks.reports:
-                write(self.call, fingerprint=settings)
+                write(self.call, fingerprint=settings | self._members())
 
     def _intercepted(self, step: StepInterface, value: Any) -> Awaitable[Any]:
         chain, call = self.interceptors, self.call
@@ -349,7 +354,8 @@ class Frame:
         if self.clock is not run.clock:
             self.clock.closed(call)
         if call.marks.reports and call.marks.fingerprint is None:
-            write(call, fingerprint=Fingerprint(self.result._source_[0]._code_(), only_fixed=True).parts)
+            fixed = Fingerprint(self.result._source_[0]._code_(), only_fixed=True).parts
+            write(call, fingerprint=fixed | self._members())
         if run.under_way and call in run.under_way:
             run.under_way.remove(call)
             run.end_if_drained()

@@ -231,6 +231,10 @@ class Model:
         """What stands for it where it is a setting of another model."""
         return identity_of(self), self.options, getattr(self, "replies", None) if self.scripted else None
 
+    def _settings_(self) -> Any:
+        """What stands for it in a tool that calls its agent. Its counters and logs are no part of that."""
+        return identity_of(self), self.options
+
     async def _ready(self, request: Request) -> None:
         """Wait until it can start on this request. Called with a slot in hand; no timeout runs meanwhile."""
 

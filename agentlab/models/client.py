@@ -16,7 +16,7 @@ from agentlab.models.cache_key import digest, request_settings
 from agentlab.models.embeddings import Embedder, EmbeddingModel
 from agentlab.models.own_code import code_of
 from agentlab.models.resolve import named, provider_of, resolve
-from agentlab.models.scripted import numbers_of, script_of
+from agentlab.models.scripted import bound_values_of, script_of
 from agentlab.models.sending import LiveRequest
 from agentlab.record.calls import Exchange, Origin
 from agentlab.record.prompt import prompt_of
@@ -67,7 +67,7 @@ class Asking:
             if key is None or (found := known.get(key)) is None:
                 settings = request_settings(model, request)
                 options = digest([settings.get(name) for name in ("options", "tools", "schema")], 6)
-                suffix = f"-{digest(numbers, 8)}" if (numbers := numbers_of(model)) else ""
+                suffix = f"-{digest(bound, 8)}" if (bound := bound_values_of(model)) else ""
                 whole = digest([settings, script_of(model)], 12) + suffix
                 found = settings, whole, options, self._code(), model
                 if key:

@@ -1,17 +1,24 @@
 """Fixed replies for lessons and tests."""
 
-from collections import Counter
-from types import CellType, CodeType
+import functools
+from collections import Counter, OrderedDict
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from agentlab.core.fingerprint import Fingerprint
+from agentlab.core.fingerprint import FIXED, Fingerprint
 from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function
 from agentlab.core.run import Run
 from agentlab.models.base import Model, OnText, Reply, Request, ToolCall
+from agentlab.models.fingerprint import fingerprint
 from agentlab.record.text import describe, to_text
 
 _NUMBERS = (int, float, bool)
+_TABLES = (dict, list, tuple, set, frozenset)
+_DEEPEST = 8
+_MOST_TABLES = 256
+# Each is held, so that its id stays its own.
+_first_seen: OrderedDict[int, tuple[Any, str | None]] = OrderedDict()
 
 
 class Scripted(Model):
@@ -36,10 +43,13 @@ class Scripted(Model):
         self._played = 0
         # Taken now, since a function's state changes as it runs.
         self._captured = [text for reply in replies for text in _captured_texts(reply)]
-        self._numbers = [number for reply in replies for number in _captured_numbers(reply)]
+        self._bound = [value for reply in replies for value in _bound_values(reply, set())]
 
     def __repr__(self) -> str:
         return f"Scripted({', '.join(map(repr, self.replies))})"
+
+    def _settings_(self) -> Any:
+        return script_of(self), self._bound
 
     def price(self, options: dict[str, Any]) -> tuple[float, float]:
         return 0.0, 0.0
@@ -89,9 +99,9 @@ def script_of(model: Model) -> list[Any] | None:
     return [*map(_script_line, model.replies), *model._captured] if isinstance(model, Scripted) else None
 
 
-def numbers_of(model: Model) -> list[float]:
+def bound_values_of(model: Model) -> list[Any]:
     """These tell scripts apart too, but files of format version 2 do not have them."""
-    return model._numbers if isinstance(model, Scripted) else []
+    return model._bound if isinstance(model, Scripted) else []
 
 
 def _script_line(reply: Any) -> Any:
@@ -109,6 +119,45 @@ def _captured_texts(reply: Any) -> list[str]:
     cells = getattr(reply, "__closure__", None) or ()
     values = [*(getattr(reply, "__defaults__", None) or ()), *map(_content, cells)]
     return [value for value in values if type(value) is str]
+
+
+def _bound_values(reply: Any, seen: set[int]) -> list[Any]:
+    """The numbers, tables of answers and functions that it captured, or was given by `partial`."""
+    if id(reply) in seen:
+        return []
+    seen.add(id(reply))
+    found: list[Any] = []
+    if isinstance(reply, functools.partial):
+        values = [reply.func, *reply.args, *reply.keywords.values()]
+        found += [value for value in values if type(value) in (str, *_NUMBERS)]
+    else:
+        cells = getattr(reply, "__closure__", None) or ()
+        values = [*(getattr(reply, "__defaults__", None) or ()), *map(_content, cells)]
+        found += _captured_numbers(reply)
+    for value in values:
+        if isinstance(value, FunctionType | functools.partial):
+            found += [_script_line(value), *_captured_texts(value), *_bound_values(value, seen)]
+        elif isinstance(value, _TABLES) and (digest := _as_first_seen(value)):
+            found.append(digest)
+    return found
+
+
+def _as_first_seen(table: Any) -> str | None:
+    """A log or a count that several scripts share has grown by the time that the later ones are made."""
+    known = _first_seen.pop(id(table), None)
+    digest = known[1] if known else fingerprint(table) if _is_data(table) else None
+    _first_seen[id(table)] = table, digest
+    if len(_first_seen) > _MOST_TABLES:
+        _first_seen.popitem(last=False)
+    return digest
+
+
+def _is_data(value: Any, depth: int = 0) -> bool:
+    """An empty container holds no answers."""
+    if not isinstance(value, _TABLES):
+        return isinstance(value, FIXED)
+    parts = value.items() if isinstance(value, dict) else value
+    return bool(value or depth) and depth < _DEEPEST and all(_is_data(part, depth + 1) for part in parts)
 
 
 def _captured_numbers(reply: Any) -> list[float]:

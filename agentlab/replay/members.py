@@ -78,8 +78,13 @@ def held_by(top: Step) -> Iterator[Step]:
 
 def steps_inside(top: Any) -> Iterator[Step]:
     """All that can be found without running it: by its structure, and among the values that its code reads."""
+    return (step for step, _ in with_replacements(top))
+
+
+def with_replacements(top: Any) -> Iterator[tuple[Step, Any]]:
+    """The `steps_inside`, each with the replacements that apply to what it calls."""
     seen: dict[int, object] = {}
-    waiting: list[tuple[Any, Any]] = [(top, None)]  # each with the replacements around it
+    waiting: list[tuple[Any, Any]] = [(top, None)]
     while waiting:
         thing, around = waiting.pop()
         if id(thing) in seen:
@@ -89,8 +94,9 @@ def steps_inside(top: Any) -> Iterator[Step]:
         if isinstance(thing, Structure):
             inner = [part if isinstance(part, Structure) else as_step(part) for part in thing.parts]
         elif isinstance(thing, Step):
-            yield (thing := around.in_place_of(thing) if around else thing)
+            thing = around.in_place_of(thing) if around else thing
             around = thing._replacements_ or around
+            yield thing, around
             inner = [*_inside(settings_of(thing)), thing._code_(), thing.structure()]
         else:
             inner = [each for each in _read_by(thing) if isinstance(each, Step)]

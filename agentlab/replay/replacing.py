@@ -9,7 +9,7 @@ import difflib
 import functools
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from agentlab.agents.tools.tool import Tool, ToolSet
 from agentlab.agents.tools.toolbox import as_tool
 from agentlab.core.adjusting import arguments_of, is_adjustable, rebuild
 from agentlab.core.errors import EditError
+from agentlab.core.fingerprint import Fingerprint, digest_of
 from agentlab.core.functions import function_name
 from agentlab.core.interceptors import Interceptor, Proceed
 from agentlab.core.interface import StepInterface
@@ -135,6 +136,10 @@ class Replacements(Interceptor):
             known[key] = self, step, swapped
         return known[key][2]
 
+    def version_of(self, name: str) -> str:
+        """What has been done to the steps that run under this name. Empty if nothing has."""
+        return " ".join(each.version for each in self.in_force if each.concerns(name))
+
     def handed_to(self, step: Step) -> Step:
         """For a link whose chain is opened up into a longer one."""
         return step if step._replacements_ else _carrying(step, self)
@@ -153,12 +158,22 @@ class Replacements(Interceptor):
 
 class _Replacement:
     def __init__(self, name: str, step: Any, changes: Mapping[str, Any]) -> None:
-        self.name, self._step, self._changes = name, step, dict(changes)
+        self.name, self._step = name, step
+        # Each step of that name gets them, and an iterator such as `zip(...)` would serve only the first.
+        self._changes = {key: list(new) if isinstance(new, Iterator) else new for key, new in changes.items()}
+        new = as_step(step) if is_step(step) or callable(step) else None
+        self._new_name = new.name if new else None
+        code = Fingerprint(new._code_(), only_fixed=True).parts if new else None
+        self.version = digest_of(step, code, *({key: self._changes[key]} for key in sorted(changes)))
         self.was_met = self.must_be_met = False
         self.is_being_made = True
         # So that a member which a pattern holds, and a function calls too, stays one node of the graph.
         self._made: list[tuple[Step, tuple[_Replacement, ...], Step]] = []
         self._called: dict[int, tuple[Step | None, list[Step]]] = {}
+
+    def concerns(self, name: str) -> bool:
+        """Whether a call of this name is of the member, or of the step in its place."""
+        return self.name in (name, name.lower()) or name == self._new_name
 
     def matches(self, step: Step) -> bool:
         if not _has_name(step, self.name):

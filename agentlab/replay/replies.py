@@ -74,7 +74,7 @@ class RecordedReplies:
 
 
 def _forms(exchange: Exchange) -> tuple[str, str]:
-    """Its settings, and those as format version 2 had them: without the numbers of a script."""
+    """Its settings, and those as format version 2 had them: without the values that a script is bound to."""
     settings = exchange.settings or ""
     return settings, settings.partition("-")[0]
 

@@ -2,14 +2,14 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NoReturn
 
 from agentlab.agents.agent import Agent
 from agentlab.agents.tools.tool import Tool, approved_call, approver_of, would_run
 from agentlab.core.errors import UnsafeRerunError
-from agentlab.core.fingerprint import CODE, Fingerprint, changes
+from agentlab.core.fingerprint import CODE, MEMBER, Fingerprint, changes, member_parts
 from agentlab.core.frame import Frame
 from agentlab.core.interceptors import Proceed
 from agentlab.core.interface import StepInterface
@@ -21,7 +21,7 @@ from agentlab.record.writer import copy_outcome, shown_as_replayed, write
 from agentlab.replay.cut_offs import pass_time, wait_to_be_cut
 from agentlab.replay.earlier_runs import EarlierRuns, Match, ends_the_run, was_stopped
 from agentlab.replay.experiments import HandsOff, deed_of, request_of
-from agentlab.replay.members import steps_inside
+from agentlab.replay.members import with_replacements
 from agentlab.replay.recorded_values import output_of
 from agentlab.store.typed_values import NotRestorableError
 
@@ -64,13 +64,17 @@ class RecordedToolCalls:
         return found
 
     @cached_property
-    def _inside(self) -> list[Step]:
-        return list(steps_inside(self._top))
+    def _inside(self) -> list[tuple[Step, Any]]:
+        return list(with_replacements(self._top))
+
+    @cached_property
+    def _replacements(self) -> dict[int, Any]:
+        return {id(step): around for step, around in self._inside}
 
     @cached_property
     def _steps(self) -> dict[str, list[StepInterface]]:
         found: dict[str, list[StepInterface]] = defaultdict(list)
-        for step in self._inside:
+        for step, _ in self._inside:
             if step.kind in ("tool", "function"):
                 found[step.name].append(step)
                 Fingerprint(step._code_(), only_fixed=True)  # what one assigns is no setting of the others
@@ -80,7 +84,7 @@ class RecordedToolCalls:
     def _held(self) -> dict[tuple[str | None, str], list[StepInterface]]:
         """The tools by their agent's name and their own."""
         found: dict[tuple[str | None, str], list[StepInterface]] = defaultdict(list)
-        for agent in self._inside:
+        for agent, _ in self._inside:
             for tool in agent.tools if isinstance(agent, Agent) else ():
                 found[agent.name, tool.name].append(tool)
         return found
@@ -103,10 +107,14 @@ class RecordedToolCalls:
             self._versions[id(step)] = step, Fingerprint(step._code_())
         return self._versions[id(step)][1]
 
-    def _changes(self, earlier: Call, step: StepInterface) -> list[str]:
-        if not earlier.marks.fingerprint:  # an earlier release noted none
+    def _changes(self, earlier: Call, step: StepInterface, frame: Frame | None = None) -> list[str]:
+        """`frame` is that of the step's call, if it has begun."""
+        if not (recorded := earlier.marks.fingerprint):  # an earlier release noted none
             return []
-        return changes(self._settings[_tool_of(earlier)], self._version(step).parts)
+        around = frame.replacements if frame else self._replacements.get(id(step))
+        return changes(recorded, _members_now(recorded, around)) or changes(
+            self._settings[_tool_of(earlier)], self._version(step).parts
+        )
 
     def _works_elsewhere(self, call: Call, earlier: Call, step: StepInterface) -> bool:
         """Whether the record is of another agent's namesake, such as the same method of another object."""
@@ -146,7 +154,7 @@ class RecordedToolCalls:
             each for each in reversed(others) if each.marks.effect or not (call.is_tool or _unfinished(each))
         )
         for found in itertools.chain(own, spare, self._spelled_otherwise(call, step)):
-            if id(found) not in taken and not self._is_anothers(found, step):
+            if id(found) not in taken and not self._is_anothers(found, step, call.frame):
                 taken.add(id(found))
                 return found
         return None
@@ -166,9 +174,9 @@ class RecordedToolCalls:
                 found.pop()
             yield from reversed(found)
 
-    def _is_anothers(self, earlier: Call, step: StepInterface) -> bool:
+    def _is_anothers(self, earlier: Call, step: StepInterface, frame: Frame | None) -> bool:
         """Two tools may have one name. The record is the other's if that is still there as it was."""
-        return bool(self._changes(earlier, step)) and any(
+        return bool(self._changes(earlier, step, frame)) and any(
             not self._changes(earlier, other) for other in self._steps.get(step.name, ())
         )
 
@@ -205,7 +213,7 @@ class RecordedToolCalls:
 
     async def _holds(self, frame: Frame, match: Match, step: StepInterface, earlier: Call) -> bool:
         """Whether the recorded outcome stands. If not, the tool is read-only and can simply run again."""
-        changed = [] if match.keep else self._changes(earlier, step)
+        changed = [] if match.keep else self._changes(earlier, step, frame)
         if not (changed or match.keep) and self._works_elsewhere(frame.call, earlier, step):
             changed = [f"object is not that of {_agent_of(earlier)}'s"]
         if _unfinished(earlier):
@@ -234,10 +242,9 @@ class RecordedToolCalls:
         try:
             return await self._reuse(frame, earlier, output)
         finally:
-            if call.marks.fingerprint and self._changes(
-                earlier, step
-            ):  # kept, so it is this version's from now on
-                now = self._version(step).parts
+            # It was kept, so it is this version's from now on.
+            if call.marks.fingerprint and self._changes(earlier, step, frame):
+                now = self._version(step).parts | _members_now(call.marks.fingerprint, frame.replacements)
                 write(call, fingerprint={name: now[name] for name in call.marks.fingerprint if name in now})
 
     async def ask(self, frame: Frame, match: Match, step: StepInterface, proceed: Proceed) -> Any:
@@ -246,7 +253,7 @@ class RecordedToolCalls:
         earlier = None if match.fresh else self.take(call, match, step)
         if earlier and earlier not in self._named and (call.kind == "human" or earlier.marks.reports):
             await self._cut_again(frame, match, earlier)
-            if not _unfinished(earlier) and (match.keep or not self._changes(earlier, step)):
+            if not _unfinished(earlier) and (match.keep or not self._changes(earlier, step, frame)):
                 try:
                     output = self._output(call, earlier)
                 except NotRestorableError:
@@ -293,6 +300,11 @@ class RecordedToolCalls:
             self.acting.remove(call)
             if call.marks.effect:
                 self.acted.add(_agent_of(call))
+
+
+def _members_now(recorded: Iterable[str], replacements: Any) -> dict[str, str]:
+    names = (part.removeprefix(MEMBER) for part in recorded if part.startswith(MEMBER))
+    return member_parts(names, replacements)
 
 
 def _schema_of(step: StepInterface) -> str:

@@ -135,3 +135,9 @@ class TestNearest:
         router = Router({label: str.upper for _, label in PAIRS}, model=Scripted("billing"))
         taught = router.replace("router", examples=examples, model=None)
         assert taught.run("Where is my parcel now?").route == "shipping"
+
+
+def test_a_row_is_left_out_in_whichever_order_its_columns_stand():
+    agent = Agent("a", examples=[({"city": "Lima", "year": 1990}, "yes")], model=Scripted("no"))
+    assert len(agent.run({"year": 1990, "city": "Lima"}).messages) == 1
+    assert len(agent.run({"year": 1991, "city": "Lima"}).messages) == 3

@@ -1,11 +1,14 @@
 """`replace` puts another member anywhere in a pattern, and leaves the original as it was."""
 
 import dataclasses
+import functools
 import sys
 from pathlib import Path
 
 import cloudpickle
 import pytest
+import shop
+from shop import Paid
 
 import agentlab
 from agentlab import (
@@ -356,3 +359,105 @@ def test_a_paid_function_that_calls_the_member_runs_again():
         return await member.arun(text)
 
     assert own.replace("m", instructions="new").rerun(own.run("hi")).output == "new"
+
+
+def made_as_it_runs(question: str = "?") -> str:
+    return obeys("m").run(question).output
+
+
+def consulting(tool):
+    return Agent("x", model=shop.calling((tool.name, {})), tools=[tool])
+
+
+@pytest.mark.parametrize("change", [{"instructions": "new"}, {"step": says("other", "new")}])
+def test_a_tool_that_makes_the_member_as_it_runs_counts_as_changed(change, tmp_path):
+    pattern = consulting(Tool(made_as_it_runs, read_only=True))
+    pattern.replace("m", **change).rerun(pattern.run("hi")).save(tmp_path / "run.json")
+    second = agentlab.load(tmp_path / "run.json")
+    assert second.output == "new"
+    assert pattern.replace("m", **change).rerun(second).call("made_as_it_runs").record.origin == "reused"
+    assert pattern.replace("m", instructions="newer").rerun(second).output == "newer"
+    assert pattern.rerun(second).output == "old"
+
+
+def test_an_action_whose_member_was_replaced_stops_before_anything_is_spent():
+    pattern = Chain([Agent("first", model=(model := Paid())), consulting(Tool(made_as_it_runs))])
+    first = pattern.run("hi")
+    other = pattern.replace("first", instructions="other")
+    assert other.rerun(first).output == "old"
+    changed = pattern.replace("m", instructions="new")
+    with pytest.raises(agentlab.UnsafeRerunError, match="its member m"):
+        changed.replace("first", instructions="another").rerun(first)
+    assert model.requests == 2
+    assert changed.rerun(first, fresh=["made_as_it_runs"]).output == "new"
+    assert changed.rerun(changed.rerun(first, keep=["made_as_it_runs"])).output == "old"
+
+
+def test_a_paid_function_that_makes_the_member_as_it_runs_counts_as_changed():
+    @step
+    def paid(question):
+        agentlab.report_usage(cost=0.1)
+        return made_as_it_runs(question)
+
+    assert paid.replace("m", instructions="new").rerun(paid.run("hi")).output == "new"
+
+
+def test_a_tool_knows_its_agent_by_its_settings_although_the_model_counts_requests():
+    def pattern(instructions, model=None):
+        member = Agent("m", instructions, model=model)
+
+        def consult() -> str:
+            return member.run("?").output
+
+        return consulting(Tool(consult, read_only=True))
+
+    model = Paid(lambda messages, n: messages[0]["content"])
+    first = pattern("old", model).run("hi")
+    assert pattern("old", model).rerun(first).call("consult").record.origin == "reused"
+    assert pattern("new", model).rerun(first).output == "new"
+    with agentlab.configure(model=Scripted("one")):
+        first = pattern("old").run("hi")
+        assert pattern("old").rerun(first).call("consult").record.origin == "reused"
+    with agentlab.configure(model=Scripted("another")):
+        assert pattern("old").rerun(first).output == "another"
+
+
+def test_examples_from_an_iterator_reach_each_step_of_the_name():
+    def count(messages):
+        return str(len(messages))
+
+    pattern = parallel(Chain([says("m", count)], name="a"), Chain([says("m", count)], name="b"))
+    assert list(pattern.replace("m", examples=zip("ab", "cd", strict=True)).run("hi").output) == ["5", "5"]
+
+
+def looking_up(answers):
+    return Scripted(lambda messages: answers[messages[-1]["content"]])
+
+
+def applying(function):
+    return Scripted(lambda messages: function(messages[-1]["content"]))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        lambda answer: looking_up({"hi": answer}),
+        lambda answer: applying(lambda text: answer),
+        lambda answer: applying({"old": lambda text: "old", "new": lambda text: "new"}[answer]),
+        lambda answer: Scripted(functools.partial(lambda given, messages: given, answer)),
+    ],
+)
+def test_a_script_from_the_same_factory_is_another_model_if_its_answers_are_others(script):
+    agent = Agent("m", model=script("old"))
+    first = agent.run("hi")
+    assert agent.replace("m", model=script("new")).rerun(first).output == "new"
+    assert agent.replace("m", model=script("old")).rerun(first).usage.calls == 0
+
+
+@pytest.mark.parametrize("log", [[], ["begun"]])
+def test_a_log_that_has_grown_makes_no_other_script(log):
+    def agent():
+        return says("m", lambda messages: log.append("asked") or "Yes.")
+
+    first = agent().run("hi")
+    assert agent().rerun(first).usage.calls == 0
