@@ -34,6 +34,7 @@ class RecordViews:
 
     record: Call  # the outermost call, from which every table and picture is read
     began: float  # the Unix time from which the record's times count
+    _charged_: Usage | None = None  # for a scorer: as if no reply had been shared, reused or cached
 
     def call(self, which: str) -> "Result":
         """One call inside this record as a result of its own, with its transcript, card and plots.
@@ -73,7 +74,7 @@ class RecordViews:
     @property
     def usage(self) -> Usage:
         """Tokens, cost and number of live model requests. Cached replies count for nothing."""
-        return usage_of(self.record.walk())
+        return self._charged_ or usage_of(self.record.walk())
 
     @property
     def transcript(self) -> "pandas.DataFrame":

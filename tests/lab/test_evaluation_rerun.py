@@ -1,6 +1,8 @@
 """Sharing within `evaluate`, and `evaluation.rerun`. The loopback server's own count of requests is the witness."""
 
 import asyncio
+import dataclasses
+import datetime
 import gc
 import itertools
 import json
@@ -11,10 +13,12 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import pandas
+import pydantic
 import pytest
 from desk import PRICE, TICKETS, desk_at, model_at, sampling_model
 from helpers import python, says
 from loopback import Answer
+from shop import Paid
 
 import agentlab
 from agentlab import (
@@ -462,3 +466,73 @@ def test_in_a_notebook_a_stopped_evaluation_leaves_its_own_card(kernel):
     assert "1 row with a wrong answer" in shown
     assert "last_evaluation()" in shown
     assert "last_result()" not in message["content"]["evalue"]
+
+
+QUESTIONS = pandas.DataFrame({"input": ["a", "b"], "expected": [3, 3]})
+
+
+def test_a_scorer_sees_what_the_run_would_have_cost_alone(desk):
+    scores = {
+        f"used_{name}": lambda output, result, name=name: getattr(result.usage, name)
+        for name in ("calls", "tokens", "cost")
+    }
+    found = evaluate({"v1": desk, "v2": desk}, FEW, input="text", score=scores).rerun({"v3": desk})
+    for name in ("calls", "tokens", "cost"):
+        assert found.rows[f"used_{name}"].tolist() == pytest.approx(found.rows[name].tolist())
+    assert found.rows.used_cost.min() > 0
+
+
+@dataclasses.dataclass
+class Rating:
+    urgency: int
+
+
+class Dated(pydantic.BaseModel):
+    day: datetime.date
+
+
+def loaded(evaluation, folder):
+    evaluation.save(folder / "evaluation.json")
+    return agentlab.load(folder / "evaluation.json")
+
+
+def test_a_scorer_reads_the_fields_of_a_loaded_output(tmp_path):
+    reader = says("reader", '{"urgency": 3}', output_type=Rating)
+    found = loaded(loaded(evaluate({"v1": reader}, QUESTIONS), tmp_path), tmp_path)
+    assert found.rows.output.tolist() == [{"urgency": 3}] * 2
+    for score in ("exact", lambda output, expected: output.urgency == output["urgency"] == expected):
+        assert found.rerun(score=score).summary.score["v1"] == 1
+
+
+def test_a_loaded_output_gets_its_type_back_from_a_pattern_that_is_given(tmp_path):
+    def score(output, expected):
+        return output.day == datetime.date(2024, 1, 5)
+
+    desk = says("first", "Read.") >> says("reader", '{"day": "2024-01-05"}', output_type=Dated)
+    found = loaded(evaluate({"v1": desk}, QUESTIONS, score=score), tmp_path)
+    with pytest.warns(UserWarning, match="could not be scored"):  # and is not compared as text
+        found.rerun(score=score)
+    later = found.rerun({"v2": desk.replace("reader", instructions="Be exact.")}, score=score)
+    assert later.summary.score.tolist() == [1, 1]
+
+
+def test_a_new_version_follows_the_replies_that_were_drawn_last():
+    first = Agent("first", model=Paid())
+    desk = first >> says("last", "3")
+    found = evaluate({"a": desk, "b": desk}, QUESTIONS).rerun({"a": desk}, fresh=["first"])
+    later = found.rerun({"c": desk.replace("last", instructions="Be brief.")})
+    assert later.steps("c")["first"].tolist() == later.steps("a")["first"].tolist()
+    assert first.model.requests == 4
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_flips_can_be_joined_to_a_table_with_several_levels(repeats):
+    data = QUESTIONS.assign(expected=[3, 4], shop="x", number=[7, 8]).set_index(["shop", "number"])
+    found = evaluate({"a": says("a", "5"), "b": says("b", "4")}, data, repeats=repeats)
+    assert data.join(found.flips("a", "b").better, how="inner").better.to_dict() == {("x", 8): "b"}
+    assert found.flips("a", "a").index.names == ["shop", "number"]
+
+
+def test_a_row_whose_label_is_missing_can_be_opened():
+    found = evaluate({"a": says("a", "3")}, QUESTIONS.set_axis([1.5, float("nan")]))
+    assert found.result("a", found.rows.row[1]).input == "b"

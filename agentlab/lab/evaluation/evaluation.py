@@ -3,6 +3,7 @@
 import difflib
 import functools
 import itertools
+import math
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Executor
@@ -121,7 +122,7 @@ class Evaluation(Report):
     def _cases_by_label(self) -> dict[Any, list[Case]]:
         found: dict[Any, list[Case]] = {}
         for case in self._runner_.cases:
-            found.setdefault(case.label, []).append(case)
+            found.setdefault(_key(case.label), []).append(case)
         return found
 
     def result(self, pattern: str, row: Any, *, occurrence: int | None = None, repeat: int = 0) -> Result:
@@ -134,7 +135,7 @@ class Evaluation(Report):
 
         >>> evaluation.result("team", 15).transcript
         """
-        cases = [case for case in self._cases_by_label.get(row, ()) if case.repeat == repeat]
+        cases = [case for case in self._cases_by_label.get(_key(row), ()) if case.repeat == repeat]
         if occurrence is None and len(cases) > 1:
             raise ValueError(
                 f"{len(cases):,} rows have the index label {row!r}. Say which with occurrence=0 to "
@@ -144,7 +145,7 @@ class Evaluation(Report):
             answer = self._runner_.answers.get((case.position, str(pattern)))
             if answer and occurrence in (None, case.occurrence):
                 return answer.result
-        if row in self._cases_by_label and str(pattern) in self._runner_.patterns:
+        if _key(row) in self._cases_by_label and str(pattern) in self._runner_.patterns:
             remedy = "See the columns of .rows for those that it has."
         elif str(pattern) in self._runner_.patterns:
             remedy = f"The table has no such label. {_choices(row, self._cases_by_label)}"
@@ -232,7 +233,7 @@ class Evaluation(Report):
         from agentlab.lab.evaluation.tables import flips
 
         names = self._pattern_name(a), self._pattern_name(b)
-        return flips(self.rows, names, self._score_name(score), self._runner_.repeats)
+        return flips(self.rows, names, self._score_name(score), self._runner_)
 
     def contributions(
         self, name: str, budget: Budget | None = None, *, score: Any = None, pattern: "StepLike | None" = None
@@ -451,6 +452,11 @@ class Evaluation(Report):
             f"{len(found)} of {len(answers)} answers {what}, which counts as {counted}. The first is {name}, "
             f"row {self._runner_.cases[position].label!r}: {clip(answers[found[0]].error or '', 300)}"
         ]
+
+
+def _key(label: Any) -> Any:
+    """NaN equals nothing, so it is found only as one and the same object."""
+    return math.nan if isinstance(label, float) and math.isnan(label) else label
 
 
 def _choices(wanted: Any, known: Iterable[Any]) -> str:

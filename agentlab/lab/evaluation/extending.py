@@ -12,6 +12,9 @@ from agentlab.lab.evaluation.changes import Changes
 from agentlab.lab.evaluation.earlier import Earlier
 from agentlab.lab.evaluation.runner import EvaluationRun, named_steps
 from agentlab.lab.evaluation.scoring import Grade, Scorers, as_scorer, reads_row
+from agentlab.record.text import capture
+from agentlab.replay.item_outputs import TypedOutputs
+from agentlab.store.typed_values import is_json
 
 
 def next_run(old: EvaluationRun, patterns: Any, changes: Changes, score: Any) -> EvaluationRun:
@@ -22,13 +25,14 @@ def next_run(old: EvaluationRun, patterns: Any, changes: Changes, score: Any) ->
     new.continues(old)
     new.shares, new.index = old.shares, old.index
     rows: dict[int, dict[str, Answer]] = {case.position: {} for case in old.cases}
+    lost = {name for name, step in old.patterns.items() if storage.is_lost(step)}
+    typed = TypedOutputs(given.values()) if lost and given else None
     for (position, name), answer in (old.unfinished | old.answers).items():
         rows[position][name] = answer
         if name not in anew and (position, name) in old.answers:
             grade = replace(answer.grade, scores=dict(answer.grade.scores)) if score is None else Grade()
-            new.answers[position, name] = Answer(
-                answer.result, answer.output, grade, answer.judging, new="nothing"
-            )
+            output = _with_its_type(answer, typed) if typed and name in lost else answer.output
+            new.answers[position, name] = Answer(answer.result, output, grade, answer.judging, new="nothing")
     if score is None:  # an answer that stands keeps its culprit
         new.blames = {key: blame for key, blame in old.blames.items() if key[:2] in new.answers}
     forebears = {name: _most_alike_first(old, new, name) for name in running}
@@ -56,6 +60,15 @@ def next_run(old: EvaluationRun, patterns: Any, changes: Changes, score: Any) ->
             if (case.position, name) not in new.answers:
                 earlier.refuse_unsafe(case, name, new.patterns[name], new.plans[name])
     return new
+
+
+def _with_its_type(answer: Answer, typed: TypedOutputs) -> Any:
+    """A loaded output is JSON, and the scorer was written for the objects that the new patterns give."""
+    if not answer.result.ok:
+        return answer.output
+    output, record = typed.of(answer.result.record), answer.result.record
+    is_better = not is_json(output) and capture(output)[:2] == (record.output, record.data)
+    return output if is_better else answer.output
 
 
 def _what_runs(
@@ -111,11 +124,14 @@ def _most_alike_first(old: EvaluationRun, new: EvaluationRun, name: str) -> list
         return list(old.patterns)
     wanted = {call.name for call in new.plans[name].walk()}
     steps: dict[str, set[str]] = {each: set() for each in old.patterns}
+    latest: set[str] = set()
     for (_, each), answer in (old.unfinished | old.answers).items():
+        if answer.new == "all":
+            latest.add(each)
         steps[each].update(call.name for call in answer.result.record.walk())
 
-    def likeness(other: str) -> tuple[bool, bool, float]:
+    def likeness(other: str) -> tuple[bool, bool, float, bool]:
         overlap = len(wanted & steps[other]) / len(wanted | steps[other])
-        return other == name, old.patterns[other] is new.patterns[name], overlap
+        return other == name, old.patterns[other] is new.patterns[name], overlap, other in latest
 
     return sorted(old.patterns, key=likeness)[::-1]

@@ -17,8 +17,10 @@ from agentlab.core.step import Step, as_step, is_step
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.exact import is_match
 from agentlab.reading.verdicts import Mark
+from agentlab.record.calls import Call
 from agentlab.record.files import with_files
 from agentlab.record.text import clip, describe, text_for_model
+from agentlab.record.usage import Usage
 
 Scorer = Callable[[Case, Result], Awaitable[float]]
 Scorers = Mapping[str, Scorer]  # the first gives the score of cards and plots
@@ -183,10 +185,24 @@ class ByFunction:
         if "result" in self.extras:
             result = given["result"] = Result(answer.record, answer.began)
             result.output, result.input = given["output"], input_copy(case.input)
+            result._charged_ = _as_if_alone(answer.record)
         named = {name: given[name] for name in self.extras if name not in self._positional}
         arguments = [given[name] for name in self._positional]
         value = await call_function(lambda _: self._function(*arguments, **named), None)
         return as_number(unwrap(value)[0])
+
+
+def _as_if_alone(record: Call) -> Usage:
+    """As in `.rows`. Else a score that minds the cost would favour whichever pattern runs second."""
+    from agentlab.views.tables import recorded_cost
+
+    calls = [call for call in record.walk() if call.exchanges or call.marks.reports]
+    return Usage(
+        sum(call.tokens_in or 0 for call in calls),
+        sum(call.tokens_out or 0 for call in calls),
+        recorded_cost(record),
+        sum(call.marks.reports or len(call.exchanges) for call in calls),
+    )
 
 
 def reads_result(scorer: Scorer) -> bool:

@@ -14,6 +14,7 @@ from agentlab.core.step import Step
 from agentlab.lab.cases import Case, Cases
 from agentlab.lab.evaluation.answers import Answer, Answers
 from agentlab.lab.evaluation.changes import Changes
+from agentlab.lab.evaluation.fields import as_fields, reads_as_fields
 from agentlab.lab.evaluation.heads import head_from_answers
 from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.lab.evaluation.scoring import Grade, Scorer, exact
@@ -182,7 +183,11 @@ def _index(saved: dict[str, Any], labels: list[Any]) -> Any:
 def _typed_output(answer: Answer, parts: SharedParts) -> dict[str, Any]:
     """So that scoring anew sees a date or a tuple, as the first scoring did."""
     saved = _saved_cell(answer.output)
-    return {"output": parts.pack(saved)} if "typed" in saved else {}
+    if "typed" not in saved:
+        return {}
+    if isinstance(saved["value"], dict | list) and reads_as_fields(answer.output, saved["value"]):
+        saved["fields"] = True
+    return {"output": parts.pack(saved)}
 
 
 def _saved_cell(value: Any) -> dict[str, Any]:
@@ -202,7 +207,7 @@ def _cell(saved: dict[str, Any]) -> Any:
     try:
         value = restore(json.dumps(saved["typed"]), files, file_of)
     except NotRestorableError:
-        return saved["value"]
+        return as_fields(saved["value"]) if saved.get("fields") else saved["value"]
     return with_files(value, *files) if isinstance(value, str) else value
 
 

@@ -206,7 +206,10 @@ def summary(rows: pandas.DataFrame, runner: EvaluationRun, skipped: int) -> pand
     return table.set_axis(pandas.Index(list(runner.patterns), name="pattern"))
 
 
-def flips(rows: pandas.DataFrame, names: tuple[str, str], score: str, repeats: int) -> pandas.DataFrame:
+def flips(
+    rows: pandas.DataFrame, names: tuple[str, str], score: str, runner: EvaluationRun
+) -> pandas.DataFrame:
+    repeats = runner.repeats
     # An answer without a score is not known to be wrong.
     a, b = (
         own[~own.status.isin(["unscored", "unfinished"])]
@@ -226,4 +229,6 @@ def flips(rows: pandas.DataFrame, names: tuple[str, str], score: str, repeats: i
         better=a_leads.map({True: names[0], False: names[1]}),
         output_a=a.output, output_b=b.output, score_a=mean_a[differ], score_b=mean_b[differ],
     )  # fmt: skip
+    if isinstance(runner.index, pandas.MultiIndex):  # with mere tuples it could not be joined to the data
+        return table.drop(columns="row").set_axis(runner.index.take(differ.to_numpy("int64")))
     return table.set_index("row")
