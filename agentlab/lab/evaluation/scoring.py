@@ -171,6 +171,9 @@ class ByFunction:
             asked.remove("result")
         self.extras = asked
         if asked:
+            # In `lambda output, row, limit=3`, the last is the function's own and no place for `expected`.
+            while len(plain) > 1 and _is_own(signature.parameters[plain[-1]], asked):
+                plain.pop()
             values = iter(["expected"] if others == ["expected"] else self._positional)
             self._positional = []
             for name in plain:
@@ -190,6 +193,11 @@ class ByFunction:
         arguments = [given[name] for name in self._positional]
         value = await call_function(lambda _: self._function(*arguments, **named), None)
         return as_number(unwrap(value)[0])
+
+
+def _is_own(parameter: inspect.Parameter, asked: list[str]) -> bool:
+    has_default = parameter.default is not parameter.empty
+    return has_default and parameter.name not in ("output", "expected", *asked)
 
 
 def _as_if_alone(record: Call) -> Usage:
