@@ -353,8 +353,16 @@ class AgentTurn(Step):
     def describe_plan(self, call: Call) -> None:
         self.agent.describe_plan(call)
 
-    def accept_edit(self, output: Any) -> Any:
+    def read_edit(self, output: Any) -> Any:
+        for target in self.agent._targets() if isinstance(output, str) else ():
+            if output == handoff_text(target.name):
+                return Handoff(target, [])
         return self.agent.accept_edit(output)
+
+    def accept_edit(self, output: Any) -> Any:
+        if isinstance(read := self.read_edit(output), Handoff):
+            write(current_frame().call, chosen=[read.target.name])
+        return read
 
     def structure(self) -> Structure | None:
         tools = self.agent.tools
@@ -370,7 +378,12 @@ class Handoff:
     findings: list[str]
 
     def _snapshot_(self) -> str:
-        return f"(handed off to {self.target.name})"
+        return handoff_text(self.target.name)
+
+
+def handoff_text(name: str) -> str:
+    """The recorded output of a turn that ends in a handoff."""
+    return f"(handed off to {name})"
 
 
 def as_recorded(agent: Agent, value: Any, text: str, chosen: Sequence[str]) -> Any:

@@ -632,3 +632,48 @@ def test_text_stays_text(text):
     assert_inert(found._repr_html_())
     assert text in words(found)
     found.plot().figure.draw_without_rendering()
+
+
+def guesser():
+    """Right if it is told 2. Otherwise it guesses: wrongly in the run, and then right three times in five."""
+    guesses = itertools.chain(["no"], itertools.cycle(["yes", "yes", "no", "yes", "no"]))
+    return Agent(
+        "guesser", model=Scripted(lambda chat: "yes" if number(chat[-1]["content"]) == 2 else next(guesses))
+    )
+
+
+def test_a_member_that_guesses_from_a_wrong_input_is_not_blamed_where_help_shows_the_cause():
+    def stale(text):
+        return "9"
+
+    for first, help in ((stale, {"truth": {"stale": "2"}}), (says("weak", "9"), {"helper": Scripted("2")})):
+        chain = Chain([first, guesser()])
+        found = chain.blame(chain.run("1"), expected="yes", **help)
+        assert found.call == "1.1" and found.proof.output == "yes"
+
+
+def test_help_for_an_earlier_call_does_not_clear_a_member_that_slipped():
+    chain = adder("first") >> adder("second", 5, 0)
+    found = chain.blame(chain.run("0"), expected=2, score=is_right, helper=Scripted("It is 1"))
+    assert found.agent == "second"
+
+
+def test_an_agent_that_always_hands_off_wrongly_is_blamed(tmp_path):
+    targets = [says("billing", "Refunded."), says("bugs", "Filed.")]
+    triage = Agent("triage", handoffs=targets, model=Scripted(ToolCall("transfer_to_bugs", {})))
+    found = triage.blame(triage.run("I paid twice"), expected="Refunded.")
+    assert found.agent == "triage" and "when it chose 'billing' instead" in found.reason
+    assert found.proof.responder == "billing"
+    found.proof.save(tmp_path / "proof.json")
+    assert triage.rerun(agentlab.load(tmp_path / "proof.json")).output == "Refunded."
+
+
+def test_it_says_when_a_model_or_the_helper_could_not_be_asked():
+    writer = Agent("writer", model=Scripted("wrong", PermissionError("The key has expired")))
+    found = writer.blame(writer.run("x"), expected="right")
+    assert "The model of writer failed: PermissionError: The key has expired" in found.reason
+
+    weak = says("weak", "wrong")
+    found = weak.blame(weak.run("x"), expected="right", helper=Scripted(PermissionError("No key")))
+    assert found.agent is None and "The helper failed: PermissionError: No key" in found.reason
+    assert "failure" not in weak.blame(weak.run("x"), expected="right").reason

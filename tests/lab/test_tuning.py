@@ -382,3 +382,25 @@ def test_a_router_learns_from_the_runs_that_it_got_right():
     found = tune(router, SORTED, examples=["router"])
     assert found.improved
     assert set(found.changes["router"]["examples"]) <= set(SORTED.itertuples(index=False, name=None))
+
+
+def test_voters_that_gain_nothing_alone_get_their_examples_together():
+    panel = agentlab.Consensus([Agent(name, model=Fake(name, imitates)) for name in "abc"], key=str)
+    found = tune(panel, TABLE, examples=["a", "b", "c"])
+    assert found.improved and set(found.changes) == {"a", "b", "c"}
+    assert found.best().run("new").output == "NEW"
+
+
+def test_two_prices_for_one_name_are_refused_before_anything_is_spent():
+    large, small = Fake("same", last), Fake("same", last)
+    with pytest.raises(ValueError, match="two prices for models named 'same'"):
+        tune(Agent("writer", model=large), TABLE, models={"writer": [small]}, cost={large: 1, small: 0.1})
+    assert not large._asked
+
+
+def test_it_says_when_the_teacher_has_nothing_to_read():
+    pytest.importorskip("gepa")
+    routes = [Agent(name, model=Fake(name, obeys)) for name in ("busy", "idle")]
+    router = Router(routes, classifier=lambda text: "busy")
+    with pytest.warns(UserWarning, match="nothing to read for idle"):
+        tune(router, TABLE, instructions=["idle"], teacher=Scripted("Use capitals."))

@@ -1,12 +1,14 @@
 """The search for one run's culprit.
 
 First it asks from where the run still comes right by itself. If from nowhere, or only by luck, it gives calls
-the true value, the helper's reply or another label, and takes the earliest that mends the run.
+the true value, the helper's reply or another label, and takes the earliest that mends the run. Help also
+displaces a call that mends the run only now and then, since that one may be guessing from a wrong input.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from agentlab.agents.agent import AgentTurn
 from agentlab.agents.decision import Decision
 from agentlab.core.result import Result
 from agentlab.lab.blame.bisection import ByItself, WithHelp
@@ -16,6 +18,8 @@ from agentlab.record.calls import SUCCESSES, Call
 from agentlab.record.places import Directory
 from agentlab.record.text import capture, describe
 from agentlab.replay.changes import Change, Point, Retracing
+
+_MARGIN = 0.3  # by how much more often help for a model's call must mend the run, to displace a later culprit
 
 
 class Search:
@@ -48,7 +52,11 @@ class Search:
             for call in directory.find(name):
                 step = retraced.steps.get(call)
                 try:
-                    read = step.read_edit if isinstance(step, Decision) else step and step.accept_edit
+                    read = (
+                        step.read_edit
+                        if isinstance(step, Decision | AgentTurn)
+                        else step and step.accept_edit
+                    )
                     true = read(value) if read else value
                 except Exception as error:
                     raise CannotBlameError(f"truth= does not fit {call.name!r}. {describe(error)}") from None
@@ -66,7 +74,25 @@ class Search:
             helped = await self._with_help(self._suspects_despite(finding))
             if helped and not (finding and helped.may_be_luck):
                 finding = helped
+        elif finding.experiment:
+            finding = await self._outdone_by_help(finding, finding.experiment) or finding
         self.finding = finding or await by_itself.find(patient=True) or Finding()
+
+    async def _outdone_by_help(self, finding: Finding, own: Experiment) -> Finding | None:
+        """An earlier call at which help mends the run more reliably than asking the culprit again."""
+        calls = [call for call in self._suspects.calls if call not in self._cleared]
+        earlier = list(filter(self._can_help, self._before(finding, calls)))
+        if not earlier:
+            return None
+        await self.trials.complete(own)
+        # A tool or a function that missed the true value is known to be wrong. A reply may differ only in words.
+        margins = {call: _MARGIN if asks_a_model(call) else 0.0 for call in earlier}
+        rivals = [call for call in earlier if own.rate + margins[call] < 1]
+        helped = _if_firm(await self._with_truth_or_helper(rivals))
+        if not (helped and helped.experiment):
+            return None
+        await self.trials.complete(helped.experiment)
+        return helped if helped.experiment.rate > own.rate + margins[helped.experiment.point.call] else None
 
     def _suspects_despite(self, lucky: Finding | None) -> list[Call]:
         """Help at a later call says nothing against a finding, unless the same help fails at the calls it names."""
@@ -88,8 +114,7 @@ class Search:
         first = {each.call.name: each for each in reversed(self._suspects.guarded) if each.call not in told}
         await self.trials.make(Experiment(each, "anew", "anew", Change([each])) for each in first.values())
 
-    async def _with_help(self, calls: Sequence[Call]) -> Finding | None:
-        """Each kind of help is tried only on the calls before the culprit that is known by then."""
+    async def _with_truth_or_helper(self, calls: Sequence[Call]) -> Finding | None:
         truths = [
             Experiment(Point(call), "truth", "truth", self._help([call]))
             for call in calls
@@ -97,14 +122,18 @@ class Search:
         ]
         found = await self._earliest_that_mends(truths, None)
         earlier = list(filter(self._can_help, self._before(_if_firm(found), calls)))
-        found = _firmer(await WithHelp(self.trials, earlier, self._help).find(), found)
+        return _firmer(await WithHelp(self.trials, earlier, self._help).find(), found)
+
+    async def _with_help(self, calls: Sequence[Call]) -> Finding | None:
+        """Each kind of help is tried only on the calls before the culprit that is known by then."""
+        found = await self._with_truth_or_helper(calls)
         # Another label may only lead around the culprit, so a choice that the helper shares is left alone.
         shared = self._choices_of_helper() if _if_firm(found) else set()
         labels = [
-            Experiment(Point(call), "label", f"label {label}", Change(outputs={call: label}))
+            Experiment(Point(call), "label", f"label {label}", Change(outputs={call: output}))
             for call in self._before(_if_firm(found), calls)
             if call not in self._true_values and call not in shared
-            for label in self._suspects.other_labels(call)
+            for label, output in self._suspects.other_labels(call).items()
         ]
         found = _firmer(await self._earliest_that_mends(labels, _if_firm(found)), found)
         if found and found.experiment and found.experiment.kind != "truth":

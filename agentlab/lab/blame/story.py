@@ -60,9 +60,26 @@ class Story:
         trials = (trial for each in self._search.trials.experiments for trial in each.trials)
         return [trial.blocked for trial in trials if trial.blocked]
 
+    def _failed_requests(self) -> list[str]:
+        """One for each trial that an outage or a wrong key kept from telling anything."""
+        recorded, found = {call.error for call in self.names}, []
+        for trial in (trial for each in self._search.trials.experiments for trial in each.trials):
+            helped = {trial.changing.later.get(call) for call in trial.changing.change.helped}
+            for call in () if trial.mended else trial.result.record.walk():
+                unanswered = call.status == "failed" and call.exchanges and call.exchanges[-1].reply is None
+                if unanswered and call.error not in recorded and (call in helped or not self.culprit):
+                    who = "The helper" if call in helped else f"The model of {call.name}"
+                    found.append(f"{who} failed: {clip(call.error or '', 300)}")
+                    break
+        return found
+
     def _remarks(self) -> list[str]:
         """How firm the verdict is, and what would help."""
         search, finding, found = self._search, self.finding, []
+        if failures := self._failed_requests():
+            found.append(
+                f"{count(len(failures), 'trial')} met a failure that the run did not have. {failures[0]}"
+            )
         if finding.experiment:
             if finding.may_be_luck:
                 found.append("It came right so seldom that this may be luck. More tries= would tell.")
@@ -126,7 +143,7 @@ def _listing(names: list[str]) -> str:
 def _change(experiment: Experiment) -> str:
     call = experiment.point.call
     if experiment.kind == "label":
-        return f"it chose {clip(experiment.change.outputs[call], 60)!r} instead"
+        return f"it chose {clip(experiment.words.removeprefix('label '), 60)!r} instead"
     if experiment.kind == "truth":
         return "it gave the true value"
     if experiment.kind == "helper":

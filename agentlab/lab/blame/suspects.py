@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from agentlab.agents.agent import handoff_text
 from agentlab.agents.decision import Decision
 from agentlab.core.step import Chain
 from agentlab.record.calls import Call
@@ -75,12 +76,15 @@ class Suspects:
         call = point.call
         return is_plain_function(call) and not (call.marks.draws or call in self._retraced.unsteady)
 
-    def other_labels(self, call: Call) -> list[str]:
+    def other_labels(self, call: Call) -> dict[str, str]:
+        """Each with the output that stands for it. An agent with handoffs decides too."""
+        if call.kind == "agent":
+            return {name: handoff_text(name) for name in call.offered or () if [name] != call.marks.chosen}
         if call.kind != "decision":
-            return []
+            return {}
         step = self._retraced.steps.get(call)
         labels = step.labels if isinstance(step, Decision) else call.offered or ()
-        return [label for label in labels if [label] != call.marks.chosen]
+        return {label: label for label in labels if [label] != call.marks.chosen}
 
 
 def asks_a_model(call: Call) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from agentlab.core.result import Result
 from agentlab.lab.blame import card
 from agentlab.lab.blame.answer import Blame
+from agentlab.lab.blame.trials import FULL_MARKS
 from agentlab.lab.cases import Case
 from agentlab.lab.evaluation.runner import EvaluationRun
 from agentlab.record.calls import Call
@@ -131,7 +132,8 @@ class TableBlame:
         wrong, counts = count(self._wrong, f"wrong {self._noun}"), self._counts()
         if not self._wrong:
             found = [
-                f"Nobody is to blame: {self._name} has none wrong of {count(self._answers, self._noun)}."
+                f"Nobody is to blame: {self._name} has none wrong of {count(self._answers, self._noun)}.",
+                f"A score of {FULL_MARKS:g} or more counts as right. For another scale, give score=.",
             ]
         elif counts:
             agent, rows = next(iter(counts.items()))

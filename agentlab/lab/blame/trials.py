@@ -150,6 +150,9 @@ class Trials:
         failed = bool(experiment.trials) and not experiment.mended
         return await self.make([experiment] * min(self.left(experiment), 1 + failed))
 
+    async def complete(self, experiment: Experiment) -> None:
+        await self.make([experiment] * self.left(experiment))
+
     async def make(self, experiments: Iterable[Experiment]) -> list[Trial]:
         """One trial for each, at the same time."""
         steps = []

@@ -56,6 +56,7 @@ class Search(Step):
                 await self._rewrite(self.wishes.teacher)
             for name in self.wishes.examples:
                 await self._give_examples(name)
+            await self._give_examples_together()
             anchor = self.choice
             for name, candidates in self.wishes.models.items():
                 await self._pick_model(name, candidates, anchor)
@@ -144,6 +145,14 @@ class Search(Step):
         start = self.choice
         texts = {name: self.wishes.setting(name, "instructions") for name in self.wishes.instructions}
         known = {tuple(texts.items()): start}
+        right = self.picking.right_rows(start)
+        wrong = [answer.result.record for at, answer in start.answers.items() if at not in right]
+        for name in texts:
+            member = self.wishes.member(name)
+            if wrong and not any(calls_of(member.name if member else name, run) for run in wrong):
+                self.troubles.append(
+                    f"The teacher has nothing to read for {name}, since it was called on no wrong picking row."
+                )
 
         async def attempt(candidate: dict[str, str], cases: Sequence[Case]) -> Trial | None:
             if (key := tuple((name, candidate[name]) for name in texts)) not in known:
@@ -195,6 +204,15 @@ class Search(Step):
             if not is_ahead(self.picking.scores(best), self.picking.scores(trial)):
                 self._best_examples[name] = trial
             self._take_if_ahead(trial)
+
+    async def _give_examples_together(self) -> None:
+        """One member's gain may not show while the others still fail, as in a vote."""
+        changes = self.choice.changes
+        left = [name for name in self._best_examples if "examples" not in changes.get(name, {})]
+        if len(left) > 1 and not self.picking.is_perfect(self.choice):
+            for name in left:
+                changes = with_change(changes, name, **self._best_examples[name].changes[name])
+            self._take_if_ahead(await self._try(self._trial(", ".join(left), "examples for each", changes)))
 
     async def _ways_to_show(
         self, name: str, member: Step | None, pool: list[Example]

@@ -97,12 +97,15 @@ class Wishes:
             raise TypeError(
                 f'cost must be a dict of prices by model, such as {{"small": 0.001}}, not {cost!r}.'
             )
-        prices = {}
+        prices: dict[str, float] = {}
         for model, price in (cost or {}).items():
             name = model if isinstance(model, str) else model_name(model)
             check_amount(f"cost[{name!r}]", price, zero=True)
-            if price is not None:
-                prices[name] = float(price)
+            if price is not None and prices.setdefault(name, float(price)) != price:
+                raise ValueError(
+                    f"cost gives two prices for models named {name!r}, and a call is priced by its model's name. "
+                    'Give each model its own, as in model.name = "small".'
+                )
         models = [
             model for name, each in self.models.items() for model in (*each, self.setting(name, "model"))
         ]
