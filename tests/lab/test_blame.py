@@ -677,3 +677,20 @@ def test_it_says_when_a_model_or_the_helper_could_not_be_asked():
     found = weak.blame(weak.run("x"), expected="right", helper=Scripted(PermissionError("No key")))
     assert found.agent is None and "The helper failed: PermissionError: No key" in found.reason
     assert "failure" not in weak.blame(weak.run("x"), expected="right").reason
+
+
+def test_a_tool_is_not_blamed_for_the_arguments_that_its_agent_always_gets_wrong():
+    def price(article: str) -> int:
+        """The price of an article."""
+        return {"tea": 3, "cocoa": 5}[article]
+
+    def asking_for(article):
+        call = ToolCall("price", {"article": article})
+        return Scripted(lambda chat: chat[-1]["content"] if chat[-1]["role"] == "tool" else call)
+
+    clerk = Agent("clerk", tools=[Tool(price, read_only=True)], model=asking_for("tea"))
+    run = clerk.run("cocoa")
+    found = clerk.blame(run, expected=5, truth={"price": 5}, helper=asking_for("cocoa"))
+    assert found.agent == "clerk" and found.proof.output == "5"
+    # A helper that knows the answer by heart says nothing for the tool.
+    assert clerk.blame(run, expected=5, truth={"price": 5}, helper=Scripted("5")).agent == "price"

@@ -17,7 +17,7 @@ from agentlab.lab.blame.trials import SELDOM, CannotBlameError, Experiment, Find
 from agentlab.record.calls import SUCCESSES, Call
 from agentlab.record.places import Directory
 from agentlab.record.text import capture, describe
-from agentlab.replay.changes import Change, Point, Retracing
+from agentlab.replay.changes import Change, Point, Retracing, same_outcome
 
 _MARGIN = 0.3  # by how much more often help for a model's call must mend the run, to displace a later culprit
 
@@ -92,7 +92,8 @@ class Search:
         if not (helped and helped.experiment):
             return None
         await self.trials.complete(helped.experiment)
-        return helped if helped.experiment.rate > own.rate + margins[helped.experiment.point.call] else None
+        margin = margins.get(helped.experiment.point.call, _MARGIN)
+        return helped if helped.experiment.rate > own.rate + margin else None
 
     def _suspects_despite(self, lucky: Finding | None) -> list[Call]:
         """Help at a later call says nothing against a finding, unless the same help fails at the calls it names."""
@@ -122,7 +123,23 @@ class Search:
         ]
         found = await self._earliest_that_mends(truths, None)
         earlier = list(filter(self._can_help, self._before(_if_firm(found), calls)))
-        return _firmer(await WithHelp(self.trials, earlier, self._help).find(), found)
+        found = _firmer(await WithHelp(self.trials, earlier, self._help).find(), found)
+        return await self._who_asked_wrongly(found) or found
+
+    async def _who_asked_wrongly(self, found: Finding | None) -> Finding | None:
+        """A tool that gives the true value for the helper's arguments is not to blame for its agent's."""
+        tool = found.culprit if found else None
+        if not (found and found.proof and tool and tool.is_tool and tool in self._true_values):
+            return None
+        agent = next((each for each in tool.lineage() if each is not tool and each.kind == "agent"), None)
+        if agent is None or self.helper is None or not self._suspects.is_harmless(agent):
+            return None
+        helped = Experiment(Point(agent), "helper", "helper", Change(helped=[agent], helper=self.helper))
+        (trial,), true = await self.trials.make([helped]), found.proof.changing.later.get(tool)
+        uses = (each for each in trial.result.record.walk() if each.name == tool.name)
+        if trial.mended and true and any(use.input != tool.input and same_outcome(use, true) for use in uses):
+            return Finding(helped, trial)
+        return None
 
     async def _with_help(self, calls: Sequence[Call]) -> Finding | None:
         """Each kind of help is tried only on the calls before the culprit that is known by then."""
