@@ -649,7 +649,8 @@ def test_a_member_that_guesses_from_a_wrong_input_is_not_blamed_where_help_shows
     for first, help in ((stale, {"truth": {"stale": "2"}}), (says("weak", "9"), {"helper": Scripted("2")})):
         chain = Chain([first, guesser()])
         found = chain.blame(chain.run("1"), expected="yes", **help)
-        assert found.call == "1.1" and found.proof.output == "yes"
+        assert found.call == "1.1"
+        assert found.proof.output == "yes"
 
 
 def test_help_for_an_earlier_call_does_not_clear_a_member_that_slipped():
@@ -662,7 +663,8 @@ def test_an_agent_that_always_hands_off_wrongly_is_blamed(tmp_path):
     targets = [says("billing", "Refunded."), says("bugs", "Filed.")]
     triage = Agent("triage", handoffs=targets, model=Scripted(ToolCall("transfer_to_bugs", {})))
     found = triage.blame(triage.run("I paid twice"), expected="Refunded.")
-    assert found.agent == "triage" and "when it chose 'billing' instead" in found.reason
+    assert found.agent == "triage"
+    assert "when it chose 'billing' instead" in found.reason
     assert found.proof.responder == "billing"
     found.proof.save(tmp_path / "proof.json")
     assert triage.rerun(agentlab.load(tmp_path / "proof.json")).output == "Refunded."
@@ -675,7 +677,8 @@ def test_it_says_when_a_model_or_the_helper_could_not_be_asked():
 
     weak = says("weak", "wrong")
     found = weak.blame(weak.run("x"), expected="right", helper=Scripted(PermissionError("No key")))
-    assert found.agent is None and "The helper failed: PermissionError: No key" in found.reason
+    assert found.agent is None
+    assert "The helper failed: PermissionError: No key" in found.reason
     assert "failure" not in weak.blame(weak.run("x"), expected="right").reason
 
 
@@ -691,6 +694,7 @@ def test_a_tool_is_not_blamed_for_the_arguments_that_its_agent_always_gets_wrong
     clerk = Agent("clerk", tools=[Tool(price, read_only=True)], model=asking_for("tea"))
     run = clerk.run("cocoa")
     found = clerk.blame(run, expected=5, truth={"price": 5}, helper=asking_for("cocoa"))
-    assert found.agent == "clerk" and found.proof.output == "5"
+    assert found.agent == "clerk"
+    assert found.proof.output == "5"
     # A helper that knows the answer by heart says nothing for the tool.
     assert clerk.blame(run, expected=5, truth={"price": 5}, helper=Scripted("5")).agent == "price"

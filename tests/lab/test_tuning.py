@@ -387,7 +387,8 @@ def test_a_router_learns_from_the_runs_that_it_got_right():
 def test_voters_that_gain_nothing_alone_get_their_examples_together():
     panel = agentlab.Consensus([Agent(name, model=Fake(name, imitates)) for name in "abc"], key=str)
     found = tune(panel, TABLE, examples=["a", "b", "c"])
-    assert found.improved and set(found.changes) == {"a", "b", "c"}
+    assert found.improved
+    assert set(found.changes) == {"a", "b", "c"}
     assert found.best().run("new").output == "NEW"
 
 
