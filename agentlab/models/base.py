@@ -108,7 +108,7 @@ class Reply:
     cost: float | None = None
     provider_fields: dict[str, Any] = field(default_factory=dict, repr=False)
     # Why this is no answer. It is raised only after the tokens, which were paid for, have been counted.
-    _failure: ModelError | None = field(default=None, init=False, repr=False)
+    _failure_: ModelError | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.text, self.tool_calls = self.text or "", list(self.tool_calls or ())  # SDKs give None for both
@@ -161,7 +161,7 @@ class Model:
     options: Mapping[str, Any] = {}
     slots: int | None = None
     scripted = False
-    _over_http = _finds_settings = False
+    _over_http_ = _finds_settings_ = False
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -173,8 +173,8 @@ class Model:
                     "`yield`. Inside it, call a blocking client with `await asyncio.to_thread(...)`."
                 )
         # A user's `identity` says all that counts, and so does that of a built-in model.
-        cls._finds_settings = not _is_built_in(cls) and _is_built_in(cls.identity)
-        if cls._finds_settings:
+        cls._finds_settings_ = not _is_built_in(cls) and _is_built_in(cls.identity)
+        if cls._finds_settings_:
             for method in ("complete", "prepare"):
                 if inspect.isfunction(function := inspect.getattr_static(cls, method)):
                     setattr(cls, method, noting_state(function))
@@ -235,13 +235,13 @@ class Model:
         """What stands for it in a tool that calls its agent. Its counters and logs are no part of that."""
         return identity_of(self), self.options
 
-    async def _ready(self, request: Request) -> None:
+    async def _ready_(self, request: Request) -> None:
         """Wait until it can start on this request. Called with a slot in hand; no timeout runs meanwhile."""
 
 
 def identity_of(model: Model) -> dict[str, Any]:
     """Its identity, with a digest of its settings if it is a user's own and has any."""
-    settings = settings_of(model) if model._finds_settings else None
+    settings = settings_of(model) if model._finds_settings_ else None
     return model.identity() | ({"settings": settings} if settings else {})
 
 

@@ -77,7 +77,7 @@ class Asking:
         return self._settings
 
     def _code(self) -> Any:
-        if not (model := self.model)._finds_settings:
+        if not (model := self.model)._finds_settings_:
             return None
         codes = self.run.state(_KnownCode)
         return (codes.get(id(model)) or codes.setdefault(id(model), (code_of(model), model)))[0]

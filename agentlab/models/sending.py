@@ -84,7 +84,7 @@ class LiveRequest:
                 with Activity(frame, waiting=True):
                     await model.prepare()
                     await admit(frame, model.name, model.slots, held)
-                    await model._ready(self.request)
+                    await model._ready_(self.request)
                     if frame.budgets and not model.scripted:
                         reservation = await reserve(frame, model.name, self.request, self._price())
                     await keep_pace(frame)
@@ -136,7 +136,7 @@ class LiveRequest:
 
     async def _complete(self, listener: OnText | None, price: spending.Price) -> Reply:
         """One attempt, however it travels, so that watching a run changes neither its result nor its cost."""
-        left_out, over_http = self.concessions.left_out, self.model._over_http
+        left_out, over_http = self.concessions.left_out, self.model._over_http_
         if listener is None or STREAMING in left_out:
             return await self._ask_model(None)
         try:
@@ -157,7 +157,7 @@ class LiveRequest:
         model = self.model
         if model.scripted:
             return _as_reply(model, await model.complete(self.request, listener))
-        if not model._over_http:
+        if not model._over_http_:
             remember_secrets(model.options)  # a user's model may keep a key there
         try:
             reply = await model.complete(self.concessions.request(), listener)
@@ -187,7 +187,7 @@ class LiveRequest:
         if self.given_price or reply.cost is None:
             reply.cost = spending.cost_of(reply, price)
         attempt.tokens_in, attempt.tokens_out, attempt.cost = reply.tokens_in, reply.tokens_out, reply.cost
-        attempt.error, attempt.http_status = None, 200 if self.model._over_http else None
+        attempt.error, attempt.http_status = None, 200 if self.model._over_http_ else None
         add_usage(self.frame.call, reply.tokens_in, reply.tokens_out, reply.cost)
         for budget in self.frame.budgets:
             charge(budget, attempt, should_count=self._should_count())
@@ -201,8 +201,8 @@ class LiveRequest:
         reply.text, thinking = split_thinking(redact(reply.text))
         reply.thinking = redact(reply.thinking or thinking)
         self.last = reply
-        if reply._failure:
-            raise reply._failure
+        if reply._failure_:
+            raise reply._failure_
         if reply.filtered:
             raise ModelError(f"The content filter of {self.model.name} stopped its reply. Reword the prompt.")
         if reply.tool_calls or reply.text.strip():

@@ -29,7 +29,7 @@ def cost_of(reply: Reply, price: Price) -> float | None:
 def _refusal(frame: Frame, model: Model, price: Price) -> BudgetError | None:
     for budget in frame.budgets:
         # A user's own model may put the cost in its replies, so it is refused only once it has not.
-        if budget.cost is not None and price is None and (model._over_http or budget.spent.cost is None):
+        if budget.cost is not None and price is None and (model._over_http_ or budget.spent.cost is None):
             return BudgetError(
                 f"Budget(cost=...) cannot be enforced: the price of {model.name} is unknown. Give it as the "
                 f"model options {' and '.join(PRICE_OPTIONS)} (in dollars; 0 if it is free), or cap tokens."

@@ -101,6 +101,7 @@ def test_a_report_outside_a_run():
         report_usage(1, 1)
 
 
+@pytest.mark.server
 def test_extras_are_imported_late_and_a_missing_one_gives_its_install_line():
     done = python("""
         import sys

@@ -247,6 +247,7 @@ def test_fatal_errors_reach_the_caller_and_the_next_run_works(fatal):
         assert says("a").run("x").ok
 
 
+@pytest.mark.server
 def test_stuck_members_hold_neither_the_layer_nor_the_exit():
     done = python("""
         import asyncio, time, agentlab
@@ -262,6 +263,7 @@ def test_stuck_members_hold_neither_the_layer_nor_the_exit():
     assert (done.stdout, done.stderr) == ("timeout timeout timeout ok\n", "")
 
 
+@pytest.mark.server
 def test_import_is_light_and_silent():
     done = python("""
         import sys

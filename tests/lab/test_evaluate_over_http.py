@@ -59,6 +59,7 @@ def test_a_judged_evaluation_is_scored_priced_and_replayed(server, backend, tmp_
     assert not server.requests
 
 
+@pytest.mark.server
 def test_litellm_starts_up_before_the_first_rows_clock_runs(server):
     """Loading code is what made the first evaluation slow, and unlike time it can be counted."""
     done = python(f"""

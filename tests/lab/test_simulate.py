@@ -393,6 +393,7 @@ def test_bad_input_fails_at_once(call, words):
         call()
 
 
+@pytest.mark.server
 def test_a_sweep_is_the_same_on_other_processes():
     def table(executor):
         grid = {"timeout": [None, 5], "wait": ["all", "quorum"]}
@@ -505,6 +506,7 @@ def test_the_lab_starts_from_the_quorum_that_a_run_lost():
     assert lab.success_rate == 1
 
 
+@pytest.mark.server
 def test_simulating_loads_no_heavy_library():
     done = python("""
         import sys, agentlab

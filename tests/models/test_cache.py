@@ -133,6 +133,7 @@ def test_refresh_replaces_and_only_the_last_file_is_written(cache, agent, tmp_pa
     assert cache.read_bytes() == recorded
 
 
+@pytest.mark.server
 def test_a_replay_loads_no_client(server, cache):
     Agent("a", **server.model("openai")).run("q")
     done = python(f"""

@@ -154,6 +154,7 @@ def test_a_pickled_agent_carries_its_key_and_a_pickled_result_does_not(server):
 
 
 @directly_and_not
+@pytest.mark.server
 def test_the_workers_of_a_fork_pool_inside_a_step_run_agents(server, backend):
     model = f"agentlab.Endpoint('{server.url}/v1', 'm')" if backend == "endpoint" else "'openai/gpt-4o-mini'"
     options = {} if backend == "endpoint" else {"api_base": f"{server.url}/v1", "api_key": KEY}

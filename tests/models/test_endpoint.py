@@ -77,6 +77,7 @@ def test_a_socks_proxy_does_not_stand_between_us_and_this_machine(server, other,
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="there is no `openssl` program on PATH")
+@pytest.mark.server
 def test_a_private_certificate(tmp_path, monkeypatch, request):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"

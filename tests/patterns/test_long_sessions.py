@@ -202,6 +202,7 @@ def test_one_run_is_no_session():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.server
 def test_a_session_goes_on_in_another_process(server, backend, tmp_path):
     shutil.copy(RELEASED, tmp_path / "session.json")
     program = f"""

@@ -27,3 +27,30 @@ def test_only_the_writer_assigns_to_a_call():
         or (node.attr in fields and a_call.fullmatch(owner))
     ]
     assert found == []
+
+
+def test_no_file_reaches_for_anothers_private_attribute():
+    """What other files of agentlab need, and users do not, is named `_like_this_`."""
+    of_libraries = {
+        "_get_running_loop",
+        "_set_running_loop",
+        "_hidden_params",
+        "_asdict",
+        "_replace",
+        "_fields",
+    }
+    found = []
+    for path, module in MODULES.items():
+        own, used = set(of_libraries), []
+        for node in ast.walk(module):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                own.add(node.name)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                own.add(node.id)
+            elif isinstance(node, ast.Attribute) and re.fullmatch(r"_[a-z]\w*[a-z]", node.attr):
+                if ast.unparse(node.value) in ("self", "super()"):
+                    own.add(node.attr)
+                else:
+                    used.append(node.attr)
+        found += [f"{path}: {name}" for name in sorted(set(used) - own)]
+    assert found == []

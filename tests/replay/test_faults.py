@@ -175,6 +175,7 @@ def test_each_row_of_an_evaluation_draws_its_own_outage(seed):
     assert 2 < sum(failed_rows(at_least(1, *(faulty(says(name), outage=down) for name in "ab")))) < 38
 
 
+@pytest.mark.server
 def test_an_evaluations_faults_follow_the_seed_on_workers_too():
     flaky = faulty(str.strip, error_rate=0.5, seed=1)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -382,6 +382,7 @@ def test_the_svg_is_the_same_however_the_timing_fell():
     assert svg(0, 0.03) == svg(0.02, 0)
 
 
+@pytest.mark.server
 def test_the_svg_and_mermaid_need_neither_matplotlib_nor_pandas():
     code = (
         "import sys, agentlab; from agentlab.views.graph.svg import graph_svg\n"

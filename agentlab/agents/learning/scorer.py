@@ -52,8 +52,8 @@ class ExampleScorer(EmbeddingModel):
         self._task = f"Score each route by its description and {count:,} examples (digest {digest})."
         self._classifier: Classifier | None = None
         self._fitting = asyncio.Lock()
-        self._over_http = self._source.provider is not None
-        self.slots = None if self._over_http else 1
+        self._over_http_ = self._source.provider is not None
+        self.slots = None if self._over_http_ else 1
 
     async def score(
         self, text: str, options: Mapping[str, Any]
@@ -63,7 +63,7 @@ class ExampleScorer(EmbeddingModel):
             {"role": "system", "content": self._task},
             {"role": "user", "content": self._source.clip(text)},
         ]
-        reply = await ask(self, Request(messages, dict(options) if self._over_http else {}), stream=False)
+        reply = await ask(self, Request(messages, dict(options) if self._over_http_ else {}), stream=False)
         found = json.loads(reply.text)
         nearest = [
             [self._rows[row][0], self._labels[self._rows[row][1]], near] for row, near in found["nearest"]
@@ -72,7 +72,7 @@ class ExampleScorer(EmbeddingModel):
 
     async def prepare(self) -> None:
         await self._source.prepare()
-        if not self._over_http:  # a provider's vectors cost money, so they wait for the budget's consent
+        if not self._over_http_:  # a provider's vectors cost money, so they wait for the budget's consent
             await self._fitted({})
             self._source.take_tokens()  # they are free, and would only make the first decision differ
 

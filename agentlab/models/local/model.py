@@ -45,7 +45,7 @@ class Local(Model):
     async def prepare(self) -> None:
         await self._engine()
 
-    async def _ready(self, request: Request) -> None:
+    async def _ready_(self, request: Request) -> None:
         engine = await self._engine()
         if request.tools and engine.small:
             await Embedder().prepare()

@@ -92,7 +92,7 @@ class Assembler:
         self.fingerprint = self.fingerprint or chunk.get("system_fingerprint") or ""
         choices = chunk.get("choices")
         if error := chunk.get("error") or (choices and choices[0].get("error")):
-            self._reply._failure = reported(self._model, error, key_name=self._key_name)
+            self._reply._failure_ = reported(self._model, error, key_name=self._key_name)
             self.finished = True
         elif whole or choices:
             choice = choices[0]
@@ -108,13 +108,13 @@ class Assembler:
         reply, self.finished = self._reply, True
         reply.truncated |= reason in _CUT
         reply.filtered |= reason in _FILTERED
-        if reason in _GAVE_UP and not reply._failure:
+        if reason in _GAVE_UP and not reply._failure_:
             message = f"{self._model} gave up before its reply was whole (finish reason {reason!r})."
-            reply._failure = ModelError(message, http_status=200, retryable=True)
+            reply._failure_ = ModelError(message, http_status=200, retryable=True)
 
     def fail(self, error: ModelError | None) -> None:
         """The reply is no answer, though its tokens count."""
-        self._reply._failure = error or self._reply._failure
+        self._reply._failure_ = error or self._reply._failure_
 
     def reply(self) -> Reply:
         reply = self._reply
@@ -122,7 +122,7 @@ class Assembler:
         if self._calls:
             reply.tool_calls, reply.provider_fields = [ToolCall(**call) for call in self._calls], self._fields
         if self.refusal:
-            reply._failure = ModelError(f"{self._model} refused to answer: {quoted(self.refusal)}")
+            reply._failure_ = ModelError(f"{self._model} refused to answer: {quoted(self.refusal)}")
         return reply
 
     def _count(self, usage: Any) -> None:

@@ -29,7 +29,7 @@ class Endpoint(Model):
     >>> Agent("helper", model=Endpoint("http://localhost:11434/v1", "mistral"))
     """
 
-    _over_http = True
+    _over_http_ = True
 
     def __init__(self, base_url: str, model: str, api_key: str | None = None, **model_options: Any) -> None:
         check_model_options(Endpoint, model_options)

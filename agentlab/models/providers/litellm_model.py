@@ -41,7 +41,7 @@ class _ImageDropped(BaseException):
 
 
 class LiteLLM(Model):
-    _over_http = True
+    _over_http_ = True
 
     def __init__(self, name: str) -> None:
         read_dotenv()
@@ -72,7 +72,7 @@ class LiteLLM(Model):
                     litellm().token_counter(model=self._route({}).target, text="warm")
             self._loaded |= {streams, False}
 
-    async def _ready(self, request: Request) -> None:
+    async def _ready_(self, request: Request) -> None:
         if request.options.get("custom_llm_provider") not in self._routes:
             await in_thread(self._route, request.options)
 
