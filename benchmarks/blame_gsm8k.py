@@ -5,6 +5,7 @@
 Each line of the file has a `question` and its `ground_truth`. The data is from
 github.com/openai/grade-school-math (Cobbe et al. 2021, MIT licence). It takes the shortest questions that need two
 calculations, and prints each wrong run with its culprit and the data's own solution, for you to compare.
+With --truth, blame is also given the first calculation of that solution.
 """
 
 import argparse
@@ -41,6 +42,8 @@ def main() -> None:
     parser.add_argument("--model", default="local/smollm3")
     parser.add_argument("--questions", type=int, default=8)
     parser.add_argument("--skip", type=int, default=0, help="how many of the shortest to pass over")
+    parser.add_argument("--truth", action="store_true")
+    parser.add_argument("--tries", type=int, default=5)
     arguments = parser.parse_args()
     if not arguments.solutions.is_file():
         parser.error(f"there is no file {arguments.solutions}")
@@ -55,7 +58,9 @@ def main() -> None:
         print(f"Line {label + 1}: {'right' if result.output == answer else 'WRONG'}: {replies}", flush=True)
         if result.output == answer:
             continue
-        found = chain.blame(result, answer)
+        first = re.findall(r"<<(.*?)>>", row.ground_truth)[0]
+        truth = {"first": f'"{first}"'} if arguments.truth else None
+        found = chain.blame(result, answer, truth=truth, tries=arguments.tries)
         trials = [call for call in agentlab.last_result().record.walk() if call.name == "trial"]
         whole = sum(len(call.exchanges) for trial in trials for call in trial.walk())
         print(row.question, row.ground_truth, found, found.rows.to_string(), sep="\n")
