@@ -1,8 +1,9 @@
 """What all calls of one run share, and how a run is brought to its end."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from agentlab.core.clock import Clock
@@ -75,9 +76,23 @@ class Run:
 
     def end_if_drained(self) -> None:
         if self.pending_error and not (self.in_flight or self.under_way):
+            self.loop.call_soon(self._end_if_still_drained, self.pending_error)
+
+    def _end_if_still_drained(self, error: RunEndingError) -> None:
+        if not (self.in_flight or self.under_way):
             if self._patience:
                 self._patience.cancel()
-            self.loop.call_soon(self.abort, self.pending_error)
+            self.abort(error)
+
+    @contextlib.contextmanager
+    def may_finish(self, call: Call) -> Iterator[None]:
+        """For free work on what was paid for, such as scoring it. A spent budget waits for that."""
+        self.under_way.add(call)
+        try:
+            yield
+        finally:
+            self.under_way.discard(call)
+            self.end_if_drained()
 
     async def await_end(self, call: Call) -> NoReturn:
         """For a call that may not go on because of `pending_error`."""

@@ -37,7 +37,7 @@ _PLAIN_WORDS = re.compile(
     r"|category|label|class|classification|intent|topic|type|destination|name|agent|assistant|expert|specialist"
     r"|worker|speaker|speak|respond|reply|team|department|message|question|request|query|ticket|issue|problem"
     r"|matter|task|user|customer|related)\b"
-    r"|这个|问题|非常|明显|应该|属于|选择|交给|[这我是选]|これは|です|입니다"
+    r"|这个|问题|非常|明显|应该|属于|选择|[交转发分]给|转[到交至]|[这我是选]|これは|です|입니다"
 )
 _CLAUSE_END = re.compile(r"[.,;:!。、(—–]| but | so | because | since |而是|ではなく|(?<=\?)")
 _TAKEN_BACK = re.compile(

@@ -114,3 +114,12 @@ def test_an_action_finishes_when_the_time_is_up():
     agent = Agent("a", tools=[Tool(refund)], model=Scripted(ToolCall("refund", {}), "Done."))
     result = agent.run("q", budget=Budget(seconds=1), raises=False)
     assert (type(result.error), result.call("refund").output) == (BudgetError, "paid")
+
+
+def test_the_answers_that_a_budget_paid_for_are_scored():
+    table = [{"input": item, "expected": "ok"} for item in ITEMS]
+    with pytest.raises(BudgetError):
+        agentlab.evaluate(
+            {"v1": Agent("a", model=Priced())}, table, score=lambda *_: 1, budget=Budget(calls=40)
+        )
+    assert (agentlab.last_evaluation().rows.status == "ok").sum() == 40

@@ -31,6 +31,8 @@ import agentlab
 from agentlab import Agent, Endpoint, Session
 from agentlab.store.cache_file import CacheFile
 
+pytestmark = pytest.mark.server
+
 ROOT = HERE.parent
 RELEASED = ROOT / "tests" / "formats" / "lessons-v1"
 QUICKSTART, CHAINS, ROUTING = LESSONS[:3]

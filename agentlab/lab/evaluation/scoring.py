@@ -10,6 +10,7 @@ from agentlab.agents import judging
 from agentlab.agents.prompts import as_prompt, briefing
 from agentlab.core.checks import check_unique
 from agentlab.core.errors import RunEndingError
+from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function
 from agentlab.core.input_copies import input_copy
 from agentlab.core.result import Result, derive, unwrap
@@ -191,7 +192,8 @@ class ByFunction:
             result._charged_ = _as_if_alone(answer.record)
         named = {name: given[name] for name in self.extras if name not in self._positional}
         arguments = [given[name] for name in self._positional]
-        value = await call_function(lambda _: self._function(*arguments, **named), None)
+        with (frame := current_frame()).run.may_finish(frame.call):
+            value = await call_function(lambda _: self._function(*arguments, **named), None)
         return as_number(unwrap(value)[0])
 
 
