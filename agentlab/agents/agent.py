@@ -217,7 +217,7 @@ class Agent(Step):
     async def _answer(self, input: Any) -> Any:
         may_abstain = isinstance(input, Conversation) and input.may_abstain and self.ignore_trigger_prompt
         system = [
-            self.instructions if type(self.instructions) is str else await self._instructions_for(input),
+            await self._instructions_for(input),
             self._silence_rule() if may_abstain else None,
             self._output_.rules if self._output_ else None,
         ]

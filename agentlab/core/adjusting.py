@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from agentlab.core.fingerprint import is_ours
 from agentlab.record.secrets import is_secret
 
 T = TypeVar("T", bound=type)
@@ -111,7 +112,7 @@ def _assign(step: Any, name: str, value: Any) -> None:
     if name in names or name in arguments or (_OPTIONS in names and name in _COMMON_OPTIONS):
         rebuild(copy.copy(step), arguments, {name: value})  # so that a bad value leaves it as it was
         rebuild(step, arguments, {name: value})
-    elif hasattr(type(step), name) or not type(step).__module__.startswith("agentlab."):
+    elif hasattr(type(step), name) or not is_ours(type(step)):
         object.__setattr__(step, name, value)  # a method, or an attribute of the user's own subclass
     else:
         option = f" For an option of its model, use .replace({step.name!r}, {name}=...)."

@@ -151,12 +151,8 @@ class Activity:
     __slots__ = ("_busy", "_members", "_waiting")
 
     def __init__(self, frame: Frame, *, waiting: bool) -> None:
-        self._members: list[Member] = []
-        member: Any = frame.member
-        while member is not None:
-            if member.group is not None:  # the others have no timeout
-                self._members.append(member)
-            member = member.outer
+        # Only the members of a group have a timeout.
+        self._members = [member for member in members_around(frame) if member.group is not None]
         self._waiting, self._busy = int(waiting), int(not waiting)
 
     def _count(self, sign: int) -> None:

@@ -3,8 +3,9 @@
 `core.seam` reaches these names here. They load on first use, since they build on all other packages.
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from agentlab.lazy import loading_on_use
 
 _MODULES = {
     "Blame": "blame.answer",
@@ -23,8 +24,4 @@ if TYPE_CHECKING:
     from agentlab.lab.explorer.run import explore as explore
     from agentlab.lab.explorer.table import TableExplorer as TableExplorer
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(name)
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__ = loading_on_use(__name__, _MODULES)

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from agentlab.core.errors import ModelError
+from agentlab.core.fingerprint import is_ours
 from agentlab.models.own_settings import noting_arguments, noting_state, settings_of
 from agentlab.record.secrets import is_secret
 from agentlab.record.text import is_deeper_than, to_text
@@ -173,7 +174,7 @@ class Model:
                     "`yield`. Inside it, call a blocking client with `await asyncio.to_thread(...)`."
                 )
         # A user's `identity` says all that counts, and so does that of a built-in model.
-        cls._finds_settings_ = not _is_built_in(cls) and _is_built_in(cls.identity)
+        cls._finds_settings_ = not is_ours(cls) and is_ours(cls.identity)
         if cls._finds_settings_:
             for method in ("complete", "prepare"):
                 if inspect.isfunction(function := inspect.getattr_static(cls, method)):
@@ -243,10 +244,6 @@ def identity_of(model: Model) -> dict[str, Any]:
     """Its identity, with a digest of its settings if it is a user's own and has any."""
     settings = settings_of(model) if model._finds_settings_ else None
     return model.identity() | ({"settings": settings} if settings else {})
-
-
-def _is_built_in(thing: Any) -> bool:
-    return getattr(thing, "__module__", "").startswith("agentlab.")
 
 
 def _is_coroutine_of(function: Callable[..., Any], arguments: tuple[str, ...]) -> bool:

@@ -99,7 +99,7 @@ def _parts_of(value: Any) -> Any:
             value.__code__,
             value.__defaults__,
             value.__kwdefaults__,
-            [*map(_content, value.__closure__ or ())],
+            [*map(cell_content, value.__closure__ or ())],
         )
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
@@ -110,7 +110,7 @@ def _parts_of(value: Any) -> Any:
     return attributes(value) or None
 
 
-def _content(cell: types.CellType) -> Any:
+def cell_content(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:  # its variable is assigned later

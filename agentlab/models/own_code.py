@@ -7,7 +7,7 @@ import sys
 from types import MethodType
 from typing import Any
 
-from agentlab.core.fingerprint import CODE, Fingerprint
+from agentlab.core.fingerprint import CODE, Fingerprint, is_ours
 from agentlab.models.cache_key import digest
 from agentlab.models.fingerprint import attributes, is_key
 
@@ -20,12 +20,12 @@ def code_of(model: Any) -> str:
     """Its methods, the user's functions that they call, and the texts that the class holds or captured."""
     held, parts = attributes(model), list[object]()
     for kind in type(model).__mro__:
-        if _is_ours(kind):
+        if is_ours(kind):
             continue
         texts = {name: value for name, value in vars(kind).items() if name[:2] != "__" and name != "name"}
         for method in ("complete", "prepare"):
             function = inspect.unwrap(vars(kind).get(method, object))
-            if inspect.isfunction(function) and not _is_ours(function):
+            if inspect.isfunction(function) and not is_ours(function):
                 found = Fingerprint(MethodType(function, model), only_fixed=True).parts
                 parts += [part for path, part in found.items() if _is_code(path, held)]
                 with contextlib.suppress(ValueError):  # a variable around it is assigned later
@@ -33,10 +33,6 @@ def code_of(model: Any) -> str:
                     texts |= {name: around[name] for name in around.keys() & found.keys()}
         parts += sorted(pair for pair in texts.items() if type(pair[1]) is str and not is_key(*pair))
     return f"{_PYTHON} {digest(parts, 10)}"
-
-
-def _is_ours(thing: Any) -> bool:
-    return str(thing.__module__).startswith("agentlab.")
 
 
 def _is_code(path: str, held: dict[str, Any]) -> bool:

@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from agentlab.core.fingerprint import is_ours
 from agentlab.models.fingerprint import attributes, fingerprint, is_key
 
 _KEPT_AS = "_agentlab_settings"
@@ -129,7 +130,7 @@ def _settings(model: Any) -> _Settings:
 
 def _without_constructor(model: Any) -> dict[str, str | None]:
     """The settings, at its first use, of a model whose `__init__` was generated, or is not its own."""
-    if getattr(type(model).__init__, "__module__", "").startswith("agentlab."):
+    if is_ours(type(model).__init__):
         return {}
     own = _own(model)
     if dataclasses.is_dataclass(model):

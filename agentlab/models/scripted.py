@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, OrderedDict
-from types import CellType, CodeType, FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from agentlab.core.fingerprint import FIXED, Fingerprint
@@ -10,7 +10,7 @@ from agentlab.core.frame import current_frame
 from agentlab.core.functions import call_function
 from agentlab.core.run import Run
 from agentlab.models.base import Model, OnText, Reply, Request, ToolCall
-from agentlab.models.fingerprint import fingerprint
+from agentlab.models.fingerprint import cell_content, fingerprint
 from agentlab.record.text import describe, to_text
 
 _NUMBERS = (int, float, bool)
@@ -117,7 +117,7 @@ def _script_line(reply: Any) -> Any:
 def _captured_texts(reply: Any) -> list[str]:
     """Functions from one factory share their code, and differ in these."""
     cells = getattr(reply, "__closure__", None) or ()
-    values = [*(getattr(reply, "__defaults__", None) or ()), *map(_content, cells)]
+    values = [*(getattr(reply, "__defaults__", None) or ()), *map(cell_content, cells)]
     return [value for value in values if type(value) is str]
 
 
@@ -132,7 +132,7 @@ def _bound_values(reply: Any, seen: set[int]) -> list[Any]:
         found += [value for value in values if type(value) in (str, *_NUMBERS)]
     else:
         cells = getattr(reply, "__closure__", None) or ()
-        values = [*(getattr(reply, "__defaults__", None) or ()), *map(_content, cells)]
+        values = [*(getattr(reply, "__defaults__", None) or ()), *map(cell_content, cells)]
         found += _captured_numbers(reply)
     for value in values:
         if isinstance(value, FunctionType | functools.partial):
@@ -163,15 +163,8 @@ def _is_data(value: Any, depth: int = 0) -> bool:
 def _captured_numbers(reply: Any) -> list[float]:
     """Without counters, which the function itself assigns."""
     cells = getattr(reply, "__closure__", None) or ()
-    variables = zip(reply.__code__.co_freevars if cells else (), map(_content, cells), strict=True)
+    variables = zip(reply.__code__.co_freevars if cells else (), map(cell_content, cells), strict=True)
     numbers = {name: value for name, value in variables if type(value) in _NUMBERS}
     settings = Fingerprint(reply, only_fixed=True).parts if numbers else {}
     defaults = [value for value in getattr(reply, "__defaults__", None) or () if type(value) in _NUMBERS]
     return [*defaults, *(value for name, value in numbers.items() if name in settings)]
-
-
-def _content(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # its variable is assigned later
-        return None

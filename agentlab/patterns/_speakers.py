@@ -4,18 +4,12 @@ import unicodedata
 from collections.abc import Sequence
 
 from agentlab.reading.turns import without_label
-from agentlab.record.calls import Call
-from agentlab.record.files import with_files
+from agentlab.record.calls import Call, with_its_files
 
 
 def label(name: str) -> str:
     """On one line: a name read from a file often keeps its line break."""
     return " ".join(name.split())
-
-
-def with_its_files(text: str, call: Call) -> str:
-    """A call's recorded input or output, carrying again the files whose labels stand in it."""
-    return with_files(text, *(file for file in call.files if file.label in text))
 
 
 def as_heard(reply: Call) -> str:

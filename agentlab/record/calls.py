@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from agentlab.record.files import StoredFile
+from agentlab.record.files import StoredFile, with_files
 from agentlab.record.marks import Marks
 from agentlab.record.prompt import Prompt
 from agentlab.record.stamps import Stamp, derived_id
@@ -270,3 +270,8 @@ def _ungroup(call: Call) -> Iterator[Call]:
 
 def _position(call: Call) -> list[int]:
     return list(map(int, call.id.split(".")))
+
+
+def with_its_files(text: str, call: Call) -> str:
+    """A call's recorded input or output, carrying again the files whose labels stand in it."""
+    return with_files(text, *(file for file in call.files if file.label in text))

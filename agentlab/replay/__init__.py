@@ -3,8 +3,9 @@
 `core.seam` reaches these names here. They load on first use, since they build on `core`.
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from agentlab.lazy import loading_on_use
 
 _MODULES = {"Cache": "cache", "prepare_rerun": "rerun", "replace_in": "replacing"}
 
@@ -13,8 +14,4 @@ if TYPE_CHECKING:
     from agentlab.replay.replacing import replace_in as replace_in
     from agentlab.replay.rerun import prepare_rerun as prepare_rerun
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(name)
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__ = loading_on_use(__name__, _MODULES)

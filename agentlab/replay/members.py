@@ -12,7 +12,7 @@ from agentlab.agents.agent import Agent
 from agentlab.agents.decision import Decision
 from agentlab.agents.tools.tool import ToolSet
 from agentlab.core.adjusting import arguments_of, is_adjustable
-from agentlab.core.fingerprint import Fingerprint
+from agentlab.core.fingerprint import Fingerprint, is_ours
 from agentlab.core.result import RecordViews
 from agentlab.core.step import Step, as_step, is_step
 from agentlab.core.structure import Structure
@@ -25,7 +25,7 @@ _MAKE_NO_STEP = frozenset({"note", "derive", "fan_out", "decide", "report_usage"
 
 def is_part(step: Step) -> bool:
     """A piece of a pattern's own machinery, such as an agent's turn, as opposed to a member."""
-    if isinstance(step, Agent) or not type(step).__module__.startswith("agentlab."):
+    if isinstance(step, Agent) or not is_ours(type(step)):
         return False
     return isinstance(step, Decision) or step.kind in ("group", "agent")
 
@@ -105,7 +105,7 @@ def with_replacements(top: Any) -> Iterator[tuple[Step, Any]]:
 
 def _read_by(function: Any) -> list[Any]:
     """The texts, functions and steps that a user's function reads, with the agents of a session."""
-    if not callable(function) or isinstance(function, type) or _is_ours(function):
+    if not callable(function) or isinstance(function, type) or is_ours(function):
         return []
     values = Fingerprint(function, only_fixed=True).found
     teams = [vars(value).get("agents") for value in values if isinstance(value, RecordViews)]
@@ -125,12 +125,12 @@ class Reach:
         self.has_server = any(isinstance(step, ToolSet) for step in self.members)
         for step in self.members:
             for function in (*_inside(settings_of(step)), step._code_()):
-                if _plain_function(function) and not _is_ours(function):
+                if _plain_function(function) and not is_ours(function):
                     self._read(function)
 
     def _read(self, function: Any) -> None:
         things = [function, *_read_by(function)]
-        functions = [each for each in map(_plain_function, things) if each and not _is_ours(each)]
+        functions = [each for each in map(_plain_function, things) if each and not is_ours(each)]
         codes = [code for each in functions for code in _with_inner(each.__code__)]
         names = {name for code in codes for name in code.co_names}
         constants = [constant for code in codes for constant in code.co_consts]
@@ -141,15 +141,11 @@ class Reach:
             self.is_open |= makes or finds_none or any(map(_reads_the_unknown, functions))
 
 
-def _is_ours(thing: Any) -> bool:
-    return str(getattr(thing, "__module__", "")).startswith("agentlab.")
-
-
 def _may_make_steps(thing: Any) -> bool:
     if isinstance(thing, Step):
         return False
     return is_step(thing) or (
-        inspect.isfunction(thing) and _is_ours(thing) and thing.__name__ not in _MAKE_NO_STEP
+        inspect.isfunction(thing) and is_ours(thing) and thing.__name__ not in _MAKE_NO_STEP
     )
 
 

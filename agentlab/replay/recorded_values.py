@@ -7,8 +7,7 @@ from typing import Any
 from agentlab.agents.files.file import file_of
 from agentlab.core.frame import own_copy
 from agentlab.core.result import Result, state_of
-from agentlab.record.calls import Call
-from agentlab.record.files import with_files
+from agentlab.record.calls import Call, with_its_files
 from agentlab.store import version_1
 from agentlab.store.typed_values import NotRestorableError, restore
 
@@ -28,7 +27,7 @@ def input_of(result: Result) -> Any:
     except NotRestorableError as error:
         # An agent needs only the text that it made of the value, unless that was a whole conversation.
         if call.kind == "agent" and call.input_data is None and str(error) != "Conversation":
-            return _with_its_files(call.input, call)
+            return with_its_files(call.input, call)
         raise TypeError(
             f"The input of this run holds a {error}, which the record cannot give back. "
             "Set result.input to the same value, or pass it as input=."
@@ -41,8 +40,4 @@ def output_of(call: Call) -> Any:
         return own_copy(call.original)
     if call.exact_output:
         return restore(call.exact_output, call.files, file_of)
-    return call.value if call.data else _with_its_files(call.output or "", call)
-
-
-def _with_its_files(text: str, call: Call) -> str:
-    return with_files(text, *(file for file in call.files if file.label in text))
+    return call.value if call.data else with_its_files(call.output or "", call)

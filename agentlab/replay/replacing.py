@@ -17,7 +17,7 @@ from agentlab.agents.tools.tool import Tool, ToolSet
 from agentlab.agents.tools.toolbox import as_tool
 from agentlab.core.adjusting import arguments_of, is_adjustable, rebuild
 from agentlab.core.errors import EditError
-from agentlab.core.fingerprint import Fingerprint, digest_of
+from agentlab.core.fingerprint import Fingerprint, digest_of, is_ours
 from agentlab.core.functions import function_name
 from agentlab.core.interceptors import Interceptor, Proceed
 from agentlab.core.interface import StepInterface
@@ -270,14 +270,14 @@ def _carrying(step: Step, replacements: Replacements) -> Step:
 def _share_state(twin: Step, step: Step) -> None:
     """An unchanged copy is the same node of the graph, and what a user's step counts stays with the original."""
     vars(twin)["_copied_from_"] = step._copied_from_ or step
-    if not type(step).execute.__module__.startswith("agentlab."):
+    if not is_ours(type(step).execute):
         vars(twin)["execute"] = step.execute
 
 
 def _set_attributes(twin: Step, settings: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
     """For a function, or a user's own class, whose constructor may do anything."""
-    is_ours = type(twin).__module__.startswith("agentlab.")
-    own = [] if is_ours else [name for name in dir(twin) if name[0] != "_" and not hasattr(Step, name)]
+    built_in = is_ours(type(twin))
+    own = [] if built_in else [name for name in dir(twin) if name[0] != "_" and not hasattr(Step, name)]
     known = [*([] if isinstance(twin, ToolSet) else _OF_ANY_STEP), *own]
     for name in changes:
         if name not in known:

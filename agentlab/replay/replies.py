@@ -81,14 +81,8 @@ def _forms(exchange: Exchange) -> tuple[str, str]:
 
 def outcome_of(exchange: Exchange) -> Outcome:
     reply = error = None
-    if exchange.reply is not None and not exchange.tool_reply:  # the usual case, in short
-        reply = Reply(
-            exchange.reply,
-            thinking=exchange.thinking,
-            truncated=exchange.truncated,
-            **known_amounts(exchange),
-        )
-    elif said := exchange.tool_reply:
+    if exchange.reply is not None:
+        said = exchange.tool_reply or {"text": exchange.reply}
         reply = Reply(
             said["text"],
             tool_calls=[ToolCall(**call) for call in said.get("tool_calls", ())],

@@ -4,8 +4,9 @@
 in a terminal does not import pandas or matplotlib.
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from agentlab.lazy import loading_on_use
 
 _MODULES = {
     "transcript": "tables",
@@ -48,8 +49,4 @@ if TYPE_CHECKING:
     from agentlab.views.widgets.background_run import handle_widget as handle_widget
     from agentlab.views.widgets.chat import chat as chat
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(name)
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__ = loading_on_use(__name__, _MODULES)

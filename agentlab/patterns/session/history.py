@@ -11,9 +11,9 @@ from agentlab.agents.chat_messages import as_message, read_messages
 from agentlab.agents.prompts import lost_file
 from agentlab.core.result import Result, recorded_result
 from agentlab.core.step import Step
-from agentlab.patterns._speakers import find_name, with_its_files
+from agentlab.patterns._speakers import find_name
 from agentlab.patterns.session.turns import Turn
-from agentlab.record.calls import Call
+from agentlab.record.calls import Call, with_its_files
 from agentlab.record.marks import Marks
 from agentlab.record.text import capture, clip
 from agentlab.record.writer import adopt, write, write_output
